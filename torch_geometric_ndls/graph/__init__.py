@@ -1,0 +1,1 @@
+"""Users' graphs, checked once and turned into one internal form."""

@@ -1,0 +1,69 @@
+"""Reads node features, in whichever form a store holds them."""
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+from torch_geometric.typing import SparseTensor
+
+
+def read_features(x: object, num_nodes: int, name: str) -> Tensor:
+    """Returns ``x`` as a dense floating-point matrix, copying only if it must.
+
+    Sparse input becomes dense, a vector becomes one column, and integers and
+    booleans become float32.
+
+    Args:
+        x: A dense or sparse tensor, a NumPy array or a SciPy sparse matrix.
+        num_nodes: The number of rows it must have.
+        name: What error messages call it, such as ``"data.x"``.
+
+    Raises:
+        ValueError: If it is not one finite row of real numbers per node.
+    """
+    if isinstance(x, scipy.sparse.spmatrix | scipy.sparse.sparray):
+        x = scipy.sparse.coo_array(x).toarray()
+    if isinstance(x, np.ndarray) and x.dtype.kind in 'biuf':
+        x = torch.from_numpy(np.require(x, requirements='CW'))
+    if not isinstance(x, Tensor | SparseTensor):
+        raise ValueError(f'{name} must be a tensor of numbers (got {type(x).__name__})')
+
+    dense: Tensor = x.to_dense()
+    if dense.is_complex():
+        raise ValueError(f'{name} must hold real numbers (got {dense.dtype})')
+    if dense.dim() not in (1, 2):
+        raise ValueError(
+            f'{name} must have shape [num_nodes, num_features] '
+            f'(got {list(dense.shape)})'
+        )
+    if dense.size(0) != num_nodes:
+        raise ValueError(
+            f'{name} has {dense.size(0)} rows, but there are {num_nodes} nodes'
+        )
+    if dense.dim() == 1:
+        dense = dense.unsqueeze(1)
+    if not dense.is_floating_point():
+        return dense.float()
+    check_finite(dense, name)
+    return dense
+
+
+def is_finite(values: Tensor) -> bool:
+    """Whether no entry is NaN or infinite, found without a mask of the same size."""
+    if values.numel() == 0:
+        return True
+    values = values.detach()
+    return bool(values.amin().isfinite() and values.amax().isfinite())
+
+
+def check_finite(values: Tensor, name: str) -> None:
+    """Raises a :class:`ValueError` if an entry is NaN or infinite."""
+    if not is_finite(values):
+        raise ValueError(f'{name} holds NaN or infinite values')
+
+
+def is_integer(values: Tensor) -> bool:
+    """Whether a tensor has an integer type other than bool."""
+    return not (
+        values.is_floating_point() or values.is_complex() or values.dtype == torch.bool
+    )

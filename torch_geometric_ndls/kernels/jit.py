@@ -1,0 +1,23 @@
+"""The one way in which this package compiles a function."""
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar, cast
+
+import numba
+
+P = ParamSpec('P')
+R = TypeVar('R')
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Compiles a serial function on its first call; it runs without the GIL.
+
+    The machine code is cached on disk where a cache folder is writable. Division by
+    zero follows NumPy and does not raise, which lets loops vectorise.
+    """
+    options = {'nogil': True, 'error_model': 'numpy'}
+    try:
+        compiled = numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # A read-only install, and no writable home either.
+        compiled = numba.njit(**options)(function)
+    return cast(Callable[P, R], compiled)
