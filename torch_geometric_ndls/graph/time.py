@@ -12,6 +12,8 @@ from .hetero import EdgeType, NodeType, store_name
 Times = dict[NodeType | EdgeType, Tensor]
 
 DEFAULT_TIME_ATTR = 'time'
+# Where PrepareGraph writes times for the encoder.
+SCALED_TIME = 'scaled_time'
 
 
 def read_times(graph: HeteroData, time_attr: str | None) -> Times:

@@ -1,0 +1,55 @@
+"""Finds nodes and edges by their ids."""
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from .hetero import EdgeType
+
+SOURCE, DESTINATION = 0, 1
+
+
+def pair_keys(first: Tensor, second: Tensor) -> Tensor:
+    """One int64 for each pair of ids below 2**31."""
+    return first << 32 | second
+
+
+def locate(ids: Tensor, wanted: Tensor) -> Tensor:
+    """The first position in ``ids`` of each of ``wanted``, or -1."""
+    if len(ids) == 0:
+        return torch.full_like(wanted, -1)
+    ordered, order = ids.sort(stable=True)
+    at = torch.searchsorted(ordered, wanted.contiguous()).clamp_(max=len(ids) - 1)
+    return order[at].where(ordered[at] == wanted, -1)
+
+
+class Groups:
+    """Lists the positions that hold each value of ``index``."""
+
+    def __init__(self, index: Tensor, num_groups: int) -> None:
+        self.order = index.argsort(stable=True)
+        self.size = index.bincount(minlength=num_groups)
+        self.start = self.size.cumsum(0) - self.size
+
+    def __call__(self, groups: Tensor) -> tuple[Tensor, Tensor]:
+        """For each member of ``groups``: its group's place in them, and itself."""
+        size = self.size[groups]
+        owner = torch.repeat_interleave(size)
+        shift = self.start[groups] - (size.cumsum(0) - size)
+        return owner, self.order[torch.arange(len(owner)) + shift[owner]]
+
+
+class Incidence:
+    """Lists the edges at given nodes, in time linear in their number."""
+
+    def __init__(self, graph: HeteroData) -> None:
+        self.graph = graph
+        self._groups: dict[tuple[EdgeType, int], Groups] = {}
+
+    def at(self, edge_type: EdgeType, side: int) -> Groups:
+        """The edges of a relation, grouped by ``SOURCE`` or ``DESTINATION``."""
+        if (edge_type, side) not in self._groups:
+            index = self.graph[edge_type].edge_index[side]
+            num_nodes = self.graph[edge_type[2 * side]].num_nodes
+            self._groups[edge_type, side] = Groups(index, num_nodes)
+        return self._groups[edge_type, side]

@@ -1,0 +1,123 @@
+"""Cuts a graph down to some of its nodes and edges."""
+
+from collections.abc import Mapping
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from torch_geometric.data.storage import BaseStorage
+
+from .features import read_features
+from .hetero import EdgeType, NodeType, store_name
+from .lookup import pair_keys
+from .time import read_times, up_to
+
+Masks = Mapping[NodeType | EdgeType, Tensor]
+
+
+def has_rows(value: object, num_rows: int) -> bool:
+    """Whether an attribute holds one entry for each node or edge of its store."""
+    if isinstance(value, Tensor | np.ndarray):
+        return tuple(value.shape[:1]) == (num_rows,)
+    return isinstance(value, list | tuple) and len(value) == num_rows
+
+
+def keep_edges(store: BaseStorage, mask: Tensor) -> None:
+    """Drops the other edges of a store, leaving its old tensors untouched."""
+    edge_index = store.pop('edge_index')
+    _keep_rows(store, mask)
+    store.edge_index = edge_index[:, mask]
+
+
+def part_of(graph: HeteroData, masks: Masks) -> HeteroData:
+    """Returns what a graph would be without the rows that ``masks`` leave out.
+
+    With a node go its edges, and with an edge its copies and mirrors in relations
+    that have no mask. Nodes of types without a mask go when their last edge does.
+    """
+    edge_masks = {}
+    for edge_type, store in graph.edge_items():
+        keep = masks.get(edge_type)
+        if keep is None:
+            keep = ~_only_in_dropped(graph, edge_type, masks)
+        for node_type, index in zip(edge_type[::2], store.edge_index, strict=True):
+            if node_type in masks:
+                keep = keep & masks[node_type][index]
+        edge_masks[edge_type] = keep
+
+    part = HeteroData()
+    new_ids = {}
+    for node_type, store in graph.node_items():
+        keep = masks.get(node_type)
+        if keep is None:
+            keep = ~_orphans(graph, node_type, edge_masks)
+        part[node_type].update(dict(store.items()))
+        if 'x' in store:
+            name = f'{store_name(node_type)}.x'
+            part[node_type].x = read_features(store.x, len(keep), name)
+        _keep_rows(part[node_type], keep)
+        part[node_type].num_nodes = int(keep.sum())
+        new_ids[node_type] = keep.cumsum(0) - 1
+
+    for edge_type, store in graph.edge_items():
+        part[edge_type].update(dict(store.items()))
+        keep_edges(part[edge_type], edge_masks[edge_type])
+        src, dst = part[edge_type].edge_index
+        part[edge_type].edge_index = torch.stack(
+            [new_ids[edge_type[0]][src], new_ids[edge_type[2]][dst]]
+        )
+    return part
+
+
+def masks_until(graph: HeteroData, time_attr: str | None, max_time: float) -> Masks:
+    """Marks the nodes and edges up to an inclusive cut-off, where they have times."""
+    times = read_times(graph, time_attr)
+    if not times:
+        raise ValueError("A time cut-off needs times: name them with 'time_attr'")
+    masks = {key: up_to(time, max_time) for key, time in times.items()}
+    if not any(mask.any() for mask in masks.values()):
+        first = min(time.min().item() for time in times.values() if len(time))
+        raise ValueError(
+            f'The time cut-off {max_time} lies before every node and edge '
+            f'(the first time is {first})'
+        )
+    return masks
+
+
+def _keep_rows(store: BaseStorage, mask: Tensor) -> None:
+    def select(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(compress(value, mask.tolist()))
+        return value[mask.numpy() if isinstance(value, np.ndarray) else mask]
+
+    for key, value in list(store.items()):
+        if has_rows(value, len(mask)):
+            store[key] = select(value)
+
+
+def _only_in_dropped(graph: HeteroData, edge_type: EdgeType, masks: Masks) -> Tensor:
+    """Marks the edges whose end points are joined by masked edges, none of them kept."""
+    keys = pair_keys(*graph[edge_type].edge_index)
+    dropped, kept = torch.zeros(2, len(keys), dtype=torch.bool)
+    for other, mask in masks.items():
+        for step in (1, -1):
+            if not isinstance(other, str) and other[::2][::step] == edge_type[::2]:
+                other_keys = pair_keys(*graph[other].edge_index.unbind()[::step])
+                dropped |= torch.isin(keys, other_keys[~mask])
+                kept |= torch.isin(keys, other_keys[mask])
+    return dropped & ~kept
+
+
+def _orphans(
+    graph: HeteroData, node_type: NodeType, edge_masks: Mapping[EdgeType, Tensor]
+) -> Tensor:
+    had, has = torch.zeros(2, graph[node_type].num_nodes, dtype=torch.bool)
+    for edge_type, keep in edge_masks.items():
+        for end, index in zip(edge_type[::2], graph[edge_type].edge_index, strict=True):
+            if end == node_type:
+                had[index] = True
+                has[index[keep]] = True
+    return had & ~has
