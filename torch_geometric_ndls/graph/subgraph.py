@@ -28,7 +28,7 @@ def has_rows(value: object, num_rows: int) -> bool:
 def keep_edges(store: BaseStorage, mask: Tensor) -> None:
     """Drops the other edges of a store, leaving its old tensors untouched."""
     edge_index = store.pop('edge_index')
-    _keep_rows(store, mask)
+    keep_rows(store, mask)
     store.edge_index = edge_index[:, mask]
 
 
@@ -58,7 +58,7 @@ def part_of(graph: HeteroData, masks: Masks) -> HeteroData:
         if 'x' in store:
             name = f'{store_name(node_type)}.x'
             part[node_type].x = read_features(store.x, len(keep), name)
-        _keep_rows(part[node_type], keep)
+        keep_rows(part[node_type], keep)
         part[node_type].num_nodes = int(keep.sum())
         new_ids[node_type] = keep.cumsum(0) - 1
 
@@ -87,7 +87,9 @@ def masks_until(graph: HeteroData, time_attr: str | None, max_time: float) -> Ma
     return masks
 
 
-def _keep_rows(store: BaseStorage, mask: Tensor) -> None:
+def keep_rows(store: BaseStorage, mask: Tensor) -> None:
+    """Drops the other rows from each per-row attribute of a store."""
+
     def select(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return list(compress(value, mask.tolist()))

@@ -1,0 +1,39 @@
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+_EMPTY = -1
+
+
+class NegativeQueue(Module):
+    """Keeps the embeddings of the most recently seen nodes, each node once.
+
+    Args:
+        size: The greatest number of nodes.
+        channels: The width of an embedding.
+    """
+
+    embeddings: Tensor
+    ids: Tensor
+
+    def __init__(self, size: int, channels: int) -> None:
+        super().__init__()
+        self.register_buffer('embeddings', torch.zeros(size, channels))
+        self.register_buffer('ids', torch.full((size,), _EMPTY))
+
+    def read(self, without: Tensor, share: float = 1.0) -> tuple[Tensor, Tensor]:
+        """The embeddings and ids in the newest ``share``, except ids in ``without``."""
+        ids = self.ids[: round(share * len(self.ids))]
+        rows = ((ids != _EMPTY) & ~torch.isin(ids, without)).nonzero()[:, 0]
+        return self.embeddings[rows], ids[rows]
+
+    @torch.no_grad()
+    def push(self, embeddings: Tensor, ids: Tensor) -> None:
+        """Adds distinct nodes in front of the others, replacing their old entries."""
+        old_embeddings, old_ids = self.read(without=ids)
+        ids = torch.cat([ids, old_ids])[: len(self.ids)]
+        self.ids[: len(ids)] = ids
+        self.embeddings[: len(ids)] = torch.cat([embeddings, old_embeddings])[: len(ids)]
+
+    def extra_repr(self) -> str:
+        return f'size={len(self.ids)}, channels={self.embeddings.size(1)}'

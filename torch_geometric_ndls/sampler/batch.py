@@ -1,0 +1,95 @@
+"""Gives the batches of every PyG loader one form."""
+
+import copy
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput
+
+from ..graph.hetero import Graph, NodeType, as_hetero
+from ..graph.lookup import locate, pair_keys
+from ..graph.subgraph import keep_edges, keep_rows
+from ..graph.time import SCALED_TIME
+
+# What an encoder reads of a prepared graph.
+_INPUTS = ('x', SCALED_TIME)
+
+
+def read_batch(batch: Graph) -> HeteroData:
+    """Returns a shallow copy of a sampled batch in which no node repeats.
+
+    Temporal and disjoint sampling repeat nodes, and a copy of a node would escape
+    its masking. Copies are merged into the first, so seeds stay in front.
+    """
+    out = as_hetero(batch) if isinstance(batch, Data) else copy.copy(batch)
+    for node_type, store in out.node_items():
+        if 'n_id' not in store:
+            raise ValueError(
+                f"The batch has no 'n_id' for {node_type!r}: sample it with a loader"
+            )
+        first = locate(store.n_id, store.n_id)
+        is_first = first == torch.arange(len(first))
+        if is_first.all():
+            continue
+        keep_rows(store, is_first)
+        store.num_nodes = len(store.n_id)
+        new_id = (is_first.cumsum(0) - 1)[first]
+        for edge_type, edges in out.edge_items():
+            if node_type in edge_type[::2]:
+                ends = zip(edge_type[::2], edges.edge_index, strict=True)
+                src, dst = (new_id[i] if end == node_type else i for end, i in ends)
+                edges.edge_index = torch.stack([src, dst])
+                keys = pair_keys(src, dst)
+                keep_edges(edges, locate(keys, keys) == torch.arange(len(keys)))
+    return out
+
+
+def seeds_of(batch: Graph, node_type: NodeType) -> Tensor:
+    """The distinct ids of the nodes of one type that a loader started from."""
+    store = batch if isinstance(batch, Data) else batch[node_type]
+    if 'batch_size' in store:
+        return store.n_id[: store.batch_size].unique()  # type: ignore[no-any-return]
+    if isinstance(batch, Data):
+        local = [batch.edge_label_index.flatten()]
+    else:
+        local = [
+            index
+            for edge_type, label_index in batch.collect(
+                'edge_label_index', allow_empty=True
+            ).items()
+            for end, index in zip(edge_type[::2], label_index, strict=True)
+            if end == node_type
+        ]
+    if not local:
+        raise ValueError(f'The batch was not sampled from {node_type!r} nodes')
+    return store.n_id[torch.cat(local)].unique()  # type: ignore[no-any-return]
+
+
+def sample_batch(
+    graph: HeteroData, sampler: BaseSampler, seeds: Mapping[NodeType, Tensor]
+) -> HeteroData:
+    """Samples around seeds of several types, gathering only an encoder's input."""
+    sample: HeteroSamplerOutput = sampler.sample(dict(seeds))
+    batch = HeteroData()
+    for node_type in graph.node_types:
+        batch[node_type].n_id = sample.node[node_type]
+    for edge_type in graph.edge_types:
+        ends = [sample.row[edge_type], sample.col[edge_type]]
+        batch[edge_type].edge_index = torch.stack(ends)
+    for key, ids in (sample.node | sample.edge).items():
+        for attr in _INPUTS:
+            if attr in graph[key]:
+                batch[key][attr] = graph[key][attr].index_select(0, ids)
+    return batch
+
+
+def whole_batch(graph: HeteroData) -> HeteroData:
+    """The whole graph as a batch, holding only an encoder's input."""
+    batch = HeteroData()
+    for key, store in [*graph.node_items(), *graph.edge_items()]:
+        batch[key].update({a: store[a] for a in ('edge_index', *_INPUTS) if a in store})
+    for node_type, store in graph.node_items():
+        batch[node_type].n_id = torch.arange(store.num_nodes)
+    return batch

@@ -1,0 +1,278 @@
+"""Orders, masks and separates the targets of a batch, as GPT-GNN needs them."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from ..graph.derived import leave_out
+from ..graph.hetero import EdgeType, Graph, NodeType, as_hetero, resolve_node_type
+from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
+from ..graph.subgraph import keep_edges
+from ..graph.time import SCALED_TIME
+from .batch import read_batch, seeds_of
+
+
+@dataclass(frozen=True)
+class MaskedBatch:
+    """A subgraph with what is to be generated from it.
+
+    Attributes:
+        graph: The encoder's input. Its ``n_id`` are ids in the whole graph.
+        node_type: The type of the targets.
+        targets: The targets' rows, in their order: the edge nodes.
+        attribute_nodes: The row of each target's attribute node. They are the last
+            rows of their type and hold zeros; empty without node separation.
+        attributes: What the attribute nodes should generate, one row per target.
+        masked: For each relation into the targets, the masked edges, as a position
+            in ``targets`` over a position in ``candidates``.
+        candidates: For each node type, the rows that edges are chosen among.
+        linked: For each node type, all the targets' neighbours in the whole graph,
+            as a position in ``targets`` over a node id. They are no negatives.
+    """
+
+    graph: HeteroData
+    node_type: NodeType
+    targets: Tensor
+    attribute_nodes: Tensor
+    attributes: Tensor
+    masked: dict[EdgeType, Tensor]
+    candidates: dict[NodeType, Tensor]
+    linked: dict[NodeType, Tensor]
+
+    def to(self, device: torch.device | str) -> Self:
+        """Returns the batch on a device."""
+        moved = {
+            name: {key: value.to(device) for key, value in field.items()}
+            if isinstance(field, dict)
+            else field.to(device)
+            for name, field in vars(self).items()
+            if name not in ('graph', 'node_type')
+        }
+        return replace(self, graph=self.graph.__copy__().to(device), **moved)  # type: ignore[arg-type]
+
+
+class MaskTargets:
+    """Turns a batch from any PyG loader into a :class:`MaskedBatch`.
+
+    The targets are the batch's seeds. They come last, in random order, and send
+    messages only to later targets. Each link from a target to an earlier node is
+    masked with every copy and mirror of it. Derived features lose the targets and
+    the masked edges. Randomness comes from torch's global generator.
+
+    Args:
+        graph: The prepared graph that the batches are sampled from.
+        node_type: The type of the targets.
+        mask_ratio: The probability that a link is masked.
+        num_negatives: The number of candidates per node type, beyond the ends of
+            masked edges.
+        separate_nodes: Whether each target gets an attribute node.
+        attributes: What to generate, one row per node of the type; by default ``x``.
+        held_out: Ids, by node type, whose edges are never to be predicted.
+        hide: If ``False``, the subgraph stays whole and ``masked`` only names edges,
+            for objectives that see what they score.
+
+    Example:
+        >>> graph = model.prepare(graph)
+        >>> loader = NeighborLoader(graph, [10, 10], input_nodes='paper',
+        ...                         transform=MaskTargets(graph, 'paper'))
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        node_type: NodeType | None = None,
+        *,
+        mask_ratio: float = 0.5,
+        num_negatives: int = 255,
+        separate_nodes: bool = True,
+        attributes: Tensor | None = None,
+        held_out: Mapping[NodeType, Tensor] | None = None,
+        hide: bool = True,
+    ) -> None:
+        if not 0 <= mask_ratio <= 1:
+            raise ValueError(f"'mask_ratio' must lie in [0, 1] (got {mask_ratio})")
+        self.graph = as_hetero(graph)
+        self.node_type = resolve_node_type(self.graph, node_type)
+        self.mask_ratio = mask_ratio
+        self.num_negatives = num_negatives
+        self.separate_nodes = separate_nodes
+        self.attributes = attributes
+        self.held_out = dict(held_out or {})
+        self.hide = hide
+        self.incidence = Incidence(self.graph)
+
+    def __call__(self, batch: Graph, targets: Tensor | None = None) -> MaskedBatch:
+        """Masks a batch. ``targets`` are node ids, by default the batch's seeds."""
+        if targets is None:
+            targets = seeds_of(batch, self.node_type)
+        targets = targets[torch.randperm(len(targets))]
+        graph = read_batch(batch)
+        rows = locate(graph[self.node_type].n_id, targets)
+
+        incoming = self._incoming(targets)
+        links = self._draw_links(incoming, targets)
+        masked, candidates = self._choose_candidates(graph, incoming, links)
+        attribute_nodes = rows[:0]
+        if self.hide:
+            self._drop_edges(graph, rows, links)
+            leave_out(graph, self._unseen(incoming, links, targets), self.incidence)
+            if self.separate_nodes:
+                attribute_nodes = _separate(graph, self.node_type, rows)
+
+        source = self.attributes
+        source = self.graph[self.node_type].x if source is None else source
+        return MaskedBatch(
+            graph=graph,
+            node_type=self.node_type,
+            targets=rows,
+            attribute_nodes=attribute_nodes,
+            attributes=source[targets],
+            masked=masked,
+            candidates=candidates,
+            linked={t: torch.stack([x.target, x.node]) for t, x in links.items()},
+        )
+
+    def _incoming(self, targets: Tensor) -> dict[EdgeType, '_Edges']:
+        incoming = {}
+        for edge_type, store in self.graph.edge_items():
+            if edge_type[2] == self.node_type:
+                target, ids = self.incidence.at(edge_type, DESTINATION)(targets)
+                keys = pair_keys(target, store.edge_index[SOURCE, ids])
+                incoming[edge_type] = _Edges(ids, keys)
+        return incoming
+
+    def _draw_links(
+        self, incoming: dict[EdgeType, '_Edges'], targets: Tensor
+    ) -> dict[NodeType, '_Links']:
+        """Tosses one coin for each pair of nodes, however many edges join them."""
+        keys = defaultdict(list)
+        for edge_type, edges in incoming.items():
+            keys[edge_type[0]].append(edges.keys)
+        links = {}
+        for node_type, parts in keys.items():
+            pairs = torch.cat(parts).unique()
+            target, node = pairs >> 32, pairs & 0xFFFFFFFF
+            earlier = torch.ones_like(pairs, dtype=torch.bool)
+            if node_type == self.node_type:
+                earlier = locate(targets, node) < target
+            coin = torch.rand(len(pairs)) < self.mask_ratio
+            links[node_type] = _Links(pairs, target, node, earlier & coin, earlier & ~coin)
+        return links
+
+    def _choose_candidates(
+        self,
+        graph: HeteroData,
+        incoming: dict[EdgeType, '_Edges'],
+        links: dict[NodeType, '_Links'],
+    ) -> tuple[dict[EdgeType, Tensor], dict[NodeType, Tensor]]:
+        masked, candidates = {}, {}
+        for node_type, link in links.items():
+            if node_type not in graph.node_types:
+                continue
+            n_id = graph[node_type].n_id
+            row = locate(n_id, link.node)
+            scored = link.masked & (row >= 0)
+            if node_type in self.held_out:
+                scored &= ~torch.isin(link.node, self.held_out[node_type])
+            if not scored.any():
+                continue
+            extra = torch.randperm(len(n_id))[: self.num_negatives]
+            candidates[node_type] = torch.cat([row[scored], extra]).unique()
+            for edge_type, edges in incoming.items():
+                if edge_type[0] == node_type:
+                    chosen = scored & torch.isin(link.keys, edges.keys)
+                    if chosen.any():
+                        column = torch.searchsorted(candidates[node_type], row[chosen])
+                        masked[edge_type] = torch.stack([link.target[chosen], column])
+        return masked, candidates
+
+    def _drop_edges(
+        self, graph: HeteroData, rows: Tensor, links: dict[NodeType, '_Links']
+    ) -> None:
+        order = torch.full_like(graph[self.node_type].n_id, -1)
+        order[rows] = torch.arange(len(rows))
+        for (src_type, _, dst_type), store in graph.edge_items():
+            if self.node_type not in (src_type, dst_type):
+                continue
+            src, dst = store.edge_index
+            keep = torch.ones_like(src, dtype=torch.bool)
+            if src_type == self.node_type:
+                keep = order[src] < 0
+            if dst_type == self.node_type:
+                inward = (order[dst] >= 0).nonzero()[:, 0]
+                keys = pair_keys(order[dst[inward]], graph[src_type].n_id[src[inward]])
+                keep[inward] = links[src_type].is_observed(keys)
+            keep_edges(store, keep)
+
+    def _unseen(
+        self,
+        incoming: dict[EdgeType, '_Edges'],
+        links: dict[NodeType, '_Links'],
+        targets: Tensor,
+    ) -> dict[EdgeType, Tensor]:
+        """The edges of the whole graph that no derived feature may count."""
+        unseen = defaultdict(list)
+        for edge_type in self.graph.edge_types:
+            if edge_type[0] == self.node_type:
+                unseen[edge_type].append(self.incidence.at(edge_type, SOURCE)(targets)[1])
+        for edge_type, edges in incoming.items():
+            observed = links[edge_type[0]].is_observed(edges.keys)
+            unseen[edge_type].append(edges.ids[~observed])
+        return {t: torch.cat(parts).unique() for t, parts in unseen.items()}
+
+    def __repr__(self) -> str:
+        return (
+            f'{type(self).__name__}({self.node_type!r}, mask_ratio={self.mask_ratio}, '
+            f'num_negatives={self.num_negatives}, '
+            f'separate_nodes={self.separate_nodes}, hide={self.hide})'
+        )
+
+
+@dataclass(frozen=True)
+class _Edges:
+    """Edges into the targets: their ids, and keys of (target's place, source id)."""
+
+    ids: Tensor
+    keys: Tensor
+
+
+@dataclass(frozen=True)
+class _Links:
+    """The distinct pairs of a target and a neighbour of one type, sorted by key."""
+
+    keys: Tensor
+    target: Tensor
+    node: Tensor
+    masked: Tensor
+    observed: Tensor
+
+    def is_observed(self, keys: Tensor) -> Tensor:
+        return locate(self.keys[self.observed], keys) >= 0
+
+
+def _separate(graph: HeteroData, node_type: NodeType, rows: Tensor) -> Tensor:
+    """Appends for each target a featureless node that receives what it receives."""
+    nodes = graph[node_type]
+    twin = torch.full_like(nodes.n_id, -1)
+    twin[rows] = len(twin) + torch.arange(len(rows))
+    nodes.x = torch.cat([nodes.x, nodes.x.new_zeros(len(rows), nodes.x.size(1))])
+    nodes.num_nodes = len(nodes.x)
+    for attr in ('n_id', SCALED_TIME):
+        if attr in nodes:
+            nodes[attr] = torch.cat([nodes[attr], nodes[attr][rows]])
+
+    for edge_type, edges in graph.edge_items():
+        if edge_type[2] == node_type:
+            src, dst = edges.edge_index
+            inward = twin[dst] >= 0
+            copies = torch.stack([src[inward], twin[dst[inward]]])
+            edges.edge_index = torch.cat([edges.edge_index, copies], dim=1)
+            if SCALED_TIME in edges:
+                time = edges[SCALED_TIME]
+                edges[SCALED_TIME] = torch.cat([time, time[inward]])
+    return twin[rows]
