@@ -50,8 +50,9 @@ def check(dataset):
         lambda text: '\ufeff' + text.replace('\n', '\r\n'),
         lambda text: text.replace('\n', ' \n\n').strip(),
         lambda text: text.lstrip('0'),
+        lambda text: text.replace('|', ' | ').replace(' (2013', '\xa0(2013'),
     ],
-    ids=['clean', 'windows', 'blank lines', 'no leading zeros'],
+    ids=['clean', 'windows', 'blank lines', 'no leading zeros', 'spaces'],
 )
 def test_reads_the_raw_files_and_then_its_own(tmp_path, resave):
     write(tmp_path, resave(MOVIES), resave(RATINGS))

@@ -10,7 +10,7 @@ from torch_geometric.data import HeteroData, InMemoryDataset
 
 from .download import download
 
-_MOVIE = re.compile(r'(\d+)::(.+) \((\d{4})\)::([\w|-]*)')
+_MOVIE = re.compile(r'(\d+)::(.+)\s\((\d{4})\)::([^:]*)')
 _RATING = re.compile(r'(\d+)::(\d+)::(\d|10)::(\d+)')
 
 
@@ -103,7 +103,7 @@ def read_graph(movies_path: Path, ratings_path: Path) -> tuple[HeteroData, list[
     if len(repeated := movie_ids[1:][movie_ids.diff() == 0]):
         raise ValueError(f'{movies_path} describes movie {int(repeated[0])} twice')
 
-    listed = [set(names.split('|')) - {''} for names in genre_lists]
+    listed = [set(map(str.strip, names.split('|'))) - {''} for names in genre_lists]
     genres = sorted(set().union(*listed))
     y = torch.tensor([[genre in names for genre in genres] for names in listed]).float()
     y[y.sum(dim=1) == 0] = torch.nan
