@@ -1,0 +1,165 @@
+"""HGT's attention over planned messages: compiled on the CPU, in torch elsewhere."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch_geometric.utils import softmax
+
+from ..kernels.threads import ThreadPool
+from .plan import Messages
+
+if TYPE_CHECKING:
+    from ..kernels.attention import Edges
+
+# The torch path holds at most this many entries of a per-edge matrix at once.
+CHUNK_ENTRIES = 1 << 24
+
+
+def attend(
+    messages: Messages,
+    query: Tensor,
+    key_value: Tensor,
+    key_matrix: Tensor,
+    value_matrix: Tensor,
+) -> Tensor:
+    """Sums each receiver's messages, weighted by a softmax over all of them.
+
+    With ``H`` heads of width ``D``, ``R`` relations and ``B`` columns of time basis:
+
+    Args:
+        messages: The edges.
+        query: ``[H, receivers, D]``.
+        key_value: ``[2 * H, senders, D]``, keys first.
+        key_matrix: ``[H, R, D + B, D]``. A message's key is its source's key,
+            followed by its time basis, times its relation's matrix.
+        value_matrix: The same for values.
+
+    Returns:
+        ``[H, receivers, D]``, in at least float32.
+    """
+    dtype = torch.promote_types(key_matrix.dtype, torch.float32)
+    tensors = [t.to(dtype) for t in (query, key_value, key_matrix, value_matrix)]
+    compiled = query.is_cpu and dtype == torch.float32
+    with torch.autocast(query.device.type, enabled=False):
+        return (_attend_compiled if compiled else _attend_torch)(messages, *tensors)
+
+
+def _attend_compiled(messages: Messages, *tensors: Tensor) -> Tensor:
+    from ..kernels.blocks import LANES
+
+    width = tensors[0].size(-1)
+    padding = -width % LANES
+    if not padding:
+        return _Attention.apply(messages, *(t.contiguous() for t in tensors))
+
+    query, key_value, *matrices = (F.pad(t, (0, padding)) for t in tensors)
+    for index, matrix in enumerate(matrices):
+        node_rows = F.pad(matrix[:, :, :width], (0, 0, 0, padding))
+        matrices[index] = torch.cat([node_rows, matrix[:, :, width:]], dim=2)
+    padded = (t.contiguous() for t in (query, key_value, *matrices))
+    return _Attention.apply(messages, *padded)[..., :width]
+
+
+class _Attention(torch.autograd.Function):
+    """Heads share no sums, so the result is the same on any number of threads."""
+
+    @staticmethod
+    def forward(ctx: Any, messages: Messages, *inputs: Tensor) -> Tensor:
+        from ..kernels.attention import attention_weights, sum_messages
+
+        query, key_value, key_matrix, value_matrix = inputs
+        edges = _kernel_edges(messages)
+        key, value = key_value.chunk(2)
+        weight = query.new_empty(len(query), len(messages.src))
+        out = torch.zeros_like(query)
+
+        def run(head: tuple[Any, ...]) -> None:
+            query, key, value, key_matrix_t, value_matrix, weight, out = head
+            attention_weights(edges, query, key, key_matrix_t, weight)
+            sum_messages(edges, weight, value, value_matrix, out)
+
+        heads = _by_head(query, key, value, key_matrix.mT, value_matrix, weight, out)
+        with ThreadPool() as pool:
+            pool.map(run, heads)
+        ctx.edges = edges
+        ctx.save_for_backward(*inputs, weight, out)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        from ..kernels.attention import attention_gradients
+
+        *inputs, weight, out = ctx.saved_tensors
+        query, key_value, key_matrix, value_matrix = inputs
+        gradients = [torch.zeros_like(tensor) for tensor in inputs]
+        d_query, d_key_value, *d_matrices = gradients
+        matrices = key_matrix, key_matrix.mT, value_matrix.mT
+        heads = zip(
+            _by_head(query, *key_value.chunk(2), *matrices),
+            _by_head(weight, out, d_out),
+            _by_head(d_query, *d_key_value.chunk(2), *d_matrices),
+            strict=True,
+        )
+        with ThreadPool() as pool:
+            pool.map(lambda head: attention_gradients(ctx.edges, *head), heads)
+        return None, *gradients
+
+
+def _by_head(*tensors: Tensor) -> Iterator[Any]:
+    return zip(*(t.detach().contiguous().numpy() for t in tensors), strict=True)
+
+
+def _kernel_edges(m: Messages) -> 'Edges':
+    from ..kernels.attention import Edges
+
+    return Edges(m.src, m.group, m.dst, m.edge_ptr, m.group_ptr, m.basis.numpy())
+
+
+def _attend_torch(
+    messages: Messages,
+    query: Tensor,
+    key_value: Tensor,
+    key_matrix: Tensor,
+    value_matrix: Tensor,
+) -> Tensor:
+    heads, num_receivers, width = query.shape
+    key, value = key_value.chunk(2)
+    src, group, dst, basis = (
+        torch.as_tensor(values, device=query.device)
+        for values in (messages.src, messages.group, messages.dst, messages.basis)
+    )
+    chunks = list(_chunks(messages, max(CHUNK_ENTRIES // (heads * width), 1)))
+
+    def sources(table: Tensor, edges: slice) -> Tensor:
+        times = basis[edges].expand(heads, -1, -1)
+        return torch.cat([table.index_select(1, src[edges]), times], dim=2)
+
+    scores = []
+    for relation, edges, groups in chunks:
+        related = query.index_select(1, dst[groups]) @ key_matrix[:, relation].mT
+        related = related.index_select(1, group[edges] - groups.start)
+        scores.append((related * sources(key, edges)).sum(2))
+    weight = softmax(torch.cat(scores, 1), dst[group], num_nodes=num_receivers, dim=1)
+
+    out = torch.zeros_like(query)
+    for relation, edges, groups in chunks:
+        weighted = sources(value, edges) * weight[:, edges, None]
+        sums = weighted.new_zeros(heads, groups.stop - groups.start, weighted.size(2))
+        sums.index_add_(1, group[edges] - groups.start, weighted)
+        out.index_add_(1, dst[groups], sums @ value_matrix[:, relation])
+    return out
+
+
+def _chunks(messages: Messages, size: int) -> Iterator[tuple[int, slice, slice]]:
+    """Yields a relation, at most ``size`` of its edges, and the groups they are in."""
+    bounds = messages.edge_ptr[messages.group_ptr].tolist()
+    for relation in range(len(messages.edge_types)):
+        for start in range(bounds[relation], bounds[relation + 1], size):
+            stop = min(start + size, bounds[relation + 1])
+            first, last = messages.group[[start, stop - 1]].tolist()
+            yield relation, slice(start, stop), slice(first, last + 1)

@@ -1,0 +1,187 @@
+"""A stack of HGT layers that computes only the rows it is asked for."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import LayerNorm, Linear, Module, ModuleList
+
+from ..graph.hetero import EdgeType, NodeType
+from .dropout import fast_dropout
+from .hgt_conv import HGTConv, check_types, check_width
+from .linear import linear
+from .plan import Messages, plan_all, plan_rows
+from .typed_dict import TypeDict
+from .typed_edges import TimeDict, join_edges
+
+
+class HGT(Module):
+    """The model of `"Heterogeneous Graph Transformer"
+    <https://arxiv.org/abs/2003.01332>`_.
+
+    Each node type's input is standardised and projected to ``hidden_channels``. Then
+    come :class:`HGTConv` layers, each followed by a layer norm per node type.
+
+    Args:
+        in_channels: The input width of each node type.
+        edge_types: The relations.
+        hidden_channels: The width of every layer and of the output.
+        num_layers: The number of layers.
+        heads: The number of attention heads, which must divide ``hidden_channels``.
+        dropout: The dropout on the projected input and on each layer's update.
+
+    Example:
+        >>> model = HGT({'paper': 256, 'author': 64}, data.edge_types)
+        >>> rows = {'paper': torch.arange(100)}
+        >>> z = model(data.x_dict, data.edge_index_dict, output=rows)['paper']
+    """
+
+    def __init__(
+        self,
+        in_channels: Mapping[NodeType, int],
+        edge_types: Sequence[EdgeType],
+        hidden_channels: int = 128,
+        num_layers: int = 2,
+        heads: int = 4,
+        dropout: float = 0.2,
+    ) -> None:
+        super().__init__()
+        if num_layers < 1:
+            raise ValueError(f'num_layers must be at least 1 (got {num_layers})')
+        self.in_channels = dict(in_channels)
+        self.edge_types = [(src, name, dst) for src, name, dst in edge_types]
+        self.hidden_channels = hidden_channels
+        self.num_layers = num_layers
+        self.heads = heads
+        self.dropout = dropout
+
+        self.inputs = TypeDict(
+            {t: _Input(width, hidden_channels) for t, width in in_channels.items()}
+        )
+        metadata = list(in_channels), self.edge_types
+        self.layers = ModuleList(
+            _Layer(
+                HGTConv(
+                    hidden_channels, hidden_channels, metadata, heads, dropout=dropout
+                )
+            )
+            for _ in range(num_layers)
+        )
+
+    def set_input_stats(self, node_type: NodeType, mean: Tensor, scale: Tensor) -> None:
+        """Makes the model read a type's input as ``(x - mean) / scale``.
+
+        Both hold one value per column or one for all, and are saved with the weights.
+
+        Raises:
+            ValueError: If a mean is not finite or a scale is not positive.
+        """
+        check_types('node_type', [node_type], self.in_channels)
+        if not (mean.isfinite().all() and scale.isfinite().all() and (scale > 0).all()):
+            raise ValueError(
+                f'The input of {node_type!r} needs a finite mean and a positive scale'
+            )
+        self.inputs[node_type].mean.copy_(mean.detach())
+        self.inputs[node_type].scale.copy_(scale.detach())
+
+    def reset_parameters(self) -> None:
+        """Draws all weights afresh, and keeps the input statistics."""
+        for module in self.modules():
+            if isinstance(module, Linear | LayerNorm | HGTConv):
+                module.reset_parameters()
+
+    def forward(
+        self,
+        x_dict: Mapping[NodeType, Tensor],
+        edge_index_dict: Mapping[EdgeType, Tensor],
+        time_dict: TimeDict | None = None,
+        *,
+        output: Mapping[NodeType, Tensor] | None = None,
+    ) -> dict[NodeType, Tensor]:
+        """Returns node embeddings.
+
+        Args:
+            x_dict: The features of each node type. Types may be absent.
+            edge_index_dict: The edges of each relation. Relations may be absent.
+            time_dict: Scaled times, as for :meth:`HGTConv.forward`.
+            output: The rows to return of each type, in order. Every layer then
+                computes only what they depend on. By default, all rows of all types.
+
+        Raises:
+            ValueError: If a type is unknown, a width is wrong, or an index is out of
+                range.
+        """
+        check_types('x_dict', x_dict, self.in_channels)
+        check_types('edge_index_dict', edge_index_dict, self.edge_types)
+        for node_type, x in x_dict.items():
+            check_width(node_type, x, self.in_channels[node_type])
+        sizes = {node_type: len(x) for node_type, x in x_dict.items()}
+        edges = join_edges(sizes, edge_index_dict, time_dict)
+        dtype = next(self.parameters()).dtype
+
+        inputs: Mapping[NodeType, Tensor | None]
+        if output is None:
+            inputs = dict.fromkeys(edges.node_types)
+            layers = [plan_all(edges, dtype)] * self.num_layers
+        else:
+            plan = plan_rows(edges, output, self.num_layers, dtype)
+            inputs, layers = plan.inputs, plan.layers
+
+        p = self.dropout if self.training else 0.0
+        hidden = {
+            node_type: fast_dropout(self.inputs[node_type](x_dict[node_type], rows), p)
+            for node_type, rows in inputs.items()
+        }
+        for layer, messages in zip(self.layers, layers, strict=True):
+            hidden = layer(hidden, messages)
+        if output is None:
+            return {node_type: hidden[node_type] for node_type in x_dict}
+        return {
+            node_type: hidden[node_type].index_select(
+                0, rows.to(hidden[node_type].device)
+            )
+            for node_type, rows in plan.outputs.items()
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f'{type(self).__name__}({self.in_channels}, edge_types={self.edge_types}, '
+            f'hidden_channels={self.hidden_channels}, num_layers={self.num_layers}, '
+            f'heads={self.heads}, dropout={self.dropout})'
+        )
+
+
+class _Input(Module):
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = Linear(in_channels, out_channels)
+        self.register_buffer('mean', torch.zeros(in_channels))
+        self.register_buffer('scale', torch.ones(in_channels))
+
+    def forward(self, x: Tensor, rows: Tensor | None) -> Tensor:
+        x = x.to(torch.promote_types(x.dtype, self.mean.dtype))
+        if rows is None:
+            x = x - self.mean
+        else:
+            x = x.index_select(0, rows.to(x.device)).sub_(self.mean)
+        # The scale can go into the weights. The mean cannot, as it may dwarf the rest.
+        weight = self.lin.weight / self.scale
+        return linear(x.to(weight.dtype), weight, self.lin.bias).tanh()
+
+
+class _Layer(Module):
+    def __init__(self, conv: HGTConv) -> None:
+        super().__init__()
+        self.conv = conv
+        self.norms = TypeDict(
+            {t: LayerNorm(conv.out_channels) for t in conv.node_types}
+        )
+
+    def forward(
+        self, x_dict: Mapping[NodeType, Tensor], messages: Messages
+    ) -> dict[NodeType, Tensor]:
+        out_dict = self.conv.propagate(x_dict, messages)
+        return {t: self.norms[t](out) for t, out in out_dict.items()}

@@ -1,0 +1,287 @@
+"""The Heterogeneous Graph Transformer layer."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+import torch_geometric.nn
+from torch import Tensor
+from torch.nn import Module, Parameter
+from torch.nn.parameter import is_lazy
+from torch_geometric.nn import Linear
+
+from ..graph.hetero import EdgeType, NodeType
+from .attention import attend
+from .dropout import fast_dropout
+from .linear import linear
+from .plan import TIME_BASIS_SIZE, Messages, plan_all
+from .typed_dict import TypeDict
+from .typed_edges import TimeDict, join_edges
+
+
+class HGTConv(Module):
+    r"""The layer of `"Heterogeneous Graph Transformer"
+    <https://arxiv.org/abs/2003.01332>`_, with relative temporal encoding.
+
+    For each head, a node :math:`i` sums its messages over all relations :math:`r`:
+
+    .. math::
+        \mathbf{m}_i = \sum_{(j, r)} \operatorname{softmax}_{(j, r)} \left(
+        \frac{\mu_r}{\sqrt{d}} \, \mathbf{q}_i^\top \mathbf{K}_r
+        (\mathbf{k}_j + \mathbf{t}^K_{ij}) \right)
+        \mathbf{V}_r (\mathbf{v}_j + \mathbf{t}^V_{ij})
+
+    The terms :math:`\mathbf{t}_{ij}` are projected sinusoids of the time gap along
+    the edge, and vanish at a gap of 0. Without times this computes what
+    :class:`torch_geometric.nn.conv.HGTConv` does. Unlike that layer it returns every
+    node type, takes dicts in any order, and stores weights under the types' names.
+
+    Args:
+        in_channels: The input width, for all node types or for each. With ``-1`` a
+            type's width is that of its first input.
+        out_channels: The output width.
+        metadata: The node types and the edge types.
+        heads: The number of attention heads, which must divide ``out_channels``.
+        dropout: The dropout on a node's update, ahead of the skip connection.
+
+    Example:
+        >>> conv = HGTConv(-1, 64, data.metadata(), heads=4)
+        >>> out_dict = conv(data.x_dict, data.edge_index_dict)
+    """
+
+    def __init__(
+        self,
+        in_channels: int | Mapping[NodeType, int],
+        out_channels: int,
+        metadata: tuple[Sequence[NodeType], Sequence[EdgeType]],
+        heads: int = 1,
+        *,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if heads < 1 or out_channels < 1 or out_channels % heads:
+            raise ValueError(
+                f'out_channels (got {out_channels}) must be a positive multiple of '
+                f'heads (got {heads})'
+            )
+        if not 0 <= dropout <= 1:
+            raise ValueError(f'dropout must be between 0 and 1 (got {dropout})')
+        self.node_types = list(metadata[0])
+        self.edge_types = [(src, name, dst) for src, name, dst in metadata[1]]
+        if not isinstance(in_channels, Mapping):
+            in_channels = dict.fromkeys(self.node_types, in_channels)
+        check_types('metadata', self.node_types, in_channels)
+        ends = [end for src, _, dst in self.edge_types for end in (src, dst)]
+        check_types('An edge type', ends, self.node_types)
+
+        self.in_channels = dict(in_channels)
+        self.out_channels = out_channels
+        self.heads = heads
+        self.dropout = dropout
+        self.nodes = TypeDict(
+            {t: _NodeWeights(in_channels[t], out_channels) for t in self.node_types}
+        )
+        self.relations = TypeDict(
+            {t: _RelationWeights(heads, out_channels // heads) for t in self.edge_types}
+        )
+
+    @classmethod
+    def from_pyg(cls, conv: torch_geometric.nn.HGTConv) -> Self:
+        """Returns a layer with a copy of the weights of PyG's ``HGTConv``.
+
+        Without times, both give the same outputs and gradients.
+
+        Raises:
+            ValueError: If ``conv`` still has lazy sizes.
+        """
+        if any(is_lazy(parameter) for parameter in conv.parameters()):
+            raise ValueError('The layer has lazy sizes; call it once before copying it')
+        widths = {t: conv.kqv_lin.lins[t].weight.size(1) for t in conv.node_types}
+        metadata = conv.node_types, conv.edge_types
+        copy = cls(widths, conv.out_channels, metadata, conv.heads)
+        copy.to(conv.k_rel.weight.device, conv.k_rel.weight.dtype)
+        with torch.no_grad():
+            for node_type in conv.node_types:
+                node = copy.nodes[node_type]
+                for name, stacked in conv.kqv_lin.lins[node_type].named_parameters():
+                    key, query, value = stacked.chunk(3)
+                    node.query.get_parameter(name).copy_(query)
+                    node.key_value.get_parameter(name).copy_(torch.cat([key, value]))
+                node.out.load_state_dict(conv.out_lin.lins[node_type].state_dict())
+                node.skip.copy_(conv.skip[node_type])
+            for index, edge_type in enumerate(conv.edge_types):
+                relation = copy.relations[edge_type]
+                heads = slice(index, None, len(conv.edge_types))
+                relation.key.copy_(conv.k_rel.weight[heads])
+                relation.value.copy_(conv.v_rel.weight[heads])
+                relation.prior.copy_(conv.p_rel['__'.join(edge_type)][0])
+        return copy
+
+    def reset_parameters(self) -> None:
+        """Draws all weights afresh."""
+        for node in self.nodes.values():
+            node.reset_parameters()
+        for relation in self.relations.values():
+            relation.reset_parameters()
+
+    def forward(
+        self,
+        x_dict: Mapping[NodeType, Tensor],
+        edge_index_dict: Mapping[EdgeType, Tensor],
+        time_dict: TimeDict | None = None,
+    ) -> dict[NodeType, Tensor]:
+        """Returns the new features of every node type in ``x_dict``.
+
+        Args:
+            x_dict: The features of each node type.
+            edge_index_dict: Each relation's ``edge_index`` or sparse ``adj_t``.
+                Relations may be empty or absent.
+            time_dict: Times of node types, edge types or both, scaled so that the
+                data spans about 50 units. A message has the time of its edge, or
+                else of its source. A destination without a time takes the latest
+                among its messages.
+
+        Raises:
+            ValueError: If a type is unknown, a width is wrong, or an index is out of
+                range.
+        """
+        check_types('x_dict', x_dict, self.node_types)
+        check_types('edge_index_dict', edge_index_dict, self.edge_types)
+        for node_type, x in x_dict.items():
+            check_width(node_type, x, self.nodes[node_type].materialize(x))
+        sizes = {node_type: len(x) for node_type, x in x_dict.items()}
+        edges = join_edges(sizes, edge_index_dict, time_dict)
+        out = self.propagate(x_dict, plan_all(edges, next(self.parameters()).dtype))
+        return {node_type: out[node_type] for node_type in x_dict}
+
+    def propagate(
+        self, x_dict: Mapping[NodeType, Tensor], messages: Messages
+    ) -> dict[NodeType, Tensor]:
+        """Runs the layer on planned edges, for the leading rows that they name."""
+        own = {t: _head(x_dict[t], rows) for t, rows in messages.num_out.items()}
+        received = self._receive(x_dict, own, messages) if messages.edge_types else {}
+        out_dict = {}
+        for node_type, x in own.items():
+            node = self.nodes[node_type]
+            if node_type in received:
+                out = _apply(node.out, F.gelu(received[node_type]))
+            else:
+                out = node.out.bias.repeat(len(x), 1)
+            if self.training:
+                out = fast_dropout(out, self.dropout)
+            if x.size(1) == self.out_channels:
+                gate = node.skip.sigmoid()
+                out = torch.lerp(x.to(gate.dtype), out.to(gate.dtype), gate)
+            out_dict[node_type] = out
+        return out_dict
+
+    def _receive(
+        self,
+        x_dict: Mapping[NodeType, Tensor],
+        own: Mapping[NodeType, Tensor],
+        messages: Messages,
+    ) -> dict[NodeType, Tensor]:
+        def by_head(parts: list[Tensor]) -> Tensor:
+            shape = -1, self.out_channels // self.heads
+            return torch.cat([p.unflatten(1, shape).transpose(0, 1) for p in parts], 1)
+
+        query = by_head(
+            [_apply(self.nodes[t].query, own[t]) for t in messages.receivers]
+        )
+        key_value = by_head(
+            [_apply(self.nodes[t].key_value, x_dict[t]) for t in messages.senders]
+        )
+        out = attend(messages, query, key_value, *self._matrices(messages))
+        out = out.transpose(0, 1).flatten(1).to(query.dtype)
+        parts = out.split(list(messages.receivers.values()))
+        return dict(zip(messages.receivers, parts, strict=True))
+
+    def _matrices(self, messages: Messages) -> tuple[Tensor, Tensor]:
+        """Each relation's matrices, with its prior and time projection folded in."""
+        relations = [self.relations[edge_type] for edge_type in messages.edge_types]
+        key = torch.stack([relation.key for relation in relations], 1)
+        value = torch.stack([relation.value for relation in relations], 1)
+        prior = torch.stack([relation.prior for relation in relations], 1)
+        key = key * (prior / math.sqrt(key.size(-1)))[..., None, None]
+        if not messages.basis.size(1):
+            return key, value
+        time = torch.stack([self.nodes[src].time for src, _, _ in messages.edge_types])
+        time = time.unflatten(2, (2, self.heads, -1)).permute(2, 3, 0, 1, 4)
+        return (
+            torch.cat([key, time[0] @ key], dim=2),
+            torch.cat([value, time[1] @ value], dim=2),
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f'{type(self).__name__}({self.in_channels}, {self.out_channels}, '
+            f'heads={self.heads}, dropout={self.dropout})'
+        )
+
+
+def check_types(
+    name: str, given: Collection[object], known: Collection[object]
+) -> None:
+    """Raises a :class:`ValueError` for a type that the model has no weights for."""
+    for key in given:
+        if key not in known:
+            raise ValueError(f'{name} names {key!r}, which is not one of {list(known)}')
+
+
+def check_width(node_type: NodeType, x: Tensor, width: int) -> None:
+    """Raises a :class:`ValueError` unless ``x`` is a matrix of that width."""
+    if x.dim() != 2 or x.size(1) != width:
+        raise ValueError(
+            f'x_dict[{node_type!r}] must have shape [num_nodes, {width}] '
+            f'(got {list(x.shape)})'
+        )
+
+
+def _apply(layer: Linear, x: Tensor) -> Tensor:
+    return linear(x, layer.weight, layer.bias)
+
+
+def _head(x: Tensor, rows: int) -> Tensor:
+    # Even a slice of everything would cost a copy in the backward pass.
+    return x if rows == len(x) else x[:rows]
+
+
+class _NodeWeights(Module):
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.query = Linear(in_channels, out_channels)
+        self.key_value = Linear(in_channels, 2 * out_channels)
+        self.out = Linear(out_channels, out_channels)
+        self.time = Parameter(torch.empty(TIME_BASIS_SIZE, 2 * out_channels))
+        self.skip = Parameter(torch.empty(1))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for layer in (self.query, self.key_value, self.out):
+            layer.reset_parameters()
+        torch.nn.init.uniform_(self.time, -1 / TIME_BASIS_SIZE, 1 / TIME_BASIS_SIZE)
+        torch.nn.init.ones_(self.skip)
+
+    def materialize(self, x: Tensor) -> int:
+        """Takes a lazy input width from ``x``, and returns the input width."""
+        for layer in (self.query, self.key_value):
+            if is_lazy(layer.weight):
+                layer.initialize_parameters(layer, (x,))
+        return int(self.query.in_channels)
+
+
+class _RelationWeights(Module):
+    def __init__(self, heads: int, width: int) -> None:
+        super().__init__()
+        self.key = Parameter(torch.empty(heads, width, width))
+        self.value = Parameter(torch.empty(heads, width, width))
+        self.prior = Parameter(torch.empty(heads))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self.key.size(-1))
+        torch.nn.init.uniform_(self.key, -bound, bound)
+        torch.nn.init.uniform_(self.value, -bound, bound)
+        torch.nn.init.ones_(self.prior)

@@ -1,0 +1,171 @@
+"""Works out, once per forward pass, which rows and edges each HGT layer needs.
+
+Each type's nodes are ordered by their distance from the requested rows, so that every
+layer reads a prefix of the previous layer's output and writes a shorter one.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..graph.features import is_integer
+from ..graph.hetero import EdgeType, NodeType
+from .typed_edges import Indices, TypedEdges
+
+TIME_BASIS_SIZE = 16
+
+
+@dataclass(frozen=True)
+class Messages:
+    """One layer's edges, sorted into *groups* of one relation and destination."""
+
+    num_out: dict[NodeType, int]  # The rows to compute, for every type wanted.
+    senders: dict[NodeType, int]  # The types and rows that `src` runs through.
+    receivers: dict[NodeType, int]  # The same for `dst`.
+    edge_types: list[EdgeType]
+    src: Indices  # Per edge.
+    group: Indices  # Per edge.
+    dst: Indices  # Per group.
+    edge_ptr: Indices  # The first edge of each group.
+    group_ptr: Indices  # The first group of each relation.
+    basis: Tensor  # Per edge; it has no columns without times.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The rows to read, each layer's messages and the rows to return."""
+
+    inputs: dict[NodeType, Tensor]
+    layers: list[Messages]
+    outputs: dict[NodeType, Tensor]
+
+
+def plan_all(edges: TypedEdges, dtype: torch.dtype) -> Messages:
+    """Plans a layer that computes every row."""
+    num_nodes = int(edges.node_ptr[-1])
+    sizes = np.diff(edges.node_ptr)
+    rank = np.arange(num_nodes) - np.repeat(edges.node_ptr[:-1], sizes)
+    order = _sort(edges, np.arange(len(edges.src)))
+    basis = _time_basis(edges, order, dtype)
+    return _group(edges, order, basis, rank, sizes, sizes, edges.node_types)
+
+
+def plan_rows(
+    edges: TypedEdges,
+    output: Mapping[NodeType, Tensor],
+    num_layers: int,
+    dtype: torch.dtype,
+) -> Plan:
+    """Plans layers that compute no more than the rows in ``output`` need."""
+    from ..kernels.ordering import counting_sort, spread_distance
+
+    types, starts = edges.node_types, edges.node_ptr[:-1]
+    sizes = np.diff(edges.node_ptr)
+    wanted = {t: _read_rows(edges, t, rows) for t, rows in output.items()}
+    distance = np.full(edges.node_ptr[-1], num_layers + 1)
+    for nodes in wanted.values():
+        distance[nodes] = 0
+    spread_distance(distance, edges.src, edges.dst, num_layers)
+
+    shape = len(types), num_layers + 2
+    key = np.repeat(np.arange(len(types)) * shape[1], sizes) + distance
+    counts = np.bincount(key, minlength=shape[0] * shape[1])
+    within = counts.reshape(shape).cumsum(1).T  # Nodes by greatest distance and type.
+    by_rank = counting_sort(key, np.arange(len(key)), len(counts))
+    rank = np.empty_like(by_rank)
+    rank[by_rank] = np.arange(len(key)) - np.repeat(starts, sizes)
+
+    def types_within(hops: int) -> list[NodeType]:
+        return [t for t, n in zip(types, within[hops], strict=True) if n or t in wanted]
+
+    order = _sort(edges, np.flatnonzero(distance[edges.dst] < num_layers))
+    basis = _time_basis(edges, order, dtype)
+    layers = []
+    for hops in reversed(range(num_layers)):
+        if layers:
+            kept = np.flatnonzero(distance[edges.dst[order]] <= hops)
+            order, basis = order[kept], basis.index_select(0, torch.from_numpy(kept))
+        rows = within[hops + 1], within[hops]
+        layers.append(_group(edges, order, basis, rank, *rows, types_within(hops)))
+
+    inputs = {
+        node_type: torch.from_numpy(by_rank[start : start + count] - start)
+        for node_type, start, count in zip(types, starts, within[-2], strict=True)
+        if count or node_type in wanted
+    }
+    outputs = {t: torch.from_numpy(rank[nodes]) for t, nodes in wanted.items()}
+    return Plan(inputs, layers, outputs)
+
+
+def _read_rows(edges: TypedEdges, node_type: NodeType, rows: Tensor) -> Indices:
+    name = f'output[{node_type!r}]'
+    if node_type not in edges.node_types:
+        raise ValueError(f'{name} names none of the types in x_dict {edges.node_types}')
+    if rows.dim() != 1 or (rows.numel() and not is_integer(rows)):
+        raise ValueError(f'{name} must be a vector of integer row numbers')
+    index = edges.node_types.index(node_type)
+    start, end = edges.node_ptr[index : index + 2]
+    nodes: Indices = rows.long().numpy(force=True) + start
+    if len(nodes) and (nodes.min() < start or nodes.max() >= end):
+        raise ValueError(f'{name} holds a row outside the {end - start} nodes')
+    return nodes
+
+
+def _sort(edges: TypedEdges, chosen: Indices) -> Indices:
+    from ..kernels.ordering import counting_sort
+
+    by_dst = counting_sort(edges.dst, chosen, edges.node_ptr[-1])
+    return counting_sort(edges.relation, by_dst, len(edges.edge_types))
+
+
+def _time_basis(edges: TypedEdges, order: Indices, dtype: torch.dtype) -> Tensor:
+    """Sinusoids with periods of 6 to 800 units, all of which vanish at a gap of 0."""
+    dtype = torch.promote_types(dtype, torch.float32)
+    if edges.gap is None:
+        return torch.empty(len(order), 0, dtype=dtype)
+    frequency = 0.5 ** torch.arange(TIME_BASIS_SIZE // 2, dtype=dtype)
+    angle = torch.outer(torch.from_numpy(edges.gap[order]).to(dtype), frequency)
+    return torch.cat([angle.sin(), angle.cos_().sub_(1)], dim=1)
+
+
+def _group(
+    edges: TypedEdges,
+    order: Indices,
+    basis: Tensor,
+    rank: Indices,
+    num_in: Indices,
+    num_out: Indices,
+    out_types: list[NodeType],
+) -> Messages:
+    from ..kernels.ordering import group_edges
+
+    types = edges.node_types
+    counts = np.bincount(edges.relation[order], minlength=len(edges.edge_types))
+    used = np.flatnonzero(counts)
+    edge_types = [edges.edge_types[relation] for relation in used]
+
+    tables, rows = [], []
+    for end, sizes in ((0, num_in), (-1, num_out)):
+        present = {edge_type[end] for edge_type in edge_types}
+        sizes = sizes * np.array([node_type in present for node_type in types], bool)
+        tables.append({t: int(n) for t, n in zip(types, sizes, strict=True) if n})
+        rows.append(rank + np.repeat(sizes.cumsum() - sizes, np.diff(edges.node_ptr)))
+
+    src, group, dst, edge_ptr, relation = group_edges(
+        order, edges.relation, edges.src, edges.dst, np.stack(rows)
+    )
+    return Messages(
+        num_out={t: int(num_out[types.index(t)]) for t in out_types},
+        senders=tables[0],
+        receivers=tables[1],
+        edge_types=edge_types,
+        src=src,
+        group=group,
+        dst=dst,
+        edge_ptr=edge_ptr,
+        group_ptr=np.append(np.searchsorted(relation, used), len(relation)),
+        basis=basis,
+    )
