@@ -21,6 +21,15 @@ def read_features(x: object, num_nodes: int, name: str) -> Tensor:
     Raises:
         ValueError: If it is not one finite row of real numbers per node.
     """
+    matrix = read_matrix(x, num_nodes, name)
+    if not matrix.is_floating_point():
+        return matrix.float()
+    check_finite(matrix, name)
+    return matrix
+
+
+def read_matrix(x: object, num_nodes: int, name: str) -> Tensor:
+    """The part of :func:`read_features` that neither reads nor casts the values."""
     if isinstance(x, scipy.sparse.spmatrix | scipy.sparse.sparray):
         x = scipy.sparse.coo_array(x).toarray()
     if isinstance(x, np.ndarray) and x.dtype.kind in 'biuf':
@@ -40,12 +49,15 @@ def read_features(x: object, num_nodes: int, name: str) -> Tensor:
         raise ValueError(
             f'{name} has {dense.size(0)} rows, but there are {num_nodes} nodes'
         )
-    if dense.dim() == 1:
-        dense = dense.unsqueeze(1)
-    if not dense.is_floating_point():
-        return dense.float()
-    check_finite(dense, name)
-    return dense
+    return dense.unsqueeze(1) if dense.dim() == 1 else dense
+
+
+def count_rows(x: object, name: str) -> int:
+    """The number of rows of features in any form."""
+    shape = x.sizes() if isinstance(x, SparseTensor) else getattr(x, 'shape', ())
+    if len(shape) == 0:
+        raise ValueError(f'{name} must be a tensor with one row per node')
+    return int(shape[0])
 
 
 def is_finite(values: Tensor) -> bool:

@@ -21,3 +21,18 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     except RuntimeError:  # A read-only install, and no writable home either.
         compiled = numba.njit(**options)(function)
     return cast(Callable[P, R], compiled)
+
+
+def inline(function: Callable[P, R]) -> Callable[P, R]:
+    """Compiles a helper into the kernels that call it. It cannot allocate arrays.
+
+    Without numba's runtime, passing an array costs no atomic reference count.
+    """
+    compiled = numba.njit(
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        error_model='numpy',
+        _nrt=False,
+    )(function)
+    return cast(Callable[P, R], compiled)

@@ -4,6 +4,7 @@ numba's own threads can overwrite torch's thread count and die in forked loader
 workers. A pool that lives for one call does neither.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
@@ -17,13 +18,16 @@ R = TypeVar('R')
 class ThreadPool:
     """As many threads as :func:`torch.get_num_threads`, for one ``with`` block.
 
+    Args:
+        size: Another number of threads, the caller's included.
+
     Example:
         >>> with ThreadPool() as pool:
         ...     sums = pool.map(sum_rows, chunks)
     """
 
-    def __init__(self) -> None:
-        self.size = torch.get_num_threads()
+    def __init__(self, size: int | None = None) -> None:
+        self.size = size or torch.get_num_threads()
         self._executor = ThreadPoolExecutor(self.size)
 
     def __enter__(self) -> Self:
@@ -32,9 +36,37 @@ class ThreadPool:
     def __exit__(self, *exc_info: object) -> None:
         self._executor.shutdown(cancel_futures=True)
 
+    def starmap(
+        self, function: Callable[..., R], items: Iterable[Iterable[object]]
+    ) -> list[R]:
+        """Returns ``function(*item)`` for each item, in order."""
+        return self.map(lambda item: function(*item), items)
+
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Returns ``function(item)`` for each item, in order."""
-        items = list(items)
-        if self.size == 1 or len(items) == 1:
-            return [function(item) for item in items]
-        return list(self._executor.map(function, items))
+        """Returns ``function(item)`` for each item, in order.
+
+        After an error or Ctrl-C, no further item is started.
+        """
+        queue = deque(enumerate(items))
+        results: dict[int, R] = {}
+
+        def work() -> None:
+            try:
+                while True:
+                    try:
+                        position, item = queue.popleft()
+                    except IndexError:
+                        return
+                    results[position] = function(item)
+            finally:
+                queue.clear()
+
+        # The caller works too, so short jobs do not wait for a thread to wake.
+        helpers = [
+            self._executor.submit(work) for _ in range(min(self.size, len(queue)) - 1)
+        ]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return [results[position] for position in range(len(results))]

@@ -1,0 +1,54 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch_geometric.data import HeteroData
+
+from torch_geometric_ndls import Smoother
+
+
+@pytest.mark.parametrize('grad', [False, True], ids=['cpu', 'torch'])
+@pytest.mark.parametrize('r', [0.0, 0.5])
+def test_the_heterogeneous_rule(r, grad, oracle, assert_within_bound):
+    writes, cites = torch.randint(15, (2, 30)), torch.randint(20, (2, 6))
+    weight, x = torch.rand(30), (torch.randn(20, 7) + 5).requires_grad_(grad)
+    data = HeteroData()
+    data['paper'].num_nodes, data['author'].num_nodes = 20, 15
+    data['author', 'writes', 'paper'].update(
+        {'edge_index': writes, 'edge_weight': weight}
+    )
+    data['paper', 'cites', 'paper'].edge_index = cites
+    data['author', 'knows', 'author'].edge_index = cites[:, :0]
+
+    union = torch.cat([writes + torch.tensor([[20], [0]]), cites], dim=1)
+    dense = oracle(union, 35, r, torch.cat([weight, torch.ones(6)]))
+    hops, mark = dense.hops(0.05), (torch.arange(35) < 20)[:, None].float()
+    padded = torch.cat([x, torch.zeros(15, 7)])
+    values, ones, marks = (dense.smooth(m, hops) for m in (padded, mark**0, mark))
+
+    smoother = Smoother.from_data(data, 'paper', r)
+    assert smoother.hops(0.05).equal(hops[:20])
+    exact = (values * ones / marks)[:20]
+    assert_within_bound(smoother.smooth(x, hops[:20]), exact, 1e-5)
+    rows = torch.tensor([9, 2])
+    assert_within_bound(smoother.smooth(x, hops[:20], rows=rows), exact[rows], 1e-5)
+
+
+def test_many_hops_and_some_rows_equal_single_calls(random_graph):
+    edge_index, num_nodes, _ = random_graph(0, 300)
+    smoother = replace(Smoother.from_edge_index(edge_index, num_nodes), r=0.5)
+    x, candidates = torch.randn(num_nodes, 70), [smoother.hops(), 0, 4]
+    singles = [smoother.smooth(x, hops, 0.1) for hops in candidates]
+    for rows in (torch.tensor([7, 3, 3, 250]), torch.rand(num_nodes) < 0.5):
+        outs = smoother.smooth_many(x, candidates, 0.1, rows=rows)
+        for out, single in zip(outs, singles, strict=True):
+            assert out.equal(single[rows])
+    with pytest.raises(ValueError, match='rows must be from 0 to 299'):
+        smoother.smooth(x, 2, rows=torch.tensor([300]))
+
+
+def test_an_unknown_node_type_lists_the_known_ones():
+    data = HeteroData(a={'num_nodes': 1}, b={'num_nodes': 0})
+    with pytest.raises(ValueError, match=r"one of \['a', 'b'\]"):
+        Smoother.from_data(data, 'c')
+    assert Smoother.from_data(data, 'b').smooth(torch.ones(0, 2), 3).shape == (0, 2)

@@ -1,0 +1,206 @@
+import pickle
+import random
+
+import numpy as np
+import pytest
+import torch
+import torch_geometric.transforms as T
+from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.datasets import KarateClub
+from torch_geometric.loader import DataLoader, NeighborLoader, RandomNodeLoader
+from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
+
+from torch_geometric_ndls import (
+    NDLSFeatures,
+    NDLSLabels,
+    Smoother,
+    local_smoothing_iterations,
+    smooth,
+)
+
+
+def graph(num_nodes, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return Data(
+        x=torch.randn(num_nodes, 7, generator=generator),
+        y_soft=torch.randn(num_nodes, 3, generator=generator).softmax(dim=1),
+        edge_index=torch.randint(num_nodes, (2, 2 * num_nodes), generator=generator),
+    )
+
+
+def papers_and_authors(num_nodes, seed=0):
+    source, data = graph(num_nodes, seed), HeteroData()
+    data['paper'].x, data['paper'].y_soft = source.x, source.y_soft
+    data['venue'].x = torch.eye(2)
+    data['author'].n_id = torch.arange(num_nodes)
+    data['author', 'writes', 'paper'].edge_index = source.edge_index
+    data['paper', 'in', 'venue'].edge_index = torch.tensor([[0, 1, 2], [0, 1, 1]])
+    return data
+
+
+def test_the_transforms_are_the_functions():
+    data, options = graph(100), {'eps': 0.1, 'max_hops': 9, 'r': 0.3, 'alpha': 0.2}
+    data.edge_weight, data.edge_attr = torch.linspace(0, 2, 200), torch.ones(200)
+    edges = {'edge_index': data.edge_index, 'edge_weight': data.edge_weight, 'r': 0.3}
+    hops = local_smoothing_iterations(**edges, num_nodes=100, eps=0.1, max_hops=9)
+
+    out = NDLSFeatures(**options)(data)
+    assert out.hops.equal(hops)
+    assert out.x.equal(smooth(data.x, **edges, hops=hops, alpha=0.2))
+    out.hops = 'kept'
+    out = NDLSLabels(**options, out_attr='z')(out)
+    assert out.z.equal(smooth(data.y_soft, **edges, hops=hops, alpha=0.2))
+    assert out.hops == 'kept' and out.y_soft is data.y_soft
+
+
+def test_the_users_graph_and_random_state_are_untouched():
+    def state():
+        tensors = {key: value.tolist() for key, value in data.items()}
+        rngs = torch.get_rng_state().tolist(), np.random.get_state(), random.getstate()
+        return pickle.dumps((tensors, rngs))
+
+    data = graph(100)
+    before = state()
+    NDLSLabels()(NDLSFeatures()(data))
+    assert state() == before
+
+
+def test_adj_t_and_scaled_features_change_nothing():
+    data = KarateClub()[0]
+    data.edge_weight = torch.linspace(0.1, 2, data.num_edges)
+    expected = NDLSFeatures()(data)
+    for layout in (None, torch.sparse_csr, torch.sparse_coo):
+        assert NDLSFeatures()(T.ToSparseTensor(layout=layout)(data)).x.equal(expected.x)
+    data.x = data.x * 1000
+    assert NDLSFeatures()(data).hops.equal(expected.hops)
+
+
+def test_scores_alone_tell_the_number_of_nodes():
+    data = Data(y_soft=torch.tensor([1.0, 0, 0.3]), edge_index=torch.tensor([[0], [1]]))
+    out = NDLSLabels(r=0.0, alpha=0.0)(data)
+    assert out.y_soft.tolist() == pytest.approx([0.75, 0.25, 0.3])
+    assert 'num_nodes' not in out
+
+
+@pytest.mark.parametrize('make', [graph, papers_and_authors])
+def test_a_batch_is_smoothed_graph_by_graph(make):
+    graphs = [make(size, size) for size in (3, 150, 20, 1100, 70)]
+    batch, transform = Batch.from_data_list(graphs), NDLSFeatures(out_attr='z')
+    for actual, data in zip(transform(batch).to_data_list(), graphs, strict=True):
+        expected = transform(data)
+        if make is papers_and_authors:
+            actual, expected = actual['paper'], expected['paper']
+        assert actual.hops.equal(expected.hops)
+        torch.testing.assert_close(actual.z, expected.z)
+    assert 'hops' not in batch.to_data_list()[0]
+
+
+def test_every_type_with_the_attribute_is_smoothed():
+    data = papers_and_authors(30)
+    out = NDLSFeatures(0.1, 20, 0.5, 0.0)(data)
+    for node_type in ('paper', 'venue'):
+        smoother = Smoother.from_data(data, node_type, 0.5)
+        assert out[node_type].hops.equal(smoother.hops(0.1, 20))
+        assert out[node_type].x.equal(
+            smoother.smooth(data[node_type].x, out[node_type].hops)
+        )
+    assert out.node_types == data.node_types and 'hops' not in out['author']
+
+    only = NDLSFeatures(node_types='paper', edge_types=[('paper', 'in', 'venue')])(data)
+    assert only['venue'].x is data['venue'].x
+    assert only['paper'].x[3:].equal(data['paper'].x[3:])
+
+
+def test_a_one_type_hetero_graph_equals_its_data():
+    data, hetero = graph(100), HeteroData()
+    hetero['a.b'].x, hetero['a.b', 'to', 'a.b'].edge_index = data.x, data.edge_index
+    assert NDLSFeatures()(hetero)['a.b'].x.equal(NDLSFeatures()(data).x)
+
+
+@pytest.mark.parametrize(
+    'y',
+    [
+        torch.tensor([2, 0, 1, -1]),
+        torch.tensor([[20], [3], [7], [torch.nan]]),
+        torch.tensor([[0, 0, 1], [1, 0, 0], [0, 1, 0], [-1, -1, -1]]),
+    ],
+)
+def test_known_labels_are_written_in_and_no_others_read(y):
+    data = graph(20)
+    written = data.clone()
+    written.y_soft[:3] = torch.eye(3)[[2, 0, 1]]
+    data.train_mask = torch.arange(20) < 4
+    data.y = torch.cat([y, y.new_full((16, *y.shape[1:]), 99)])
+    assert NDLSLabels(known='train_mask')(data).y_soft.equal(
+        NDLSLabels()(written).y_soft
+    )
+    assert data.y_soft.equal(graph(20).y_soft)
+
+
+def test_known_labels_need_matching_probabilities():
+    data, transform = graph(20), NDLSLabels(known='train_idx')
+    data.y = torch.arange(20)
+    with pytest.raises(ValueError, match='known must name'):
+        transform(data)
+    data.train_idx = torch.tensor([3, 7])
+    with pytest.raises(ValueError, match='2 classes, which do not match the 3'):
+        transform(data)
+    data.y_soft = data.y_soft.log()
+    with pytest.raises(ValueError, match='must be probabilities'):
+        transform(data)
+
+
+@pytest.mark.parametrize(
+    ('options', 'message'),
+    [
+        ({'eps': -1}, 'eps must be'),
+        ({'max_hops': -1}, 'max_hops must be'),
+        ({'r': 2}, 'r must be'),
+        ({'attr': 'z'}, r"data\['paper'\] has no attribute 'z'"),
+        ({'node_types': 'papers'}, r"one of \['paper', 'venue', 'author'\]"),
+        ({'node_types': ['author']}, r"data\['author'\] has no attribute 'x'"),
+        ({'edge_types': [('a', 'b', 'c')]}, "one of .*'writes'"),
+        ({'attr': 'broken'}, r"data\['paper'\].broken holds NaN"),
+        ({'attr': 'short'}, r"data\['paper'\].short has 3 rows"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    data = papers_and_authors(10)
+    data['paper'].broken, data['paper'].short = torch.ones(10) / 0, torch.ones(3)
+    with pytest.raises(ValueError, match=message):
+        NDLSFeatures(**options)(data)
+
+
+@pytest.mark.parametrize('cls', [NDLSFeatures, NDLSLabels])
+def test_repr_and_pickle_keep_every_setting(cls):
+    transform = cls(0.25, 7, attr='a', edge_types=[('a', 'b', 'c')], seed=3)
+    assert vars(eval(repr(transform))) == vars(transform)
+    assert vars(pickle.loads(pickle.dumps(transform))) == vars(transform)
+
+
+def test_functional_names():
+    pipe = torch.utils.data.datapipes.iter.IterableWrapper([graph(10)])
+    (out,) = pipe.ndls_features(eps=0.2).ndls_labels()
+    assert out.y_soft.equal(NDLSLabels()(graph(10)).y_soft)
+    assert out.x.equal(NDLSFeatures(eps=0.2)(graph(10)).x)
+
+
+def test_smoothed_data_works_in_loaders():
+    data = NDLSFeatures()(graph(50))
+    data.n_id = torch.arange(50)
+    loaders = [DataLoader([data] * 3, batch_size=2), RandomNodeLoader(data, 3)]
+    if WITH_PYG_LIB or WITH_TORCH_SPARSE:
+        loaders.append(NeighborLoader(data, [3], batch_size=20))
+    for loader in loaders:
+        for batch in loader:
+            assert batch.x.equal(data.x[batch.n_id])
+            assert batch.hops.equal(data.hops[batch.n_id])
+
+
+def test_forked_workers_after_a_kernel_has_run():
+    dataset = KarateClub(transform=NDLSFeatures())
+    expected = dataset[0]
+    loader = DataLoader(
+        dataset, num_workers=1, multiprocessing_context='fork', timeout=60
+    )
+    assert next(iter(loader)).x.equal(expected.x)

@@ -1,0 +1,144 @@
+"""Kernels that build and inspect a symmetric adjacency in CSR form.
+
+An undirected edge is one 64-bit *key*: its smaller end in the upper half, and its
+larger end in the lower half.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .jit import kernel
+
+Array = NDArray[Any]
+
+LOWER_HALF = 0xFFFFFFFF
+WINDOW = 1024
+MAX_SORTED_DEGREE = 64
+
+
+@kernel
+def write_keys(src: Array, dst: Array, offsets: tuple[int, int], keys: Array) -> None:
+    """Packs each edge into a key, after shifting its two ends by ``offsets``."""
+    for edge in range(len(keys)):
+        a, b = src[edge] + offsets[0], dst[edge] + offsets[1]
+        keys[edge] = min(a, b) << 32 | max(a, b)
+
+
+@kernel
+def merge_keys(keys: Array, weight: Array | None, counts: Array) -> int:
+    """Moves the distinct edges of sorted ``keys`` to the front; returns how many.
+
+    Loops and edges of weight 0 are dropped, copies keep their greatest weight, and
+    ``counts`` receives each node's number of neighbours.
+    """
+    size, last = 0, -1
+    for edge in range(len(keys)):
+        key = keys[edge]
+        if weight is not None:
+            if weight[edge] == 0:
+                continue
+            if key == last:
+                weight[size - 1] = max(weight[size - 1], weight[edge])
+            else:
+                weight[size] = weight[edge]
+        a, b = key >> 32, key & LOWER_HALF
+        if key != last and a != b:
+            keys[size] = last = key
+            counts[a] += 1
+            counts[b] += 1
+            size += 1
+    return size
+
+
+@kernel
+def assign_rows(counts: Array, row_of: Array, ptr: Array, starts: Array) -> None:
+    """Gives each node a row, sorting by degree within windows of nodes.
+
+    Runs of equal degree make the neighbour loop predictable, and the windows keep
+    whatever locality the user's numbering has. ``starts`` is scratch space.
+    """
+    for first in range(0, len(counts), WINDOW):
+        nodes = range(first, min(first + WINDOW, len(counts)))
+        for degree in range(len(starts)):
+            starts[degree] = 0
+        for node in nodes:
+            starts[min(counts[node], MAX_SORTED_DEGREE) + 1] += 1
+        for degree in range(1, len(starts)):
+            starts[degree] += starts[degree - 1]
+        for node in nodes:
+            degree = min(counts[node], MAX_SORTED_DEGREE)
+            row_of[node] = first + starts[degree]
+            ptr[first + starts[degree] + 1] = counts[node]
+            starts[degree] += 1
+    for row in range(len(counts)):
+        ptr[row + 1] += ptr[row]
+
+
+@kernel
+def fill_rows(
+    keys: Array,
+    key_weight: Array | None,
+    row_of: Array,
+    cursor: Array,
+    index: Array,
+    weight: Array,
+    side: int,
+) -> None:
+    """Writes each node's smaller (``side`` 0) or larger (1) neighbours to its row.
+
+    ``cursor`` holds each node's next free position. Smaller neighbours fill a row
+    from its start and larger ones from its end, so both sides can run at once.
+    """
+    for edge in range(len(keys)):
+        a, b = keys[edge] >> 32, keys[edge] & LOWER_HALF
+        node, neighbour = (a, b) if side else (b, a)
+        position = cursor[node]
+        cursor[node] = position + 1 - 2 * side
+        index[position] = row_of[neighbour]
+        if key_weight is not None:
+            weight[position] = key_weight[edge]
+
+
+@kernel
+def label_components(ptr: Array, index: Array, label: Array) -> None:
+    """Turns ``label``, each row's number, into the first row of its component.
+
+    This is union-find. SciPy's search would copy the graph with 64-bit weights, and
+    it stops at 2³¹ entries.
+    """
+    for row in range(len(label)):
+        root = row
+        for position in range(ptr[row], ptr[row + 1]):
+            other = np.int64(index[position])
+            if other > row:
+                continue
+            while label[other] != other:
+                label[other] = label[label[other]]
+                other = label[other]
+            label[max(root, other)] = min(root, other)
+            root = min(root, other)
+    for row in range(len(label)):
+        label[row] = label[label[row]]
+
+
+@kernel
+def rank_in_components(row_of: Array, label: Array, rank: Array, sizes: Array) -> None:
+    """Numbers each component's rows in the order of their nodes, and counts them."""
+    for node in range(len(row_of)):
+        row = row_of[node]
+        rank[row] = sizes[label[row]]
+        sizes[label[row]] += 1
+
+
+@kernel
+def spread_need(
+    ptr: Array, index: Array, need: Array, out: Array, start: int, stop: int
+) -> None:
+    """A row is needed until one step before the last step of any neighbour."""
+    for row in range(start, stop):
+        latest = 0
+        for position in range(ptr[row], ptr[row + 1]):
+            latest = max(latest, need[index[position]])
+        out[row] = max(need[row], latest - 1)

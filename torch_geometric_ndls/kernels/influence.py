@@ -1,0 +1,94 @@
+"""Kernels that follow the distance between a node's influence and its limit."""
+
+import numpy as np
+
+from .jit import inline, kernel
+from .simd import at, flush, lane_sum, load, store
+from .walk import Array, Lanes, sum_neighbours
+
+
+@inline
+def _mix(state: np.uint64) -> np.uint64:
+    """The SplitMix64 hash."""
+    state += np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+@kernel
+def write_probes(
+    rank: Array,
+    size: Array,
+    factor: Array,
+    num_probes: int,
+    first: int,
+    seed: int,
+    tile: Array,
+    start: int,
+    stop: int,
+) -> None:
+    """Writes the probe columns from ``first`` on, times ``factor``, to a tile.
+
+    A component of at most ``num_probes`` nodes gets the identity. A larger one gets
+    signs that depend only on the seed, the column and the node's rank in it.
+    """
+    width = min(tile.shape[1], num_probes - first)
+    key = _mix(_mix(np.uint64(seed)) + np.uint64(first))
+    for row in range(start, stop):
+        for column in range(tile.shape[1]):
+            tile[row, column] = 0
+        if size[row] > num_probes:
+            bits = np.int64(_mix(key + np.uint64(rank[row])))
+            value = factor[row] / np.sqrt(num_probes)
+            for column in range(width):
+                tile[row, column] = value if bits >> column & 1 else -value
+        elif first <= rank[row] < first + width:
+            tile[row, rank[row] - first] = factor[row]
+
+
+@kernel
+def subtract_limit(
+    order: Array, bounds: Array, degree: Array, tile: Array, limit: Array
+) -> None:
+    """Subtracts from each component the walk's limit: its mean weighted by degree.
+
+    ``order`` lists the rows by component, and ``limit`` is scratch space.
+    """
+    for component in range(len(bounds) - 1):
+        positions = range(bounds[component], bounds[component + 1])
+        volume = 0.0
+        for column in range(len(limit)):
+            limit[column] = 0
+        for position in positions:
+            row = order[position]
+            volume += degree[row]
+            for column in range(len(limit)):
+                limit[column] += degree[row] * tile[row, column]
+        for column in range(len(limit)):
+            limit[column] /= volume
+        for position in positions:
+            row = order[position]
+            for column in range(len(limit)):
+                tile[row, column] -= limit[column]
+
+
+@kernel
+def walk_and_measure(
+    ptr: Array,
+    index: Array,
+    weight: Array | None,
+    inverse_degree: Array,
+    source: Array,
+    target: Array,
+    norms: Array,
+    lanes: Lanes,
+    start: int,
+    stop: int,
+) -> None:
+    """Adds the squared norms of the source's rows to ``norms``, and takes one step."""
+    for row in range(start, stop):
+        value = sum_neighbours(source, ptr, index, weight, row, lanes)
+        own = load(source, row, lanes)
+        store(target, row, flush((value + own) * at(inverse_degree, row)))
+        norms[row] += lane_sum(own * own)

@@ -1,0 +1,48 @@
+"""One row of the random walk's product with a tile: the loop that sets the speed."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .jit import inline
+from .simd import at, fma, load, prefetch, zeros
+
+Array = NDArray[Any]
+Lanes = tuple[Any, ...]
+
+BLOCK = 64
+LOOKAHEAD = 32  # `index` must have this many spare entries at its end.
+
+
+@inline
+def _sum_block(
+    tile: Array, index: Array, weight: Array | None, start: int, stop: int, lanes: Lanes
+) -> Any:
+    total = zeros(lanes)
+    for position in range(start, stop):
+        prefetch(tile, at(index, position + LOOKAHEAD), lanes)
+        value = load(tile, at(index, position), lanes)
+        if weight is None:
+            total = total + value
+        else:
+            total = fma(value, at(weight, position), total)
+    return total
+
+
+@inline
+def sum_neighbours(
+    tile: Array, ptr: Array, index: Array, weight: Array | None, row: int, lanes: Lanes
+) -> Any:
+    """The weighted sum of the tile's rows over the neighbours of ``row``."""
+    start, stop = at(ptr, row), at(ptr, row + 1)
+    if stop - start <= BLOCK:
+        return _sum_block(tile, index, weight, start, stop, lanes)
+    # A running float32 sum over a hub loses its digits: add blocks by Kahan's method.
+    total, lost = zeros(lanes), zeros(lanes)
+    while start < stop:
+        end = min(start + BLOCK, stop)
+        term = _sum_block(tile, index, weight, start, end, lanes) - lost
+        updated = total + term
+        total, lost = updated, (updated - total) - term
+        start = end
+    return total

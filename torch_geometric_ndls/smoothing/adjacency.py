@@ -1,0 +1,184 @@
+"""The undirected adjacency that NDLS walks on, laid out for the kernels."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..kernels.threads import ThreadPool
+from .memory import allocate, check_fits
+
+Array = NDArray[Any]
+
+MAX_NODES = 2**31 - 1
+MAX_DEGREE = 1e100
+# Bytes that a chunk of rows reads: enough to repay handing it to a thread.
+MIN_CHUNK_BYTES = 2**22
+MAX_CHUNKS_PER_THREAD = 16
+ROW_COST = 3  # The loads and the store of a row itself, counted as neighbours.
+
+
+class Relation(NamedTuple):
+    """Checked edges, and the ids at which their two node types start."""
+
+    edge_index: Tensor
+    weight: Tensor | None = None
+    offsets: tuple[int, int] = (0, 0)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Adjacency:
+    """A symmetric CSR matrix without its unit diagonal.
+
+    The arrays do not depend on the order, direction or repetition of the edges.
+
+    Attributes:
+        row_of: The row of each node. All else is indexed by row.
+        ptr: Where each row starts in ``index``.
+        index: The rows of the neighbours, then padding for prefetches.
+        weight: Their weights, or :obj:`None` if all are 1.
+        degree: The row sums, with the self loop.
+    """
+
+    row_of: Array
+    ptr: Array
+    index: Array
+    weight: Array | None
+    degree: Array
+
+    @classmethod
+    def build(
+        cls,
+        relations: Sequence[Relation],
+        num_nodes: int,
+        memory_limit: int | None = None,
+    ) -> Self:
+        """Joins relations. Repeated and mirrored edges keep their greatest weight."""
+        from ..kernels import adjacency as kernels
+        from ..kernels.walk import LOOKAHEAD
+
+        if not 0 <= num_nodes <= MAX_NODES:
+            raise ValueError(f'num_nodes must be 0 to {MAX_NODES} (got {num_nodes})')
+
+        is_weighted = any(relation.weight is not None for relation in relations)
+        num_edges = sum(relation.edge_index.size(1) for relation in relations)
+        needed = (40 if is_weighted else 16) * num_edges + 40 * num_nodes
+        check_fits(
+            needed,
+            memory_limit,
+            'The adjacency',
+            'list each edge only once, or raise the limit',
+        )
+
+        keys, key_weight = _sorted_keys(relations, is_weighted)
+        counts = np.zeros(num_nodes, np.int32)
+        keys = keys[: kernels.merge_keys(keys, key_weight, counts)]
+        if key_weight is not None and (key_weight[: len(keys)] == 1).all():
+            key_weight = None
+
+        row_of, ptr = np.empty(num_nodes, np.int32), np.zeros(num_nodes + 1, np.int64)
+        scratch = np.empty(kernels.MAX_SORTED_DEGREE + 2, np.int64)
+        kernels.assign_rows(counts, row_of, ptr, scratch)
+
+        index = allocate((2 * len(keys) + LOOKAHEAD,), np.uint32)
+        index[-LOOKAHEAD:] = 0
+        weight = np.empty(0 if key_weight is None else 2 * len(keys))
+
+        def fill(side: int) -> None:
+            cursor = ptr[side:][row_of] - side
+            kernels.fill_rows(keys, key_weight, row_of, cursor, index, weight, side)
+
+        with ThreadPool(None if keys.nbytes > MIN_CHUNK_BYTES else 1) as pool:
+            pool.map(fill, (0, 1))
+
+        degree = np.diff(ptr) + 1.0
+        if key_weight is None:
+            return cls(row_of, ptr, index, None, degree)
+        linked = degree > 1
+        with np.errstate(over='ignore'):
+            degree[linked] = np.add.reduceat(weight, ptr[:-1][linked]) + 1
+        if degree.max() > MAX_DEGREE:
+            raise ValueError(
+                f'The edge weights are too large: they sum past {MAX_DEGREE}'
+            )
+        return cls(row_of, ptr, index, weight, degree)
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.row_of)
+
+    @property
+    def num_entries(self) -> int:
+        return int(self.ptr[-1])
+
+    @property
+    def fits_float32(self) -> bool:
+        """Whether weighted sums and squared inverse degrees stay in float32's range."""
+        return bool(self.degree.max() < 1e12)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in vars(self).values() if array is not None)
+
+    def checksum(self) -> int:
+        """A number that tells this graph from others."""
+        arrays = (self.row_of, self.ptr, self.index, self.weight)
+        return checksum(array for array in arrays if array is not None)
+
+    def operands(self, dtype: type) -> tuple[Array, Array, Array | None, Array]:
+        """The random walk as kernels take it: CSR arrays and inverse degrees."""
+        weight: Array | None = self.weight
+        if weight is not None:
+            weight = weight.astype(dtype, copy=False)
+        return self.ptr, self.index, weight, (1 / self.degree).astype(dtype)
+
+    def chunks(self, row_bytes: int, num_threads: int) -> list[tuple[int, int]]:
+        """Splits the rows into ranges of similar cost, as many as are worth it."""
+        cost = self.num_entries + ROW_COST * self.num_nodes
+        count = cost * max(row_bytes, 64) // MIN_CHUNK_BYTES
+        if count < 2:
+            return [(0, self.num_nodes)]
+        if count > num_threads:
+            count = min(count // num_threads, MAX_CHUNKS_PER_THREAD) * num_threads
+        costs = self.ptr + ROW_COST * np.arange(self.num_nodes + 1)
+        bounds = np.searchsorted(costs, np.arange(count + 1) * cost // count)
+        return list(pairwise(bounds.tolist()))
+
+    def __repr__(self) -> str:
+        return f'Adjacency(num_nodes={self.num_nodes}, num_entries={self.num_entries})'
+
+
+def checksum(arrays: Iterable[Array]) -> int:
+    """The CRC-32 of the arrays' bytes."""
+    value = 0
+    for array in arrays:
+        value = zlib.crc32(np.ascontiguousarray(array).data, value)
+    return value
+
+
+def _sorted_keys(
+    relations: Sequence[Relation], is_weighted: bool
+) -> tuple[Array, Array | None]:
+    from ..kernels.adjacency import write_keys
+
+    bounds = np.cumsum([0, *(relation.edge_index.size(1) for relation in relations)])
+    keys = np.empty(bounds[-1], np.int64)
+    weight = np.ones(len(keys) if is_weighted else 0)
+    for relation, (start, stop) in zip(relations, pairwise(bounds), strict=True):
+        src, dst = relation.edge_index.numpy(force=True)
+        write_keys(src, dst, relation.offsets, keys[start:stop])
+        if relation.weight is not None:
+            if relation.weight.requires_grad and torch.is_grad_enabled():
+                raise ValueError('Gradients do not flow to edge weights: detach them')
+            weight[start:stop] = relation.weight.detach().cpu().double().numpy()
+    if (weight == 1).all():
+        keys.sort()
+        return keys, None
+    order = keys.argsort()
+    return keys[order], weight[order]

@@ -1,0 +1,58 @@
+"""Checks of the settings, shared by the functions, the operator and the transforms."""
+
+from numbers import Integral, Real
+
+import torch
+from torch import Tensor
+
+from ..graph.features import is_integer
+
+MAX_HOPS = 2**15 - 1
+
+
+def check_eps(eps: float) -> None:
+    if not (isinstance(eps, Real) and eps > 0):
+        raise ValueError(f'eps must be a positive number (got {eps!r})')
+
+
+def check_fraction(value: float, name: str) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise ValueError(f'{name} must be a number from 0 to 1 (got {value!r})')
+
+
+def check_count(value: int, least: int, name: str) -> None:
+    if not (isinstance(value, Integral) and value >= least):
+        raise ValueError(
+            f'{name} must be an integer of at least {least} (got {value!r})'
+        )
+
+
+def read_hops(hops: int | Tensor, num_nodes: int) -> Tensor:
+    """Returns one int16 hop count per node, on the CPU."""
+    hops = torch.as_tensor(hops).cpu()
+    if hops.shape not in ((), (num_nodes,), (num_nodes, 1)):
+        raise ValueError(
+            f'hops must be one number, or one for each of the {num_nodes} nodes '
+            f'(got shape {list(hops.shape)})'
+        )
+    if hops.numel() > 0:
+        if not is_integer(hops):
+            raise ValueError(f'hops must hold integers (got {hops.dtype})')
+        low, high = int(hops.min()), int(hops.max())
+        if low < 0 or high > MAX_HOPS:
+            raise ValueError(
+                f'hops must be from 0 to {MAX_HOPS} (got {low if low < 0 else high})'
+            )
+    return hops.short().flatten().expand(num_nodes)
+
+
+def read_rows(rows: Tensor, num_nodes: int) -> Tensor:
+    """Returns the int64 row numbers that a mask or an index selects, on the CPU."""
+    rows = torch.as_tensor(rows).cpu()
+    if rows.dtype == torch.bool and rows.shape == (num_nodes,):
+        return rows.nonzero().flatten()
+    if rows.dim() != 1 or not is_integer(rows):
+        raise ValueError(f'rows must be a mask of {num_nodes} nodes, or their numbers')
+    if ((rows < 0) | (rows >= num_nodes)).any():
+        raise ValueError(f'rows must be from 0 to {num_nodes - 1}')
+    return rows.long()

@@ -1,0 +1,106 @@
+"""Turns a call into a task, and gives it to the engine that suits the input."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributed import ProcessGroup
+
+from .adjacency import Adjacency, Array
+from .checks import check_fraction, read_hops
+from .memory import allocate_tensor
+from .portable import TorchEngine
+from .ranks import Ranks
+from .task import Ranges, Task, output_dtype
+
+
+class Engine(Protocol):
+    def run(self, x: Tensor, ranges: Ranges, outs: Sequence[Tensor], name: str) -> None:
+        """Writes one result per row of the task's hops to ``outs``."""
+
+
+def make_task(
+    adjacency: Adjacency,
+    span: range,
+    r: float,
+    hops: Sequence[int | Tensor],
+    alpha: float,
+    wanted: Tensor | None,
+) -> Task:
+    """Checks the settings for smoothing the nodes in ``span``."""
+    check_fraction(alpha, 'alpha')
+    table = np.zeros((len(hops), len(span)), np.int16)
+    for row, counts in zip(table, hops, strict=True):
+        row[:] = read_hops(counts, len(span)).numpy()
+    row_of = adjacency.row_of[span.start : span.stop]
+    table *= (adjacency.ptr[1:] > adjacency.ptr[:-1])[row_of]  # Isolated: keep as is.
+    nodes: Array = np.arange(len(span), dtype=np.int32)
+    if wanted is not None:
+        nodes = wanted.int().numpy()
+        table = table.take(nodes, axis=1)
+    task = Task(adjacency, row_of, nodes, table, float(r), float(alpha))
+    if len(span) == adjacency.num_nodes or table.size == 0:
+        return task
+    return replace(task, correction=_correct_for_other_types(task, span))
+
+
+def make_engine(
+    task: Task, x: Tensor, device: torch.device | str | None, budget: int | None = None
+) -> Engine:
+    """The compiled engine where it applies, and else the torch engine."""
+    device = x.device if device is None else torch.device(device)
+    if not device.type == x.device.type == 'cpu' or x.requires_grad:
+        return TorchEngine(task, x.dtype, device, budget)
+
+    from .cpu import CpuEngine
+
+    return CpuEngine(task, x.dtype, budget)
+
+
+def smooth_in_memory(
+    task: Task,
+    x: Tensor,
+    device: torch.device | str | None,
+    group: ProcessGroup | None,
+    name: str,
+) -> list[Tensor]:
+    """Returns the task's outputs for a dense matrix, on the matrix's device."""
+    x = x if torch.is_grad_enabled() else x.detach()
+    if x.requires_grad and group is not None:
+        raise ValueError(f'Gradients do not pass between ranks: detach {name}')
+    shape, dtype = (len(task.nodes), x.size(1)), output_dtype(x)
+    if 0 in shape or len(task.hops) == 0:
+        return [x[: shape[0]].to(dtype, copy=True) for _ in task.hops]
+
+    ranges, ranks = Ranges.scan(x, name), Ranks(group)
+    ranks.check_same(lambda: task.describe(x))
+    outs = [
+        allocate_tensor(shape, dtype) if x.is_cpu else x.new_empty(shape, dtype=dtype)
+        for _ in task.hops
+    ]
+    engine = make_engine(task, x, device)
+    if group is None:
+        engine.run(x, ranges, outs, name)
+        return outs
+    with ranks.together():
+        mine = ranks.columns(x.size(1))[ranks.rank]
+        if mine.start < mine.stop:
+            engine.run(x[:, mine], ranges[mine], [out[:, mine] for out in outs], name)
+    for out in outs:
+        ranks.exchange_columns(out)
+    return outs
+
+
+def _correct_for_other_types(task: Task, span: range) -> Array:
+    """``S(1) / S(m)``, which gives back the share that other node types hold."""
+    adjacency = task.adjacency
+    marks = torch.zeros(adjacency.num_nodes, 2, dtype=torch.float64, device='cpu')
+    marks[:, 0] = marks[span.start : span.stop, 1] = 1
+    whole = replace(
+        task, row_of=adjacency.row_of, nodes=task.nodes + span.start, alpha=0.0
+    )
+    shares = torch.stack(smooth_in_memory(whole, marks, None, None, 'the node types'))
+    return (shares[..., 0] / shares[..., 1]).numpy()

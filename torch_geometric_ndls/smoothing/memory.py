@@ -1,0 +1,39 @@
+"""Buffers for the kernels, and the limit on their size."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike, NDArray
+from torch import Tensor
+
+CACHE_LINE = 64
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """An uninitialised array that starts on a cache line.
+
+    NumPy asks Linux for huge pages, which makes random access and the first touch
+    much cheaper. torch does not.
+    """
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def allocate_tensor(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """:func:`allocate` for a CPU tensor of any type."""
+    if 0 in shape:
+        return torch.empty(shape, dtype=dtype, device='cpu')
+    return torch.from_numpy(allocate(shape, f'i{dtype.itemsize}')).view(dtype)
+
+
+def check_fits(needed: int, memory_limit: int | None, work: str, remedy: str) -> None:
+    """Refuses ``work`` that needs more bytes than the limit."""
+    if memory_limit is not None and needed > memory_limit:
+        raise ValueError(
+            f'{work} needs {needed:,} bytes, but memory_limit is {memory_limit:,}; '
+            f'{remedy}'
+        )

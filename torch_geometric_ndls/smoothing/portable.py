@@ -1,0 +1,141 @@
+"""The torch engine, for other devices and for input that needs gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from .adjacency import Array
+from .task import Ranges, Task, check_no_overflow, output_dtype
+
+BLOCK = 64
+LIVE_TILES = 6  # Besides the sums: the input, two steps, partial sums, temporaries.
+FREE_MEMORY_SHARE = 0.8
+DEFAULT_WIDTH = 64
+
+
+class TorchEngine:
+    """Smooths tiles of columns on a device, by plain powers of the walk."""
+
+    def __init__(
+        self,
+        task: Task,
+        dtype: torch.dtype,
+        device: torch.device,
+        budget: int | None = None,
+    ) -> None:
+        self.task, self.device, self.budget = task, device, budget
+        self.arithmetic = task.arithmetic(dtype)
+        ptr, index, weight, inverse_degree = task.adjacency.operands(self.arithmetic)
+        self.inverse_degree = self._floats(inverse_degree)[:, None]
+        self.dtype = self.inverse_degree.dtype
+        self.levels = [
+            (self._move(entries), self._move(bounds))
+            for entries, bounds in _split_rows(index[: ptr[-1]], ptr)
+        ]
+        self.weight = None if weight is None else self._floats(weight)
+
+        self.row_of, self.nodes = self._move(task.row_of), self._move(task.nodes)
+        hops = np.zeros((len(task.hops), task.adjacency.num_nodes, 1), np.int32)
+        hops[:, task.row_of[task.nodes], 0] = task.hops
+        self.hops, self.max_hops = self._move(hops), int(hops.max())
+        self.input_factor = self._floats(task.input_factor())[:, None]
+        self.output_factor = self._floats(task.output_factor() / (task.hops + 1.0))
+
+    def run(self, x: Tensor, ranges: Ranges, outs: Sequence[Tensor], name: str) -> None:
+        """Writes one result per row of the task's hops to ``outs``, on any device."""
+        width = self._width()
+        for first in range(0, x.size(1), width):
+            columns = slice(first, first + width)
+            tile = x[:, columns].to(self.device, self.dtype)
+            results = self._smooth(tile, ranges[columns])
+            greatest = float(results.detach().abs().max())
+            check_no_overflow(greatest, output_dtype(x), name)
+            for out, result in zip(outs, results, strict=True):
+                out[:, columns] = result
+
+    def walk(self, values: Tensor) -> Tensor:
+        """One step of the random walk."""
+        total, weight = values, self.weight
+        for entries, bounds in self.levels:
+            total = embedding_bag(
+                entries,
+                total,
+                bounds,
+                mode='sum',
+                per_sample_weights=weight,
+                include_last_offset=True,
+            )
+            weight = None
+        return (total + values) * self.inverse_degree
+
+    def _smooth(self, x: Tensor, ranges: Ranges) -> Tensor:
+        r = self.task.r
+        centre = self._floats(ranges.centre(r))
+        scale = self._floats(ranges.scale(r, self.arithmetic))
+        start = x.new_zeros(self.task.adjacency.num_nodes, x.size(1))
+        start[self.row_of] = (x - centre) * scale * self.input_factor
+        sums = _SumOfHops.apply(start, self)[:, self.row_of[self.nodes]]
+        factor, kept = self.output_factor[..., None], x[self.nodes]
+        mean = sums * factor / scale + centre
+        mixed = mean * (1 - self.task.alpha) + kept * self.task.alpha
+        return torch.where(factor == 0, kept, mixed)
+
+    def _width(self) -> int:
+        budget = self.budget
+        if self.device.type == 'cuda':
+            budget = int(FREE_MEMORY_SHARE * torch.cuda.mem_get_info(self.device)[0])
+        if budget is None:
+            return DEFAULT_WIDTH
+        tiles = LIVE_TILES * len(self.task.hops)
+        return max(budget // (tiles * self.inverse_degree.nbytes), 1)
+
+    def _floats(self, array: Array) -> Tensor:
+        return self._move(array.astype(self.arithmetic))
+
+    def _move(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+
+class _SumOfHops(torch.autograd.Function):
+    """Sums each row's hops. Being linear, it keeps no hop for the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, engine: TorchEngine) -> Tensor:
+        ctx.engine = engine
+        sums = values.repeat(len(engine.hops), 1, 1)
+        for hop in range(1, engine.max_hops + 1):
+            values = engine.walk(values)
+            sums.addcmul_(values, (engine.hops >= hop).to(values.dtype))
+        return sums
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        # Horner's rule on the transposed walk, which is D P D⁻¹.
+        engine: TorchEngine = ctx.engine
+        grad = grad * engine.inverse_degree
+        total = (grad * (engine.hops >= engine.max_hops)).sum(dim=0)
+        for hop in reversed(range(engine.max_hops)):
+            total = engine.walk(total) + (grad * (engine.hops >= hop)).sum(dim=0)
+        return total / engine.inverse_degree, None
+
+
+def _split_rows(entries: Array, ptr: Array) -> list[tuple[Array, Array]]:
+    """Turns one sum per row into levels of sums with at most ``BLOCK`` terms each.
+
+    A running float32 sum over a hub would lose its digits.
+    """
+    levels = []
+    dtype = np.int32 if ptr[-1] < 2**31 else np.int64
+    while (counts := np.diff(ptr)).max() > BLOCK:
+        blocks = -(-counts // BLOCK)
+        block_ptr = np.concatenate([[0], blocks.cumsum()])
+        starts = np.repeat(ptr[:-1] - BLOCK * block_ptr[:-1], blocks)
+        starts += BLOCK * np.arange(len(starts))
+        levels.append((entries, np.append(starts, ptr[-1])))
+        entries, ptr = np.arange(len(starts)), block_ptr
+    levels.append((entries, ptr))
+    return [(entries.astype(dtype), ptr.astype(dtype)) for entries, ptr in levels]

@@ -1,0 +1,78 @@
+"""Runs one series on a tile: which rows take which step, and on which thread."""
+
+from functools import partial
+
+import numpy as np
+
+from ..kernels import smoothing as kernels
+from ..kernels.adjacency import spread_need
+from ..kernels.threads import ThreadPool
+from .adjacency import Array
+from .series import Series
+from .task import Task
+
+# The tail that each Chebyshev series loses, by the size of a float.
+CUT = {4: 5e-7, 8: 1e-13}
+# Rows further than this from the deepest nodes are rare in real graphs.
+SPREAD_ROUNDS = 2
+
+
+class Recurrence:
+    """A task's series, and the arrays with which the kernel evaluates them."""
+
+    def __init__(self, task: Task, dtype: type, chebyshev: bool) -> None:
+        adjacency = task.adjacency
+        occurs = np.bincount(task.hops.ravel(), minlength=1) > 0
+        occurs[0] = True
+        hop_counts = np.flatnonzero(occurs)
+        if chebyshev:
+            series = Series.of_chebyshev(hop_counts, CUT[np.dtype(dtype).itemsize])
+        else:
+            series = Series.of_powers(hop_counts)
+
+        slot = np.zeros((len(task.hops), adjacency.num_nodes), np.int16)
+        slot[:, task.row_of[task.nodes]] = (occurs.cumsum(dtype='i2') - 1)[task.hops]
+        degrees = series.degrees.astype(np.int16)
+        self.num_steps = int(degrees.max())
+        self.chebyshev, self.max_hops = bool(chebyshev), int(hop_counts[-1])
+        self._arrays = (
+            *adjacency.operands(dtype),
+            (adjacency.degree**task.r).astype(dtype),
+            self._last_steps(task, degrees[slot].max(axis=0)),
+            slot,
+            np.ascontiguousarray(series.terms(), dtype),
+        )
+
+    def run(
+        self, tiles: Array, chunks: list[tuple[int, int]], pool: ThreadPool
+    ) -> Array:
+        """Sums the series of ``tiles[0]``; returns each column's peak on the way."""
+        lanes = (tiles.dtype.type(0),) * tiles.shape[2]
+        peaks = np.zeros((len(chunks), 1, len(lanes)), tiles.dtype)
+
+        def advance(first: int, last: int, chunk: int) -> None:
+            state = (self.chebyshev, tiles, peaks[chunk], lanes)
+            kernels.advance(*self._arrays, *state, first, last, *chunks[chunk])
+
+        if len(chunks) == 1:
+            advance(1, self.num_steps, 0)
+        else:
+            for step in range(1, self.num_steps + 1):
+                pool.map(partial(advance, step, step), range(len(chunks)))
+        return np.asarray(peaks.max(axis=(0, 1)))
+
+    def _last_steps(self, task: Task, need: Array) -> Array:
+        """After which step each row can no longer reach an unfinished node."""
+        adjacency = task.adjacency
+        floor = self.num_steps - SPREAD_ROUNDS - 1
+        if (need == self.num_steps).mean() > 0.5:
+            return np.full_like(need, self.num_steps)
+        with ThreadPool() as pool:
+            chunks = adjacency.chunks(0, pool.size)
+            for _ in range(SPREAD_ROUNDS):
+                last, need = need, np.empty_like(need)
+                spread = partial(
+                    spread_need, adjacency.ptr, adjacency.index, last, need
+                )
+                pool.starmap(spread, chunks)
+        return np.maximum(need, floor)

@@ -1,0 +1,213 @@
+"""The smoothing operator of one graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributed import ProcessGroup
+from torch_geometric.data import Data, HeteroData
+
+from ..graph.features import read_matrix
+from ..graph.hetero import EdgeType, NodeType
+from . import checks
+from .adjacency import Adjacency
+from .dispatch import make_task, smooth_in_memory
+from .reading import read_edge_index, read_graph
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    r"""The NDLS operator of one graph, for many matrices and settings.
+
+    Build it with :meth:`from_data` or :meth:`from_edge_index`, which check the edges
+    and lay them out once. ``dataclasses.replace(smoother, r=0.5)`` shares that work.
+    :func:`local_smoothing_iterations` and :func:`smooth` give the definitions.
+
+    On a heterogeneous graph, let :math:`S` smooth over all nodes, let :math:`m` mark
+    the nodes of one type, and let :math:`X` be 0 elsewhere. That type's result is
+    :math:`S(X) \, S(1) / S(m)`: other types only relay, so useful depths start at 2.
+
+    Example:
+        >>> smoother = Smoother.from_data(data, 'paper')
+        >>> candidates = smoother.hops_many([0.1, 0.05, 0.03])
+        >>> xs = smoother.smooth_many(data['paper'].x, candidates)
+
+    Attributes:
+        adjacency: The cleaned graph.
+        nodes: The nodes whose rows go in and come out.
+        r: The exponent in :math:`\hat{A} = D^{r-1} \tilde{A} D^{-r}`, from 0 to 1.
+        spans: The nodes of each type.
+    """
+
+    adjacency: Adjacency
+    nodes: range
+    r: float = 0.0
+    spans: Mapping[NodeType, range] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        checks.check_fraction(self.r, 'r')
+
+    @classmethod
+    def from_data(
+        cls,
+        data: Data | HeteroData,
+        node_type: NodeType | None = None,
+        r: float = 0.0,
+        edge_types: Sequence[EdgeType] | None = None,
+    ) -> Self:
+        """The operator of a graph or a batch of graphs.
+
+        Args:
+            data: The graph, with ``edge_index`` and perhaps ``edge_weight``, or with
+                ``adj_t``.
+            node_type: The type to smooth. By default the rows are all nodes, with
+                the types in alphabetical order; see :meth:`select`.
+            r: The exponent of the normalisation.
+            edge_types: The relations to walk on, in both directions. By default all.
+        """
+        checks.check_fraction(r, 'r')
+        adjacency, spans = read_graph(data, node_type, edge_types)
+        smoother = cls(adjacency, range(adjacency.num_nodes), r, spans)
+        return smoother if node_type is None else smoother.select(node_type)
+
+    @classmethod
+    def from_edge_index(
+        cls,
+        edge_index: Tensor,
+        num_nodes: int | None = None,
+        r: float = 0.0,
+        edge_weight: Tensor | None = None,
+    ) -> Self:
+        """The operator of an ``edge_index``, or of a sparse ``adj_t`` in its place."""
+        checks.check_fraction(r, 'r')
+        adjacency = read_edge_index(edge_index, num_nodes, edge_weight)
+        return cls(adjacency, range(adjacency.num_nodes), r)
+
+    @property
+    def num_nodes(self) -> int:
+        """The number of rows that go in and come out."""
+        return len(self.nodes)
+
+    def select(self, node_type: NodeType) -> Self:
+        """The operator for one node type of the same graph."""
+        if node_type not in self.spans:
+            raise ValueError(
+                f'The node type must be one of {list(self.spans)} (got {node_type!r})'
+            )
+        return replace(self, nodes=self.spans[node_type])
+
+    def hops(
+        self,
+        eps: float = 0.05,
+        max_hops: int = 200,
+        exact: bool = False,
+        *,
+        num_probes: int = 64,
+        seed: int = 0,
+        memory_limit: int | None = None,
+    ) -> Tensor:
+        """Each node's LSI, on the CPU; see :func:`local_smoothing_iterations`."""
+        return self.hops_many(
+            [eps],
+            max_hops,
+            exact,
+            num_probes=num_probes,
+            seed=seed,
+            memory_limit=memory_limit,
+        )[0]
+
+    def hops_many(
+        self,
+        eps: Sequence[float],
+        max_hops: int = 200,
+        exact: bool = False,
+        *,
+        num_probes: int = 64,
+        seed: int = 0,
+        memory_limit: int | None = None,
+    ) -> list[Tensor]:
+        """Like :meth:`hops`, for several ``eps`` at the cost of the least."""
+        from .influence import Influence
+
+        for value in eps:
+            checks.check_eps(value)
+        checks.check_count(max_hops, 0, 'max_hops')
+        checks.check_count(num_probes, 1, 'num_probes')
+        checks.check_count(seed, 0, 'seed')
+        if 0 in (self.num_nodes, len(eps), max_hops):
+            return [torch.zeros(self.num_nodes, dtype=torch.long) for _ in eps]
+        influence = Influence(
+            self.adjacency, self.r, None if exact else num_probes, seed
+        )
+        hops = influence.hops(eps, max_hops, memory_limit)
+        nodes = slice(self.nodes.start, self.nodes.stop)
+        return [torch.tensor(row[nodes]) for row in hops]
+
+    def smooth(
+        self,
+        x: Tensor,
+        hops: int | Tensor,
+        alpha: float = 0.0,
+        *,
+        rows: Tensor | None = None,
+        device: torch.device | str | None = None,
+        group: ProcessGroup | None = None,
+        name: str = 'x',
+    ) -> Tensor:
+        """Averages each node's first hops; see :func:`smooth`.
+
+        ``rows``, a mask or an index, returns only those rows of the result, and
+        ``name`` is what error messages call ``x``.
+        """
+        return self.smooth_many(
+            x, [hops], alpha, rows=rows, device=device, group=group, name=name
+        )[0]
+
+    def smooth_many(
+        self,
+        x: Tensor,
+        hops: Sequence[int | Tensor],
+        alpha: float = 0.0,
+        *,
+        rows: Tensor | None = None,
+        device: torch.device | str | None = None,
+        group: ProcessGroup | None = None,
+        name: str = 'x',
+    ) -> list[Tensor]:
+        """Like :meth:`smooth`, for several ``hops`` from one propagation."""
+        matrix = read_matrix(x, self.num_nodes, name)
+        wanted = repeats = None
+        if rows is not None:
+            rows = checks.read_rows(rows, self.num_nodes)
+            wanted, repeats = rows.unique(return_inverse=True)
+        task = make_task(self.adjacency, self.nodes, self.r, hops, alpha, wanted)
+        outs = smooth_in_memory(task, matrix, device, group, name)
+        if rows is not None and wanted is not None and not rows.equal(wanted):
+            outs = [out[repeats] for out in outs]
+        is_vector = isinstance(x, Tensor | np.ndarray) and x.ndim == 1
+        return [out.squeeze(1) for out in outs] if is_vector else outs
+
+    def smooth_file(
+        self,
+        source: str | PathLike[str],
+        target: str | PathLike[str],
+        hops: int | Tensor,
+        alpha: float = 0.0,
+        *,
+        memory_limit: int | None = None,
+        device: torch.device | str | None = None,
+        group: ProcessGroup | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        """Smooths one ``.npy`` file into another; see :func:`smooth_file`."""
+        from .files import smooth_out_of_core
+
+        task = make_task(self.adjacency, self.nodes, self.r, [hops], alpha, None)
+        smooth_out_of_core(
+            task, Path(source), Path(target), memory_limit, device, group, progress
+        )

@@ -1,0 +1,209 @@
+"""The two smoothing stages of NDLS as transforms."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data.datapipes import functional_transform
+from torch_geometric.data.storage import BaseStorage
+from torch_geometric.transforms import BaseTransform
+
+from ..graph.features import count_rows, read_features
+from ..graph.hetero import NODE, EdgeType, NodeType, store_name
+from ..smoothing import Smoother, checks
+from .known_labels import write_known_labels
+
+
+@dataclass(eq=False)
+class _Smoothing(BaseTransform):
+    """Smooths one attribute. The fields make the ``repr``, which data sets compare."""
+
+    eps: float
+    max_hops: int
+    r: float
+    alpha: float
+    _: KW_ONLY
+    attr: str
+    out_attr: str | None = None
+    hops_attr: str | None = None
+    node_types: NodeType | Sequence[NodeType] | None = None
+    edge_types: Sequence[EdgeType] | None = None
+    exact: bool = False
+    num_probes: int = 64
+    seed: int = 0
+    device: torch.device | str | None = None
+
+    def __post_init__(self) -> None:
+        checks.check_eps(self.eps)
+        checks.check_count(self.max_hops, 0, 'max_hops')
+        checks.check_fraction(self.r, 'r')
+        checks.check_fraction(self.alpha, 'alpha')
+        checks.check_count(self.num_probes, 1, 'num_probes')
+        checks.check_count(self.seed, 0, 'seed')
+
+    def forward(self, data: Data | HeteroData) -> Data | HeteroData:
+        stores = self._stores(data)
+        whole = Smoother.from_data(self._sized(data), None, self.r, self.edge_types)
+        smoothers = {node_type: whole.select(node_type) for node_type in stores}
+        inputs = {
+            node_type: self._read(store, smoothers[node_type].num_nodes, node_type)
+            for node_type, store in stores.items()
+        }
+        all_hops = whole.hops(
+            self.eps,
+            self.max_hops,
+            self.exact,
+            num_probes=self.num_probes,
+            seed=self.seed,
+        )
+        for node_type, smoother in smoothers.items():
+            x, name = inputs[node_type], f'{store_name(node_type)}.{self.attr}'
+            hops = all_hops[smoother.nodes.start : smoother.nodes.stop]
+            out = smoother.smooth(x, hops, self.alpha, device=self.device, name=name)
+            if getattr(stores[node_type][self.attr], 'ndim', 2) == 1:
+                out = out.squeeze(1)
+            _write(data, node_type, self.out_attr or self.attr, out)
+            if self.hops_attr is not None:
+                _write(data, node_type, self.hops_attr, hops.to(x.device, copy=True))
+        return data
+
+    def _read(self, store: BaseStorage, num_nodes: int, node_type: NodeType) -> Tensor:
+        name = f'{store_name(node_type)}.{self.attr}'
+        return read_features(store[self.attr], num_nodes, name)
+
+    def _stores(self, data: Data | HeteroData) -> dict[NodeType, BaseStorage]:
+        """The node stores to smooth."""
+        if not isinstance(data, Data | HeteroData):
+            raise ValueError(
+                f'Expected a Data or HeteroData (got {type(data).__name__})'
+            )
+        stores = (
+            {NODE: data._store} if isinstance(data, Data) else dict(data.node_items())
+        )
+        chosen = (
+            [self.node_types] if isinstance(self.node_types, str) else self.node_types
+        )
+        if chosen is None:
+            chosen = [key for key, store in stores.items() if self.attr in store]
+        for node_type in chosen or stores:
+            if node_type not in stores:
+                raise ValueError(
+                    f'The node type must be one of {list(stores)} (got {node_type!r})'
+                )
+            if self.attr not in stores[node_type]:
+                raise ValueError(
+                    f"{store_name(node_type)} has no attribute '{self.attr}' to "
+                    f'smooth; it has {list(stores[node_type])}'
+                )
+        return {node_type: stores[node_type] for node_type in chosen}
+
+    def _sized(self, data: Data | HeteroData) -> Data | HeteroData:
+        """Where only edges would tell the number of nodes, the attribute's rows do."""
+        data = copy.copy(data)
+        for node_type, store in self._stores(data).items():
+            if not any(key in store for key in ('num_nodes', 'x')):
+                name = f'{store_name(node_type)}.{self.attr}'
+                store.num_nodes = count_rows(store[self.attr], name)
+        return data
+
+
+@functional_transform('ndls_features')
+@dataclass(eq=False)
+class NDLSFeatures(_Smoothing):
+    r"""Smooths node features, each node to its own depth.
+
+    This is NDLS-F from `"Node Dependent Local Smoothing for Scalable Graph Learning"
+    <https://arxiv.org/abs/2110.14377>`_ (functional name: :obj:`ndls_features`):
+
+    .. math::
+        \tilde{X}_i = \frac{1 - \alpha}{K_i + 1} \sum_{k=0}^{K_i} (\hat{A}^k X)_i
+        + \alpha X_i
+
+    with :math:`K_i` from :func:`local_smoothing_iterations`. It replaces ``data.x``
+    and writes :math:`K` to ``data.hops``. A :class:`~torch_geometric.data.Batch` is
+    smoothed as graph by graph. On a :class:`~torch_geometric.data.HeteroData` each
+    node type is smoothed through the others, as :class:`Smoother` describes.
+
+    Args:
+        eps: The distance to the over-smoothed limit. A smaller one gives more hops.
+        max_hops: The most hops that a node takes.
+        r: 0 is the random walk, 0.5 the symmetric form and 1 the reverse walk.
+        alpha: The share of the input that is mixed back in.
+        attr: The attribute to smooth.
+        out_attr: The attribute to write. By default ``attr``.
+        hops_attr: The attribute for the hops, or :obj:`None` to drop them.
+        node_types: The types to smooth. By default all that have ``attr``.
+        edge_types: The relations to walk on, in both directions. By default all.
+        exact: Computes the hops exactly, in time quadratic in the nodes.
+        num_probes: The random columns from which the hops are estimated.
+        seed: Picks those columns.
+        device: Where to smooth. By default where the attribute is.
+
+    Example:
+        >>> transform = T.Compose([T.NormalizeFeatures(), NDLSFeatures()])
+        >>> data = Planetoid(root, 'Cora', pre_transform=transform)[0]
+        >>> data.x.shape, data.hops.shape
+        (torch.Size([2708, 1433]), torch.Size([2708]))
+    """
+
+    eps: float = 0.05
+    max_hops: int = 200
+    r: float = 0.5
+    alpha: float = 0.0
+    _: KW_ONLY
+    attr: str = 'x'
+    hops_attr: str | None = 'hops'
+
+
+@functional_transform('ndls_labels')
+@dataclass(eq=False)
+class NDLSLabels(_Smoothing):
+    """Smooths a model's predicted scores, each node to its own depth.
+
+    This is NDLS-L (functional name: :obj:`ndls_labels`). It takes the arguments of
+    :class:`NDLSFeatures`, replaces ``data.y_soft`` and leaves ``data.hops`` alone.
+    Rows of probabilities still sum to 1 at ``r=0``, but not otherwise.
+
+    Args:
+        known: The name of a mask or index attribute, such as ``'train_mask'``. Those
+            nodes' scores, which must be probabilities, are replaced by their labels
+            in ``y`` before smoothing. By default no label is read.
+
+    Example:
+        >>> data.y_soft = model(data.x).softmax(dim=-1)
+        >>> prediction = NDLSLabels(known='train_mask')(data).y_soft.argmax(dim=-1)
+    """
+
+    eps: float = 0.05
+    max_hops: int = 200
+    r: float = 0.5
+    alpha: float = 0.0
+    _: KW_ONLY
+    attr: str = 'y_soft'
+    known: str | None = None
+
+    def _read(self, store: BaseStorage, num_nodes: int, node_type: NodeType) -> Tensor:
+        scores = super()._read(store, num_nodes, node_type)
+        if self.known is None:
+            return scores
+        return write_known_labels(scores, store, self.known, store_name(node_type))
+
+
+def _write(
+    data: Data | HeteroData, node_type: NodeType, key: str, value: Tensor
+) -> None:
+    """Sets a node attribute so that a batch can still be taken apart."""
+    store = data._store if isinstance(data, Data) else data[node_type]
+    store[key] = value
+    if not isinstance(data, Batch) or 'ptr' not in store:
+        return
+    ptr = store.ptr.cpu()
+    for name, entry in (('_slice_dict', ptr), ('_inc_dict', torch.zeros_like(ptr[1:]))):
+        table = getattr(data, name)  # Shared with the user's batch, so not edited.
+        if isinstance(data, Data):
+            setattr(data, name, {**table, key: entry})
+        else:
+            setattr(data, name, {**table, node_type: {**table[node_type], key: entry}})
