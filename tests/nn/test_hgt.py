@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from torch_geometric_ndls.nn import hgt
 from torch_geometric_ndls.nn.dropout import fast_dropout
 from torch_geometric_ndls.nn.hgt import HGT
 from torch_geometric_ndls.nn.linear import linear
@@ -67,6 +68,24 @@ def test_rows_equal_those_of_the_whole_graph(output, num_layers):
     assert_close(actual, expected)
     assert_close(
         gradients(actual, model, x), gradients(expected, model, x), atol=1e-3, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize('output', [None, {'b': torch.arange(40)}])
+def test_masked_rows_read_the_given_vector(output, monkeypatch):
+    x, edges, times = random_graph()
+    model = HGT(WIDTHS, list(COUNTS), 16).eval()
+    model.set_input_stats('a', torch.randn(20), 1 + torch.rand(20))
+    rows, token = torch.arange(1, 400, 3), torch.randn(20, requires_grad=True)
+    written = x | {'a': x['a'].index_put((rows,), token)}
+    expected = model(written, edges, times, output=output)
+    monkeypatch.setattr(hgt, 'INPUT_ROWS', 50)
+    actual = model(x, edges, times, output=output, masked={'a': (rows, token)})
+    assert_close(actual, expected)
+    assert_close(
+        *(gradients(out, model, {'token': token}) for out in (actual, expected)),
+        atol=1e-3,
+        rtol=1e-3,
     )
 
 

@@ -14,6 +14,9 @@ from .plan import Messages, plan_all, plan_rows
 from .typed_dict import TypeDict
 from .typed_edges import TimeDict, join_edges
 
+# Wide inputs are centred in pieces, so that a whole graph's are never copied at once.
+INPUT_ROWS = 8192
+
 
 class HGT(Module):
     """The model of `"Heterogeneous Graph Transformer"
@@ -97,6 +100,7 @@ class HGT(Module):
         time_dict: TimeDict | None = None,
         *,
         output: Mapping[NodeType, Tensor] | None = None,
+        masked: Mapping[NodeType, tuple[Tensor, Tensor]] | None = None,
     ) -> dict[NodeType, Tensor]:
         """Returns node embeddings.
 
@@ -106,6 +110,9 @@ class HGT(Module):
             time_dict: Scaled times, as for :meth:`HGTConv.forward`.
             output: The rows to return of each type, in order. Every layer then
                 computes only what they depend on. By default, all rows of all types.
+            masked: For some types, row numbers and one vector that stands in for the
+                features of those rows. Writing a learned vector into ``x`` gives the
+                same result, at the cost of a gradient for all of ``x``.
 
         Raises:
             ValueError: If a type is unknown, a width is wrong, or an index is out of
@@ -128,9 +135,11 @@ class HGT(Module):
             inputs, layers = plan.inputs, plan.layers
 
         p = self.dropout if self.training else 0.0
+        masked = masked or {}
+        check_types('masked', masked, x_dict)
         hidden = {
-            node_type: fast_dropout(self.inputs[node_type](x_dict[node_type], rows), p)
-            for node_type, rows in inputs.items()
+            t: fast_dropout(self.inputs[t](x_dict[t], rows, masked.get(t)), p)
+            for t, rows in inputs.items()
         }
         for layer, messages in zip(self.layers, layers, strict=True):
             hidden = layer(hidden, messages)
@@ -161,15 +170,29 @@ class _Input(Module):
         self.register_buffer('mean', torch.zeros(in_channels))
         self.register_buffer('scale', torch.ones(in_channels))
 
-    def forward(self, x: Tensor, rows: Tensor | None) -> Tensor:
-        x = x.to(torch.promote_types(x.dtype, self.mean.dtype))
-        if rows is None:
-            x = x - self.mean
-        else:
-            x = x.index_select(0, rows.to(x.device)).sub_(self.mean)
+    def forward(
+        self, x: Tensor, rows: Tensor | None, masked: tuple[Tensor, Tensor] | None
+    ) -> Tensor:
+        """Projects all rows, or the given ones."""
+        rows = None if rows is None else rows.to(x.device)
         # The scale can go into the weights. The mean cannot, as it may dwarf the rest.
         weight = self.lin.weight / self.scale
-        return linear(x.to(weight.dtype), weight, self.lin.bias).tanh()
+
+        def project(copy: Tensor) -> Tensor:
+            copy = copy.to(torch.promote_types(copy.dtype, weight.dtype))
+            return linear(copy.sub_(self.mean).to(weight.dtype), weight, self.lin.bias)
+
+        if rows is None:
+            out = torch.cat([project(part.clone()) for part in x.split(INPUT_ROWS)])
+        else:
+            parts = [project(x.index_select(0, part)) for part in rows.split(INPUT_ROWS)]
+            out = parts[0] if len(parts) == 1 else torch.cat(parts)
+        if masked is not None:
+            hidden = x.new_zeros(len(x), dtype=torch.bool)
+            hidden[masked[0]] = True
+            hidden = hidden if rows is None else hidden[rows]
+            out = torch.where(hidden[:, None], project(masked[1][None].clone()), out)
+        return out.tanh()
 
 
 class _Layer(Module):

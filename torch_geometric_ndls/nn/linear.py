@@ -30,10 +30,18 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.linear(x, weight, bias)
 
 
-def round_rows(rows: int) -> int:
-    """Rounds down to one of eight values per doubling."""
-    step = max(1 << max(rows.bit_length() - 4, 0), 32)
-    return rows // step * step
+def round_down(rows: int) -> int:
+    """Rounds a number of rows down to one of eight values per doubling."""
+    return rows - rows % _step(rows)
+
+
+def round_up(rows: int) -> int:
+    """The least number from ``rows`` on that :func:`round_down` leaves as it is."""
+    return rows + -rows % _step(rows)
+
+
+def _step(rows: int) -> int:
+    return 1 << max(rows.bit_length() - 4, 5)
 
 
 class _Linear(torch.autograd.Function):
@@ -52,14 +60,15 @@ class _Linear(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             d_x = _by_rows(d_out, weight.T, None)
         if ctx.needs_input_grad[1]:
-            split = round_rows(len(x))
+            split = round_down(len(x))
             d_weight = _one_dnn(d_out[:split].T, x[:split].T, None)
-            d_weight.addmm_(d_out[split:].T, x[split:])
+            if split < len(x):
+                d_weight.addmm_(d_out[split:].T, x[split:])
         return d_x, d_weight, d_out.sum(0)
 
 
 def _by_rows(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    split = round_rows(len(x))
+    split = round_down(len(x))
     out = _one_dnn(x[:split], weight, bias)
     if split == len(x):
         return out
