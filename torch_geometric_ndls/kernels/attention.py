@@ -1,25 +1,26 @@
-"""One head of HGT's attention, forward and backward, with no per-edge vectors.
+"""HGT's attention, forward and backward, with no per-edge vectors.
 
 The edges of one relation into one node form a *group*. Since ``(k W) . q`` equals
 ``k . (q W^T)`` and a weighted sum commutes with ``W``, a relation's matrices are
 applied once per group, on the receiving side, to a tile of groups that stays in the
-first-level cache. The backward pass computes those tiles again.
+cache. The backward pass computes those tiles again.
 
-Matrices have a row for each entry of a source's key or value, followed by a row for
-each column of ``basis``, the per-edge time encoding, which may have no columns.
+Tables are ``[nodes, heads, width]``, and the senders' has all keys, then all values.
+Matrices are ``[relations, heads, rows, width]``, with a row for each entry of a key or
+value and then one for each entry of the time basis. A call computes a run of heads,
+from ``start`` on, and has a column of ``weight`` for each.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .blocks import Floats, add_product, add_row, clear, dot, new_tile
-from .jit import kernel
-
-Indices = NDArray[np.int64]
+from .blocks import LANES, Floats, Indices, multiply, new_tile, prefetch, read, write
+from .jit import inline, kernel
+from .simd import fma, lane_sum
 
 TILE = 32
+LOOK_AHEAD = 4  # How many edges early a sender's row is asked for.
 # Weights below exp(-60) change no sum, and would lead to slow denormal numbers.
 LEAST_SCORE = -60
 
@@ -32,126 +33,221 @@ class Edges(NamedTuple):
     dst: Indices  # Per group.
     edge_ptr: Indices  # The first edge of each group.
     group_ptr: Indices  # The first group of each relation.
-    basis: Floats
+    basis: Floats  # `[edges, 1, LANES]`
+    basis_size: Indices  # Per relation: `LANES`, or 0 if it has no time gaps.
 
 
 @kernel
-def attention_weights(
-    edges: Edges, query: Floats, key: Floats, key_matrix_t: Floats, weight: Floats
+def attention_scores(
+    edges: Edges,
+    start: int,
+    query: Floats,
+    key_value: Floats,
+    key_matrix_t: Floats,
+    score: Floats,
 ) -> None:
-    """Writes each edge's softmax weight among the edges into its destination."""
-    src, group, dst, edge_ptr, group_ptr, basis = edges
-    width = query.shape[1]
-    queries, related = new_tile(TILE, width), new_tile(TILE, width + basis.shape[1])
-    peak = np.full(len(query), -np.inf, np.float32)
-    for relation in range(len(group_ptr) - 1):
+    """Writes each edge's score, less the greatest among those into its destination."""
+    src, group, dst, edge_ptr, group_ptr, basis, basis_size = edges
+    count, width = score.shape[1], query.shape[2]
+    related = new_tile(TILE, count, width + LANES)
+    peak = np.full((len(query), count), -np.inf, np.float32)
+    for relation, extra in enumerate(basis_size):
         for first in range(group_ptr[relation], group_ptr[relation + 1], TILE):
             last = min(first + TILE, group_ptr[relation + 1])
-            _relate(related, queries, query, dst[first:last], key_matrix_t[relation])
+            nodes = dst[first:last]
+            _relate(related, query, nodes, start, key_matrix_t[relation], width + extra)
             for edge in range(edge_ptr[first], edge_ptr[last]):
                 row, node = group[edge] - first, dst[group[edge]]
-                score = dot(related, row, 0, key, src[edge])
-                if basis.shape[1]:
-                    score += dot(related, row, width, basis, edge)
-                weight[edge] = score
-                peak[node] = max(peak[node], score)
+                _fetch(key_value, src, edge, start, count)
+                for h in range(count):
+                    key = key_value, src[edge], start + h, basis, edge, extra
+                    score[edge, h] = _dot(related, row, h, key)
+                    peak[node, h] = max(peak[node, h], score[edge, h])
 
-    total = np.zeros(len(query))
     for edge in range(len(src)):
         node = dst[group[edge]]
-        score = weight[edge] - peak[node]
-        weight[edge] = 0 if score < LEAST_SCORE else np.exp(score)
-        total[node] += weight[edge]
-    for edge in range(len(src)):
-        weight[edge] /= total[dst[group[edge]]]
+        for h in range(count):
+            below = score[edge, h] - peak[node, h]
+            score[edge, h] = -np.inf if below < LEAST_SCORE else below
 
 
 @kernel
 def sum_messages(
-    edges: Edges, weight: Floats, value: Floats, value_matrix: Floats, out: Floats
+    edges: Edges,
+    start: int,
+    weight: Floats,
+    key_value: Floats,
+    value_matrix: Floats,
+    out: Floats,
 ) -> None:
-    """Adds the weighted messages to ``out``."""
-    src, group, dst, edge_ptr, group_ptr, basis = edges
-    width = value.shape[1]
-    messages, sums = new_tile(TILE, width), new_tile(TILE, width + basis.shape[1])
-    for relation in range(len(group_ptr) - 1):
+    """Scales the weights into each node to a sum of 1, and adds the messages."""
+    src, group, dst, edge_ptr, group_ptr, basis, basis_size = edges
+    count, (heads, width) = weight.shape[1], out.shape[1:]
+    total = np.zeros((len(out), count))
+    for edge in range(len(src)):
+        node = dst[group[edge]]
+        for h in range(count):
+            total[node, h] += weight[edge, h]
+
+    sums = new_tile(TILE, count, width + LANES)
+    for relation, extra in enumerate(basis_size):
         for first in range(group_ptr[relation], group_ptr[relation + 1], TILE):
             last = min(first + TILE, group_ptr[relation + 1])
-            clear(sums, last - first)
+            _clear(sums)
             for edge in range(edge_ptr[first], edge_ptr[last]):
-                row = group[edge] - first
-                add_row(sums, row, 0, value, src[edge], weight[edge])
-                add_row(sums, row, width, basis, edge, weight[edge])
-            _deliver(out, dst[first:last], messages, sums, value_matrix[relation])
+                row, node = group[edge] - first, dst[group[edge]]
+                _fetch(key_value, src, edge, heads + start, count)
+                for h in range(count):
+                    weight[edge, h] /= total[node, h]
+                    value = key_value, src[edge], heads + start + h, basis, edge, extra
+                    _add_message(sums, row, h, value, weight[edge, h])
+            nodes = dst[first:last]
+            _deliver(sums, out, nodes, start, value_matrix[relation], width + extra)
 
 
 @kernel
 def attention_gradients(
     edges: Edges,
-    inputs: tuple[Floats, Floats, Floats, Floats, Floats, Floats],
-    outputs: tuple[Floats, Floats, Floats],
-    gradients: tuple[Floats, Floats, Floats, Floats, Floats],
+    start: int,
+    weight: Floats,
+    tables: tuple[Floats, Floats, Floats, Floats],
+    matrices: tuple[Floats, Floats, Floats],
+    gradients: tuple[Floats, Floats, Floats, Floats],
 ) -> None:
     """Adds to the gradients of the queries, keys, values and both matrices."""
-    src, group, dst, edge_ptr, group_ptr, basis = edges
-    query, key, value, key_matrix, key_matrix_t, value_matrix_t = inputs
-    weight, out, d_out = outputs
-    d_query, d_key, d_value, d_key_matrix, d_value_matrix = gradients
+    src, group, dst, edge_ptr, group_ptr, basis, basis_size = edges
+    query, key_value, out, d_out = tables
+    key_matrix, key_matrix_t, value_matrix_t = matrices
+    d_query, d_key_value, d_key_matrix, d_value_matrix = gradients
 
-    width = query.shape[1]
-    full = width + basis.shape[1]
-    queries, d_messages = new_tile(TILE, width), new_tile(TILE, width)
-    related, d_related = new_tile(TILE, full), new_tile(TILE, full)
-    sums, d_sums = new_tile(TILE, full), new_tile(TILE, full)
+    count, (heads, width) = weight.shape[1], out.shape[1:]
+    shape = TILE, count, width + LANES
+    related, d_related = new_tile(*shape), new_tile(*shape)
+    sums, d_sums = new_tile(*shape), new_tile(*shape)
+    d_score = np.empty(count, np.float32)
 
     # The softmax needs the weighted mean of the weights' gradients, which is this.
-    mean = np.empty(len(query), np.float32)
-    for node in range(len(query)):
-        mean[node] = dot(out, node, 0, d_out, node)
+    mean = np.empty((len(out), count), np.float32)
+    for node in range(len(out)):
+        for h in range(count):
+            arriving = d_out, node, start + h, basis, 0, 0
+            mean[node, h] = _dot(out, node, start + h, arriving)
 
-    for relation in range(len(group_ptr) - 1):
+    for relation, extra in enumerate(basis_size):
+        size = width + extra
         for first in range(group_ptr[relation], group_ptr[relation + 1], TILE):
             last = min(first + TILE, group_ptr[relation + 1])
             nodes = dst[first:last]
-            _relate(related, queries, query, nodes, key_matrix_t[relation])
-            _relate(d_sums, d_messages, d_out, nodes, value_matrix_t[relation])
-            clear(sums, len(nodes))
-            clear(d_related, len(nodes))
+            _relate(related, query, nodes, start, key_matrix_t[relation], size)
+            _relate(d_sums, d_out, nodes, start, value_matrix_t[relation], size)
+            _clear(sums)
+            _clear(d_related)
             for edge in range(edge_ptr[first], edge_ptr[last]):
-                row, source, share = group[edge] - first, src[edge], weight[edge]
-                d_share = dot(d_sums, row, 0, value, source)
-                if basis.shape[1]:
-                    d_share += dot(d_sums, row, width, basis, edge)
-                d_score = share * (d_share - mean[dst[group[edge]]])
-                add_row(sums, row, 0, value, source, share)
-                add_row(d_value, source, 0, d_sums, row, share)
-                add_row(d_related, row, 0, key, source, d_score)
-                add_row(d_key, source, 0, related, row, d_score)
-                add_row(sums, row, width, basis, edge, share)
-                add_row(d_related, row, width, basis, edge, d_score)
-            add_product(d_value_matrix[relation], sums.T, d_messages, full, len(nodes))
-            add_product(d_key_matrix[relation], d_related.T, queries, full, len(nodes))
-            _deliver(d_query, nodes, queries, d_related, key_matrix[relation])
+                row, node, source = group[edge] - first, dst[group[edge]], src[edge]
+                _fetch(key_value, src, edge, heads + start, count)
+                _fetch(d_key_value, src, edge, heads + start, count)
+                for h in range(count):
+                    head, share = heads + start + h, weight[edge, h]
+                    value = key_value, source, head, basis, edge, extra
+                    d_score[h] = share * (_dot(d_sums, row, h, value) - mean[node, h])
+                    _add_message(sums, row, h, value, share)
+                    _add_row(d_key_value, source, head, d_sums, row, h, width, share)
+                _fetch(key_value, src, edge, start, count)
+                _fetch(d_key_value, src, edge, start, count)
+                for h in range(count):
+                    head, share = start + h, d_score[h]
+                    key = key_value, source, head, basis, edge, extra
+                    _add_message(d_related, row, h, key, share)
+                    _add_row(d_key_value, source, head, related, row, h, width, share)
+            _correlate(sums, d_out, nodes, start, d_value_matrix[relation], size)
+            _correlate(d_related, query, nodes, start, d_key_matrix[relation], size)
+            _deliver(d_related, d_query, nodes, start, key_matrix[relation], size)
+
+
+# One head of a sender's row, then an edge's time basis: the table, row and head, and
+# the basis, edge and number of entries.
+Message = tuple[Floats, int, int, Floats, int, int]
+
+
+@inline
+def _fetch(table: Floats, src: Indices, edge: int, head: int, count: int) -> None:
+    """Prefetches ``count`` heads of the sender of a later edge."""
+    node = src[min(edge + LOOK_AHEAD, len(src) - 1)]
+    for column in range(0, count * table.shape[2], LANES):
+        prefetch(table, node, head, column)
+
+
+@inline
+def _dot(tile: Floats, row: int, h: int, message: Message) -> float:
+    table, node, head, basis, edge, extra = message
+    width = table.shape[2]
+    total = read(tile, row, h, 0) * read(table, node, head, 0)
+    column = LANES
+    while column < width:
+        total = fma(read(tile, row, h, column), read(table, node, head, column), total)
+        column += LANES
+    if extra:
+        total = fma(read(tile, row, h, width), read(basis, edge, 0, 0), total)
+    result: float = lane_sum(total)
+    return result
+
+
+@inline
+def _add_message(tile: Floats, row: int, h: int, message: Message, by: float) -> None:
+    table, node, head, basis, edge, extra = message
+    width = table.shape[2]
+    _add_row(tile, row, h, table, node, head, width, by)
+    if extra:
+        total = fma(read(basis, edge, 0, 0), by, read(tile, row, h, width))
+        write(tile, row, h, width, total)
+
+
+@inline
+def _add_row(
+    a: Floats, i: int, g: int, b: Floats, j: int, h: int, width: int, by: float
+) -> None:
+    """``a[i, g, :width] += by * b[j, h, :width]``."""
+    column = 0
+    while column < width:
+        write(a, i, g, column, fma(read(b, j, h, column), by, read(a, i, g, column)))
+        column += LANES
+
+
+@kernel
+def _clear(tile: Floats) -> None:
+    entries = tile.reshape(-1)
+    for entry in range(len(entries)):
+        entries[entry] = 0
 
 
 @kernel
 def _relate(
-    tile: Floats, gathered: Floats, table: Floats, nodes: Indices, matrix: Floats
+    tile: Floats, table: Floats, nodes: Indices, start: int, matrix: Floats, size: int
 ) -> None:
-    """``tile = table[nodes] @ matrix``, leaving ``table[nodes]`` in ``gathered``."""
-    clear(gathered, len(nodes))
-    for row in range(len(nodes)):
-        add_row(gathered, row, 0, table, nodes[row], 1.0)
-    clear(tile, len(nodes))
-    add_product(tile, gathered, matrix, len(nodes), len(matrix))
+    """``tile = table[nodes] @ matrix``, for ``size`` columns of each head."""
+    rows, inner = np.arange(len(nodes)), np.arange(table.shape[2])
+    for h in range(tile.shape[1]):
+        a, b = table[:, start + h], matrix[start + h]
+        multiply((tile[:, h], rows), (a, nodes), (b, inner), size, False)
 
 
 @kernel
 def _deliver(
-    table: Floats, nodes: Indices, scratch: Floats, tile: Floats, matrix: Floats
+    tile: Floats, table: Floats, nodes: Indices, start: int, matrix: Floats, size: int
 ) -> None:
-    """``table[nodes] += tile @ matrix``."""
-    clear(scratch, len(nodes))
-    add_product(scratch, tile, matrix, len(nodes), len(matrix))
-    for row in range(len(nodes)):
-        add_row(table, nodes[row], 0, scratch, row, 1.0)
+    """``table[nodes] += tile @ matrix``, for ``size`` columns of each head."""
+    rows, inner = np.arange(len(nodes)), np.arange(size)
+    for h in range(tile.shape[1]):
+        out, b = table[:, start + h], matrix[start + h]
+        multiply((out, nodes), (tile[:, h], rows), (b, inner), table.shape[2], True)
+
+
+@kernel
+def _correlate(
+    tile: Floats, table: Floats, nodes: Indices, start: int, matrix: Floats, size: int
+) -> None:
+    """``matrix += tile.T @ table[nodes]``, for ``size`` columns of each head."""
+    rows = np.arange(size)
+    for h in range(tile.shape[1]):
+        out, b = matrix[start + h], table[:, start + h]
+        multiply((out, rows), (tile[:, h].T, rows), (b, nodes), table.shape[2], True)

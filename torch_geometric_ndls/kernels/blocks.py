@@ -1,8 +1,8 @@
 """Vector arithmetic on small float32 matrices, for the attention kernels.
 
 A head is only a few vectors wide. Plain loops of that length spend their time on
-set-up and remainders, so these intrinsics take matrices whose width is a multiple of
-``LANES`` and emit LLVM's portable vectors. Nothing here checks bounds.
+set-up and remainders, so widths here are multiples of ``LANES``. Unlike in ``simd``,
+they are read at run time, and one compilation serves all. Nothing checks bounds.
 """
 
 from typing import Any
@@ -15,138 +15,157 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from .jit import kernel
+from .simd import Vector
 
 Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
+Rows = tuple[Floats, Indices]  # Some rows of a matrix.
 
 LANES = 16
 BLOCK_ROWS = 8  # Enough independent sums to hide the latency of a multiply-add.
 
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_VECTOR = Vector(types.float32, LANES)
 _INDEX = ir.IntType(64)
 
 
-class _Matrix:
-    """Writes the instructions that read and update one matrix."""
+class _Array:
+    """Writes the instructions that read and update one array."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         self.context, self.builder, self.kind = context, builder, kind
         self.array = context.make_array(kind)(context, builder, value)
-        self.width = builder.extract_value(self.array.shape, 1)
+        self.length = builder.extract_value(self.array.shape, 0)
 
-    def address(self, row: Any, column: Any) -> Any:
+    def item(self, *index: Any) -> Any:
+        return self.builder.load(self.address(index))
+
+    def load(self, vector: Any, *index: Any) -> Any:
+        address = self.builder.bitcast(self.address(index), vector.as_pointer())
+        return self.builder.load(address, align=4)
+
+    def store(self, value: Any, *index: Any) -> None:
+        address = self.builder.bitcast(self.address(index), value.type.as_pointer())
+        self.builder.store(value, address, align=4)
+
+    def address(self, index: Any) -> Any:
         return cgutils.get_item_pointer(
-            self.context, self.builder, self.kind, self.array, [row, column]
+            self.context, self.builder, self.kind, self.array, index
         )
 
-    def load(self, row: Any, column: Any) -> Any:
-        return self.builder.load(self._vector_address(row, column), align=4)
 
-    def store(self, row: Any, column: Any, vector: Any) -> None:
-        self.builder.store(vector, self._vector_address(row, column), align=4)
-
-    def _vector_address(self, row: Any, column: Any) -> Any:
-        return self.builder.bitcast(self.address(row, column), _VECTOR.as_pointer())
-
-
-def _arguments(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+def _arguments(context: Any, builder: Any, kinds: Any, args: Any) -> list[Any]:
     return [
-        _Matrix(context, builder, kind, value)
+        _Array(context, builder, kind, value)
         if isinstance(kind, types.Array)
         else value
-        for kind, value in zip(signature.args, args, strict=True)
+        for kind, value in zip(kinds, args, strict=True)
     ]
 
 
-def _repeat(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(_VECTOR(None), number, _INDEX(0))
-    lane_zero = ir.VectorType(ir.IntType(32), LANES)(None)
-    return builder.shuffle_vector(first, first, lane_zero)
-
-
-def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    flags = ['contract']
-    return builder.fadd(builder.fmul(a, b, flags=flags), c, flags=flags)
-
-
-def _columns(builder: Any, a: _Matrix, b: _Matrix) -> Any:
-    """A loop over the vectors of the narrower of two matrices."""
-    width = builder.select(builder.icmp_signed('<', a.width, b.width), a.width, b.width)
-    return cgutils.for_range_slice(builder, _INDEX(0), width, _INDEX(LANES))
-
-
 @intrinsic
-def dot(_: Any, a: Any, i: Any, offset: Any, b: Any, j: Any) -> Any:
-    """The product of ``a[i, offset:]`` and ``b[j]``, over the narrower matrix."""
+def read(_: Any, table: Any, row: Any, head: Any, column: Any) -> Any:
+    """The vector that starts at ``table[row, head, column]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        a, i, offset, b, j = _arguments(context, builder, signature, args)
-        total = cgutils.alloca_once_value(builder, _VECTOR(None))
-        with _columns(builder, a, b) as (column, _):
-            left, right = a.load(i, builder.add(column, offset)), b.load(j, column)
-            updated = _multiply_add(builder, left, right, builder.load(total))
-            builder.store(updated, total)
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
-        name = f'llvm.vector.reduce.fadd.v{LANES}f32'
-        add_lanes = cgutils.get_or_insert_function(builder.module, kind, name)
-        terms = [ir.FloatType()(-0.0), builder.load(total)]
-        return builder.call(add_lanes, terms, fastmath=['reassoc'])
+        table, *index = _arguments(context, builder, signature.args, args)
+        return table.load(_VECTOR.llvm, *index)
 
-    return types.float32(a, types.int64, types.int64, b, types.int64), emit
+    return _VECTOR(table, *[types.int64] * 3), emit
 
 
 @intrinsic
-def add_row(_: Any, a: Any, i: Any, offset: Any, b: Any, j: Any, scale: Any) -> Any:
-    """``a[i, offset:] += scale * b[j]``, over the narrower matrix."""
+def write(_: Any, table: Any, row: Any, head: Any, column: Any, vector: Any) -> Any:
+    """Overwrites the vector that starts at ``table[row, head, column]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        a, i, offset, b, j, scale = _arguments(context, builder, signature, args)
-        scale = _repeat(builder, scale)
-        with _columns(builder, a, b) as (column, _):
-            target = builder.add(column, offset)
-            total = _multiply_add(builder, scale, b.load(j, column), a.load(i, target))
-            a.store(i, target, total)
+        table, *index, vector = _arguments(context, builder, signature.args, args)
+        table.store(vector, *index)
 
-    index = types.int64
-    return types.void(a, index, index, b, index, types.float32), emit
+    return types.void(table, *[types.int64] * 3, _VECTOR), emit
 
 
 @intrinsic
-def _add_block(_: Any, out: Any, a: Any, b: Any, i: Any, j: Any, depth: Any) -> Any:
+def prefetch(_: Any, table: Any, row: Any, head: Any, column: Any) -> Any:
+    """Asks the CPU to bring ``table[row, head, column]`` into its cache."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        out, a, b, i, j, depth = _arguments(context, builder, signature, args)
-        rows = [builder.add(i, _INDEX(step)) for step in range(BLOCK_ROWS)]
-        totals = [cgutils.alloca_once_value(builder, out.load(row, j)) for row in rows]
-        with cgutils.for_range(builder, depth) as loop:
-            right = b.load(loop.index, j)
-            for row, total in zip(rows, totals, strict=True):
-                left = _repeat(builder, builder.load(a.address(row, loop.index)))
-                updated = _multiply_add(builder, left, right, builder.load(total))
-                builder.store(updated, total)
-        for row, total in zip(rows, totals, strict=True):
-            out.store(row, j, builder.load(total))
+        table, *index = _arguments(context, builder, signature.args, args)
+        line = builder.bitcast(table.address(index), cgutils.voidptr_t)
+        read, keep, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [line.type, *[cgutils.int32_t] * 3])
+        call = cgutils.get_or_insert_function(builder.module, kind, 'llvm.prefetch.p0')
+        builder.call(call, [line, read, keep, data])
 
-    return types.void(out, a, b, types.int64, types.int64, types.int64), emit
+    return types.void(table, *[types.int64] * 3), emit
+
+
+def _block_of(lanes: int) -> Any:
+    """Defines a step of :func:`multiply` that keeps its sums in registers."""
+    vector = ir.VectorType(ir.FloatType(), lanes)
+    lane_zero = ir.VectorType(ir.IntType(32), lanes)(None)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        (out, out_rows), (a, a_rows), (b, b_rows) = (
+            _arguments(context, builder, kinds, cgutils.unpack_tuple(builder, pair))
+            for kinds, pair in zip(signature.args[:3], args, strict=False)
+        )
+        first, column, add = args[3:]
+        # Places past the end repeat the last row, and so store the same sum again.
+        last = builder.sub(out_rows.length, _INDEX(1))
+        places = [builder.add(first, _INDEX(step)) for step in range(BLOCK_ROWS)]
+        places = [
+            builder.select(builder.icmp_signed('<', place, last), place, last)
+            for place in places
+        ]
+        sources = [a_rows.item(place) for place in places]
+        totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in places]
+        with cgutils.for_range(builder, b_rows.length) as loop:
+            right = b.load(vector, b_rows.item(loop.index), column)
+            for source, total in zip(sources, totals, strict=True):
+                left = a.item(source, loop.index)
+                left = builder.insert_element(vector(None), left, _INDEX(0))
+                left = builder.shuffle_vector(left, left, lane_zero)
+                term = builder.fmul(left, right, flags=['contract'])
+                term = builder.fadd(term, builder.load(total), flags=['contract'])
+                builder.store(term, total)
+        targets = [out_rows.item(place) for place in places]
+        with builder.if_then(add):
+            for target, total in zip(targets, totals, strict=True):
+                before = out.load(vector, target, column)
+                builder.store(builder.fadd(builder.load(total), before), total)
+        for target, total in zip(targets, totals, strict=True):
+            out.store(builder.load(total), target, column)
+
+    @intrinsic
+    def block(
+        _: Any, out: Any, a: Any, b: Any, first: Any, column: Any, add: Any
+    ) -> Any:
+        return types.void(out, a, b, types.int64, types.int64, types.boolean), emit
+
+    return block
+
+
+_narrow_block, _wide_block = _block_of(LANES), _block_of(2 * LANES)
 
 
 @kernel
-def add_product(out: Floats, a: Floats, b: Floats, rows: int, depth: int) -> None:
-    """``out[:rows] += a[:rows, :depth] @ b[:depth]``, in whole blocks of rows."""
-    for i in range(0, rows, BLOCK_ROWS):
-        for j in range(0, out.shape[1], LANES):
-            _add_block(out, a, b, i, j, depth)
+def multiply(out: Rows, a: Rows, b: Rows, columns: int, add: bool) -> None:
+    """Writes or adds ``a @ b`` to the leading columns of ``out``, whose rows differ.
+
+    Only ``a`` may have gaps between its columns. Those that ``b`` has no row for are
+    left out.
+    """
+    for first in range(0, len(out[1]), BLOCK_ROWS):
+        for column in range(0, columns - LANES, 2 * LANES):
+            _wide_block(out, a, b, first, column, add)
+        if columns % (2 * LANES):
+            _narrow_block(out, a, b, first, columns - LANES, add)
 
 
 @kernel
-def new_tile(rows: int, width: int) -> Floats:
-    """A matrix of zeros in which no vector straddles two cache lines."""
-    memory = np.zeros(rows * width + LANES, np.float32)
+def new_tile(rows: int, heads: int, width: int) -> Floats:
+    """An array of zeros in which no vector straddles two cache lines."""
+    size = rows * heads * width
+    memory = np.zeros(size + LANES, np.float32)
     start = LANES - np.int64(memory.ctypes.data) // 4 % LANES
-    return memory[start : start + rows * width].reshape(rows, width)
-
-
-@kernel
-def clear(tile: Floats, rows: int) -> None:
-    """``tile[:rows] = 0``, in whole blocks of rows."""
-    entries = tile.reshape(-1)
-    for entry in range(-(-rows // BLOCK_ROWS) * BLOCK_ROWS * tile.shape[1]):
-        entries[entry] = 0
+    return memory[start : start + size].reshape(rows, heads, width)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch_geometric.utils import softmax
 
 from ..kernels.threads import ThreadPool
 from .plan import Messages
+from .typed_edges import Indices
 
 if TYPE_CHECKING:
     from ..kernels.attention import Edges
@@ -32,14 +34,14 @@ def attend(
 
     Args:
         messages: The edges.
-        query: ``[H, receivers, D]``.
-        key_value: ``[2 * H, senders, D]``, keys first.
-        key_matrix: ``[H, R, D + B, D]``. A message's key is its source's key,
+        query: ``[receivers, H, D]``.
+        key_value: ``[senders, 2 * H, D]``, keys first.
+        key_matrix: ``[R, H, D + B, D]``. A message's key is its source's key,
             followed by its time basis, times its relation's matrix.
         value_matrix: The same for values.
 
     Returns:
-        ``[H, receivers, D]``, in at least float32.
+        ``[receivers, H, D]``, in at least float32.
     """
     dtype = torch.promote_types(key_matrix.dtype, torch.float32)
     tensors = [t.to(dtype) for t in (query, key_value, key_matrix, value_matrix)]
@@ -69,24 +71,26 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, messages: Messages, *inputs: Tensor) -> Tensor:
-        from ..kernels.attention import attention_weights, sum_messages
+        from ..kernels.attention import attention_scores, sum_messages
 
-        query, key_value, key_matrix, value_matrix = inputs
         edges = _kernel_edges(messages)
-        key, value = key_value.chunk(2)
-        weight = query.new_empty(len(query), len(messages.src))
-        out = torch.zeros_like(query)
+        out = torch.zeros_like(inputs[0])
+        query, key_value, key_matrix_t, value_matrix, sums = _arrays(
+            *inputs[:2], inputs[2].mT, inputs[3], out
+        )
 
-        def run(head: tuple[Any, ...]) -> None:
-            query, key, value, key_matrix_t, value_matrix, weight, out = head
-            attention_weights(edges, query, key, key_matrix_t, weight)
-            sum_messages(edges, weight, value, value_matrix, out)
+        def run(heads: Indices) -> Tensor:
+            weight = np.empty((len(edges.src), len(heads)), np.float32)
+            attention_scores(edges, heads[0], query, key_value, key_matrix_t, weight)
+            np.exp(weight, out=weight)
+            sum_messages(edges, heads[0], weight, key_value, value_matrix, sums)
+            return torch.from_numpy(weight)
 
-        heads = _by_head(query, key, value, key_matrix.mT, value_matrix, weight, out)
-        with ThreadPool() as pool:
-            pool.map(run, heads)
-        ctx.edges = edges
-        ctx.save_for_backward(*inputs, weight, out)
+        with ThreadPool(min(torch.get_num_threads(), out.size(1))) as pool:
+            runs = np.array_split(np.arange(out.size(1)), pool.size)
+            weights = pool.map(run, runs)
+        ctx.edges, ctx.starts = edges, [heads[0] for heads in runs]
+        ctx.save_for_backward(*inputs, out, *weights)
         return out
 
     @staticmethod
@@ -94,30 +98,31 @@ class _Attention(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         from ..kernels.attention import attention_gradients
 
-        *inputs, weight, out = ctx.saved_tensors
-        query, key_value, key_matrix, value_matrix = inputs
-        gradients = [torch.zeros_like(tensor) for tensor in inputs]
-        d_query, d_key_value, *d_matrices = gradients
-        matrices = key_matrix, key_matrix.mT, value_matrix.mT
-        heads = zip(
-            _by_head(query, *key_value.chunk(2), *matrices),
-            _by_head(weight, out, d_out),
-            _by_head(d_query, *d_key_value.chunk(2), *d_matrices),
-            strict=True,
+        query, key_value, key_matrix, value_matrix, out, *weights = ctx.saved_tensors
+        gradients = [
+            torch.zeros_like(t) for t in (query, key_value, key_matrix, value_matrix)
+        ]
+        shared = (
+            _arrays(query, key_value, out, d_out),
+            _arrays(key_matrix, key_matrix.mT, value_matrix.mT),
+            _arrays(*gradients),
         )
+        runs = zip(ctx.starts, _arrays(*weights), strict=True)
         with ThreadPool() as pool:
-            pool.map(lambda head: attention_gradients(ctx.edges, *head), heads)
+            pool.map(lambda run: attention_gradients(ctx.edges, *run, *shared), runs)
         return None, *gradients
 
 
-def _by_head(*tensors: Tensor) -> Iterator[Any]:
-    return zip(*(t.detach().contiguous().numpy() for t in tensors), strict=True)
+def _arrays(*tensors: Tensor) -> Any:
+    return tuple(tensor.detach().contiguous().numpy() for tensor in tensors)
 
 
 def _kernel_edges(m: Messages) -> 'Edges':
     from ..kernels.attention import Edges
 
-    return Edges(m.src, m.group, m.dst, m.edge_ptr, m.group_ptr, m.basis.numpy())
+    basis = m.basis.numpy()[:, None]
+    sizes = m.timed * basis.shape[2]
+    return Edges(m.src, m.group, m.dst, m.edge_ptr, m.group_ptr, basis, sizes)
 
 
 def _attend_torch(
@@ -127,8 +132,9 @@ def _attend_torch(
     key_matrix: Tensor,
     value_matrix: Tensor,
 ) -> Tensor:
-    heads, num_receivers, width = query.shape
-    key, value = key_value.chunk(2)
+    num_receivers, heads, width = query.shape
+    query = query.transpose(0, 1)
+    key, value = key_value.transpose(0, 1).chunk(2)
     src, group, dst, basis = (
         torch.as_tensor(values, device=query.device)
         for values in (messages.src, messages.group, messages.dst, messages.basis)
@@ -141,7 +147,7 @@ def _attend_torch(
 
     scores = []
     for relation, edges, groups in chunks:
-        related = query.index_select(1, dst[groups]) @ key_matrix[:, relation].mT
+        related = query.index_select(1, dst[groups]) @ key_matrix[relation].mT
         related = related.index_select(1, group[edges] - groups.start)
         scores.append((related * sources(key, edges)).sum(2))
     weight = softmax(torch.cat(scores, 1), dst[group], num_nodes=num_receivers, dim=1)
@@ -151,8 +157,8 @@ def _attend_torch(
         weighted = sources(value, edges) * weight[:, edges, None]
         sums = weighted.new_zeros(heads, groups.stop - groups.start, weighted.size(2))
         sums.index_add_(1, group[edges] - groups.start, weighted)
-        out.index_add_(1, dst[groups], sums @ value_matrix[:, relation])
-    return out
+        out.index_add_(1, dst[groups], sums @ value_matrix[relation])
+    return out.transpose(0, 1)
 
 
 def _chunks(messages: Messages, size: int) -> Iterator[tuple[int, slice, slice]]:

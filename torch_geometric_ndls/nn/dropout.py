@@ -4,23 +4,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-LEVELS = 1 << 16
-
 
 def fast_dropout(x: Tensor, p: float) -> Tensor:
-    """Training-time dropout, with ``p`` rounded to a multiple of ``2 ** -16``.
+    """Training-time dropout that takes one seed from torch's global generator.
 
     torch's CPU dropout draws a random number for every entry, which takes longer
-    than a linear layer. This cuts each 64-bit draw into four.
+    than a linear layer.
     """
-    dropped = round(p * LEVELS)
-    if dropped == 0:
-        return x
-    if not x.is_cpu or dropped == LEVELS:
+    if not x.is_cpu or not 0 < p < 1:
         return F.dropout(x, p)
-    bits = torch.empty(-(-x.numel() // 4), dtype=torch.long)
-    bits.random_(torch.iinfo(torch.long).min, None)
-    draws = bits.view(torch.int16)[: x.numel()].view(x.shape)
-    # Comparing in floats is vectorised, and converting from bool is not.
-    kept = draws.float().ge_(dropped - LEVELS // 2)
-    return x * kept.mul_(LEVELS / (LEVELS - dropped)).to(x.dtype)
+    from ..kernels.dropout import fill_mask
+
+    mask = x.new_empty(x.shape, dtype=torch.float32)
+    fill_mask(mask.view(-1).numpy(), p, int(torch.randint(1 << 62, (), device='cpu')))
+    return x * mask.to(x.dtype)

@@ -120,6 +120,7 @@ class HGT(Module):
         """
         check_types('x_dict', x_dict, self.in_channels)
         check_types('edge_index_dict', edge_index_dict, self.edge_types)
+        check_types('time_dict', time_dict or (), [*self.in_channels, *self.edge_types])
         for node_type, x in x_dict.items():
             check_width(node_type, x, self.in_channels[node_type])
         sizes = {node_type: len(x) for node_type, x in x_dict.items()}
@@ -176,23 +177,24 @@ class _Input(Module):
         """Projects all rows, or the given ones."""
         rows = None if rows is None else rows.to(x.device)
         # The scale can go into the weights. The mean cannot, as it may dwarf the rest.
-        weight = self.lin.weight / self.scale
+        weight, bias = self.lin.weight * (2 / self.scale), 2 * self.lin.bias
 
         def project(copy: Tensor) -> Tensor:
             copy = copy.to(torch.promote_types(copy.dtype, weight.dtype))
-            return linear(copy.sub_(self.mean).to(weight.dtype), weight, self.lin.bias)
+            return linear(copy.sub_(self.mean).to(weight.dtype), weight, bias)
 
         if rows is None:
-            out = torch.cat([project(part.clone()) for part in x.split(INPUT_ROWS)])
+            parts = [project(part.clone()) for part in x.split(INPUT_ROWS)]
         else:
-            parts = [project(x.index_select(0, part)) for part in rows.split(INPUT_ROWS)]
-            out = parts[0] if len(parts) == 1 else torch.cat(parts)
+            parts = [project(x.index_select(0, i)) for i in rows.split(INPUT_ROWS)]
+        out = parts[0] if len(parts) == 1 else torch.cat(parts)
         if masked is not None:
             hidden = x.new_zeros(len(x), dtype=torch.bool)
             hidden[masked[0]] = True
             hidden = hidden if rows is None else hidden[rows]
             out = torch.where(hidden[:, None], project(masked[1][None].clone()), out)
-        return out.tanh()
+        # With the doubled weights this is tanh, which torch is six times slower at.
+        return out.to(weight.dtype).sigmoid().mul(2).sub_(1)
 
 
 class _Layer(Module):

@@ -149,6 +149,7 @@ class HGTConv(Module):
         """
         check_types('x_dict', x_dict, self.node_types)
         check_types('edge_index_dict', edge_index_dict, self.edge_types)
+        check_types('time_dict', time_dict or (), [*self.node_types, *self.edge_types])
         for node_type, x in x_dict.items():
             check_width(node_type, x, self.nodes[node_type].materialize(x))
         sizes = {node_type: len(x) for node_type, x in x_dict.items()}
@@ -166,7 +167,7 @@ class HGTConv(Module):
         for node_type, x in own.items():
             node = self.nodes[node_type]
             if node_type in received:
-                out = _apply(node.out, F.gelu(received[node_type]))
+                out = _apply(node.out, received[node_type])
             else:
                 out = node.out.bias.repeat(len(x), 1)
             if self.training:
@@ -184,8 +185,8 @@ class HGTConv(Module):
         messages: Messages,
     ) -> dict[NodeType, Tensor]:
         def by_head(parts: list[Tensor]) -> Tensor:
-            shape = -1, self.out_channels // self.heads
-            return torch.cat([p.unflatten(1, shape).transpose(0, 1) for p in parts], 1)
+            joined = parts[0] if len(parts) == 1 else torch.cat(parts)
+            return joined.view(len(joined), -1, self.out_channels // self.heads)
 
         query = by_head(
             [_apply(self.nodes[t].query, own[t]) for t in messages.receivers]
@@ -194,24 +195,25 @@ class HGTConv(Module):
             [_apply(self.nodes[t].key_value, x_dict[t]) for t in messages.senders]
         )
         out = attend(messages, query, key_value, *self._matrices(messages))
-        out = out.transpose(0, 1).flatten(1).to(query.dtype)
+        out = F.gelu(out.flatten(1).to(query.dtype))
         parts = out.split(list(messages.receivers.values()))
         return dict(zip(messages.receivers, parts, strict=True))
 
     def _matrices(self, messages: Messages) -> tuple[Tensor, Tensor]:
         """Each relation's matrices, with its prior and time projection folded in."""
         relations = [self.relations[edge_type] for edge_type in messages.edge_types]
-        key = torch.stack([relation.key for relation in relations], 1)
-        value = torch.stack([relation.value for relation in relations], 1)
-        prior = torch.stack([relation.prior for relation in relations], 1)
+        key = torch.stack([relation.key for relation in relations])
+        value = torch.stack([relation.value for relation in relations])
+        prior = torch.stack([relation.prior for relation in relations])
         key = key * (prior / math.sqrt(key.size(-1)))[..., None, None]
         if not messages.basis.size(1):
             return key, value
         time = torch.stack([self.nodes[src].time for src, _, _ in messages.edge_types])
-        time = time.unflatten(2, (2, self.heads, -1)).permute(2, 3, 0, 1, 4)
+        time = time.unflatten(2, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        key_time, value_time = time.unbind()
         return (
-            torch.cat([key, time[0] @ key], dim=2),
-            torch.cat([value, time[1] @ value], dim=2),
+            torch.cat([key, key_time @ key], dim=2),
+            torch.cat([value, value_time @ value], dim=2),
         )
 
     def __repr__(self) -> str:

@@ -60,10 +60,7 @@ class _Linear(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             d_x = _by_rows(d_out, weight.T, None)
         if ctx.needs_input_grad[1]:
-            split = round_down(len(x))
-            d_weight = _one_dnn(d_out[:split].T, x[:split].T, None)
-            if split < len(x):
-                d_weight.addmm_(d_out[split:].T, x[split:])
+            d_weight = _over_rows(d_out, x)
         return d_x, d_weight, d_out.sum(0)
 
 
@@ -73,6 +70,15 @@ def _by_rows(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if split == len(x):
         return out
     return torch.cat([out, F.linear(x[split:], weight, bias)])
+
+
+def _over_rows(a: Tensor, b: Tensor) -> Tensor:
+    """``a.T @ b``."""
+    if a.size(1) > b.size(1):  # oneDNN's first operand is copied to transpose it.
+        return _over_rows(b, a).T
+    split = round_down(len(a))
+    out = _one_dnn(a[:split].T, b[:split].T, None)
+    return out.addmm_(a[split:].T, b[split:]) if split < len(a) else out
 
 
 def _one_dnn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..graph.features import is_integer
@@ -17,7 +18,7 @@ from ..graph.hetero import EdgeType, NodeType
 from .linear import round_up
 from .typed_edges import Indices, TypedEdges
 
-TIME_BASIS_SIZE = 16
+TIME_BASIS_SIZE = 16  # One vector of the attention kernels.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Messages:
     edge_ptr: Indices  # The first edge of each group.
     group_ptr: Indices  # The first group of each relation.
     basis: Tensor  # Per edge; it has no columns without times.
+    timed: NDArray[np.bool_]  # Per relation: whether its basis can be other than 0.
 
 
 @dataclass(frozen=True)
@@ -174,4 +176,5 @@ def _group(
         edge_ptr=edge_ptr,
         group_ptr=np.append(np.searchsorted(relation, used), len(relation)),
         basis=basis,
+        timed=edges.timed[used],
     )

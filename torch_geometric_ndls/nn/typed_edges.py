@@ -33,6 +33,7 @@ class TypedEdges:
     src: Indices
     dst: Indices
     gap: NDArray[np.float64] | None
+    timed: NDArray[np.bool_]  # Per relation: whether any of its gaps is not 0.
 
 
 def join_edges(
@@ -62,7 +63,7 @@ def join_edges(
     counts = np.array([index.shape[1] for index in relations.values()], np.int64)
     relation = np.repeat(np.arange(len(relations)), counts)
 
-    gap = None
+    gap, timed = None, np.zeros(len(relations), bool)
     if time_dict:
         # NaN stands for no time.
         node_time = np.full(node_ptr[-1], np.nan)
@@ -76,7 +77,10 @@ def join_edges(
             if edge_type in time_dict:
                 sent[end - count : end] = _read_time(time_dict, edge_type, count)
         gap = _time_gaps(node_time, sent, dst)
-    return TypedEdges(node_types, node_ptr, list(relations), relation, src, dst, gap)
+        timed[relation[gap != 0]] = True
+    return TypedEdges(
+        node_types, node_ptr, list(relations), relation, src, dst, gap, timed
+    )
 
 
 def _time_gaps(
