@@ -14,6 +14,8 @@ from torch_geometric_ndls.transforms.prepare_graph import PrepareGraph
 sys.path.append(str(Path(__file__).parents[1]))
 from acl import load_acl
 
+TURNS = 3
+
 
 def parse_options(description, batches):
     parser = argparse.ArgumentParser(description=description)
@@ -38,12 +40,15 @@ def load_graph(options):
 def race(functions, inputs):
     """Each function's median milliseconds per input.
 
-    They take turns, so that a busy machine slows all alike.
+    They take turns, so that a busy machine slows all alike. A turn begins with a call
+    that is not timed, as the last function leaves the caches and the heap cold.
     """
     times = [[] for _ in functions]
-    for value in inputs:
+    for _ in range(TURNS):
         for function, samples in zip(functions, times, strict=True):
-            start = time.perf_counter()
-            function(value)
-            samples.append(time.perf_counter() - start)
+            function(inputs[-1])
+            for value in inputs:
+                start = time.perf_counter()
+                function(value)
+                samples.append(time.perf_counter() - start)
     return [1000 * statistics.median(samples) for samples in times]

@@ -92,7 +92,6 @@ def compare_stacks(width, layers, target, batches):
     check_close(steps[1](batches[0]), expected, 1e-4)
     check_close(steps[2](batches[0]), expected, 0.05)
     model.train()
-    race(steps, batches)  # oneDNN compiles each rounded shape once.
     times = race(steps, batches)
     print(
         f'  width {width}, {layers} layers     all rows {times[0]:5.1f} ms, '
@@ -102,7 +101,7 @@ def compare_stacks(width, layers, target, batches):
 
 
 def main():
-    options = parse_options(__doc__, batches=7)
+    options = parse_options(__doc__, batches=4)
     graph, target = load_graph(options)
     sampler = BudgetSampler(graph, options.width, options.depth)
     loader = NodeLoader(graph, sampler, target)
@@ -123,8 +122,8 @@ def main():
             compare_layers(f'width {width}, {HEADS[width]} heads', width, graphs)
         print(f'One layer of width 128, on {nodes:,} nodes and {2 * nodes:,} edges')
         for relations in RELATIONS:
-            random = [random_graph(relations, nodes, 2 * nodes) for _ in batches]
-            compare_layers(f'{relations} relations', 128, random)
+            random = random_graph(relations, nodes, 2 * nodes)
+            compare_layers(f'{relations} relations', 128, [random] * 2)
         print('The stack, with dropout and any times, for the seeds of those batches')
         for width, layers in STACKS:
             compare_stacks(width, layers, target, batches)

@@ -76,7 +76,7 @@ def compare(loaders, options):
 
 
 def main():
-    options = parse_options(__doc__, batches=100)
+    options = parse_options(__doc__, batches=30)
     graph, target = load_graph(options)
     BudgetSampler(graph)  # Compiles.
 

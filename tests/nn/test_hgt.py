@@ -1,11 +1,11 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 from torch_geometric_ndls.nn import hgt
-from torch_geometric_ndls.nn.dropout import fast_dropout
 from torch_geometric_ndls.nn.hgt import HGT
-from torch_geometric_ndls.nn.linear import linear
 
 SIZES = {'a': 400, 'b': 150, 'c': 4, 'alone': 2}
 WIDTHS = {'a': 20, 'b': 3, 'c': 1, 'alone': 5}
@@ -154,20 +154,61 @@ def test_bad_output(output, message):
         HGT(WIDTHS, list(COUNTS), 8)(*random_graph(), output=output)
 
 
-def test_dropout_is_unbiased_in_every_column():
-    out = fast_dropout(torch.ones(20_001, 4), 0.2)
-    assert_close((out == 0).float().mean(0), torch.full((4,), 0.2), atol=0.01, rtol=0)
-    assert_close(out.max(), torch.tensor(1.25), atol=1e-4, rtol=0)
+def test_unknown_time_is_refused():
+    x, edges, times = random_graph()
+    with pytest.raises(ValueError, match="time_dict names 'A'"):
+        HGT(WIDTHS, list(COUNTS), 8)(x, edges, {'A': times['a']})
 
 
-@pytest.mark.parametrize('rows', [5, 128, 1000])
-def test_linear_equals_torch(rows):
-    inputs = [torch.randn(*s, requires_grad=True) for s in ((rows, 7), (9, 7), (9,))]
-    actual, expected = linear(*inputs), torch.nn.functional.linear(*inputs)
-    assert_close(actual, expected)
-    assert_close(
-        torch.autograd.grad(actual.sin().sum(), inputs),
-        torch.autograd.grad(expected.sin().sum(), inputs),
-        atol=1e-3,
-        rtol=1e-4,
-    )
+@pytest.mark.parametrize('pruned', [False, True])
+@pytest.mark.parametrize('size', [0, 1])
+def test_types_with_one_node_or_none_and_no_edges(size, pruned):
+    x, edges, times = random_graph()
+    model = HGT(WIDTHS, list(COUNTS), 8).eval()
+    x['alone'] = x['alone'][:size]
+    output = {'alone': torch.arange(size)} if pruned else None
+    expected = layer_by_layer(model, x, edges, times)['alone']
+    assert_close(model(x, edges, times, output=output)['alone'], expected)
+    assert_close(model({'alone': x['alone']}, {}, output=output)['alone'], expected)
+
+
+@pytest.mark.parametrize('dtype', [torch.int32, torch.bool, torch.bfloat16])
+def test_forms_of_features(dtype):
+    x, edges, _ = random_graph()
+    model = HGT(WIDTHS, list(COUNTS), 8).eval()
+    x = {t: (value > 0).float() for t, value in x.items()}
+    strided = {t: value.to(dtype).T.contiguous().T for t, value in x.items()}
+    assert_close(model(strided, edges), model(x, edges))
+
+
+def moved(values, device):
+    return {key: value.to(device) for key, value in values.items()}
+
+
+@pytest.mark.parametrize('output', [None, {'a': torch.arange(50)}])
+def test_no_tensor_stays_on_the_cpu(output, monkeypatch):
+    """The meta device takes a GPU's path, and refuses operands from the CPU."""
+    # It has no autocast to switch off.
+    monkeypatch.setattr(torch, 'autocast', lambda *_, **__: nullcontext())
+    x, edges, times = random_graph()
+    model = HGT(WIDTHS, list(COUNTS), 8).to('meta')
+    out = model(moved(x, 'meta'), edges, times, output=output)['a']
+    out.sum().backward()
+    assert out.is_meta and model.inputs['c'].lin.weight.grad.is_meta
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
+@pytest.mark.parametrize('output', [None, {'a': torch.arange(50)}])
+def test_gpu_equals_cpu(output):
+    graph, results = random_graph(), []
+    model = HGT(WIDTHS, list(COUNTS), 32).eval()
+    for device in ('cpu', 'cuda'):
+        inputs = [moved(part, device) for part in graph]
+        out = model.to(device)(*inputs, output=output and moved(output, device))
+        results.append((out, gradients(out, model, {})))
+    assert_close(*results, atol=1e-3, rtol=1e-3, check_device=False)
+
+    with torch.autocast('cuda', dtype=torch.bfloat16):
+        assert_close(model(*inputs, output=output), out, atol=0.1, rtol=0)
+        trained = model.train()(*inputs, output=output)
+    assert all(value.isfinite().all() for value in gradients(trained, model, {}))

@@ -154,6 +154,16 @@ def test_order_of_types_changes_nothing():
     assert_close(out, conv(x, edges), rtol=0, atol=0)
 
 
+def test_copy_of_a_stock_layer_with_many_types_takes_any_order():
+    names = [f'type{number}' for number in range(12)]
+    ring = [(a, 'r', b) for a, b in zip(names, names[1:] + names[:1], strict=True)]
+    x = {t: torch.randn(5, 8) for t in names}
+    edges = {t: torch.randint(5, (2, 9)) for t in ring}
+    stock = shaken(torch_geometric.nn.HGTConv(8, 8, (names, ring), heads=2))
+    backwards = dict(reversed(x.items())), dict(reversed(edges.items()))
+    assert_close(HGTConv.from_pyg(stock)(*backwards), stock(x, edges))
+
+
 def test_any_type_name_gets_its_own_weights_and_output():
     names = ['a', 'a.b', 'a__b', 'type', 'to', 'items', 'training', 'é é']
     edge_types = [('a', 'b__r', 'to'), ('a__b', 'r', 'to')]
@@ -200,20 +210,30 @@ def test_lazy_sizes_are_set_when_a_type_first_appears():
     assert_close(copy.deepcopy(conv)(x, edges), out)
 
 
-def test_same_bits_on_any_number_of_threads():
-    x, edges = random_graph(32)
-    x['a'] = x['a'][:100]
-    edges = {t: index.clamp(max=99) for t, index in edges.items()}
-    conv, before = HGTConv(32, 32, METADATA, heads=4), torch.get_num_threads()
-    try:
-        torch.set_num_threads(3)
-        results = [outputs_and_gradients(conv, x, edges) for _ in range(2)]
-        torch.set_num_threads(1)
-        serial = outputs_and_gradients(conv, x, edges)
-    finally:
-        torch.set_num_threads(before)
-    assert_close(*results, rtol=0, atol=0)
-    assert_close(results[0], serial)
+def test_attention_gives_the_same_bits_on_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr(attention, 'THREAD_ENTRIES', 1)
+    x, edges = random_graph(64)
+    times = {'a': torch.rand(SIZES['a'])}
+    conv, results = HGTConv(64, 64, METADATA, heads=4), []
+    for threads in (1, 3, 8):
+        # torch's own products keep their threads, and so their order of sums.
+        monkeypatch.setattr(torch, 'get_num_threads', lambda threads=threads: threads)
+        results.append(
+            (outputs_and_gradients(conv, x, edges, times), weight_gradients(conv))
+        )
+    assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
+def test_equals_stock_layer_on_a_gpu():
+    x, edges = ({k: v.cuda() for k, v in part.items()} for part in random_graph(32))
+    stock = shaken(torch_geometric.nn.HGTConv(32, 32, METADATA, heads=2).cuda())
+    assert_close(
+        outputs_and_gradients(HGTConv.from_pyg(stock), x, edges),
+        outputs_and_gradients(stock, x, edges),
+        rtol=1e-3,
+        atol=1e-3,
+    )
 
 
 def test_bfloat16_autocast():
@@ -245,6 +265,7 @@ def test_extreme_scores_stay_finite_and_nan_spreads():
         ({'d': torch.ones(1, 8)}, {}, {}, "'d', which is not"),
         ({'c': None}, {}, {}, "x_dict has no 'c'"),
         ({'c': torch.ones(3, 9)}, {}, {}, r'\[num_nodes, 8\]'),
+        ({}, {}, {'d': torch.ones(4)}, "time_dict names 'd'"),
         ({}, {}, {'c': torch.ones(4)}, r'not \[3\]'),
         ({}, {}, {CA: torch.tensor([math.nan])}, 'NaN'),
     ],

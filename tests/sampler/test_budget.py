@@ -6,9 +6,11 @@ import pytest
 import torch
 from scipy.stats import chisquare
 from torch.testing import assert_close
+from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import LinkLoader, NodeLoader
 from torch_geometric.sampler import NegativeSampling
+from torch_geometric.utils import to_torch_csr_tensor
 
 from torch_geometric_ndls.sampler.budget import BudgetSampler
 
@@ -213,6 +215,53 @@ def test_link_loader(key, mode):
     assert torch.equal(batch['a'].n_id[dst[:5]], pairs[1])
     if mode == 'weighted':
         assert (batch['a'].time[batch['a'].dst_neg_index] == 3).all()
+
+
+def test_link_loader_refuses_differing_times():
+    graph = random_graph()
+    pairs, times = graph[AB].edge_index[:, :2], torch.tensor([9, 10])
+    loader = LinkLoader(
+        graph, BudgetSampler(graph), (AB, pairs), edge_label_time=times, batch_size=2
+    )
+    with pytest.raises(ValueError, match='one time cut-off'):
+        next(iter(loader))
+
+
+def test_forms_and_order_of_a_graph_change_nothing():
+    graph = random_graph()
+    graph[AA].edge_index = graph[AA].edge_index.flip(0).unique(dim=1).flip(0)
+    messy = HeteroData()
+    for key, store in reversed([*graph.node_items(), *graph.edge_items()]):
+        messy[key].update(dict(store.items()))
+    messy['a'].title = ['text'] * SIZES['a']
+    messy['a'].time = graph['a'].time.double().numpy()
+    messy[AB].edge_index = EdgeIndex(graph[AB].edge_index)
+    messy[BA].edge_index = graph[BA].edge_index.int().T.contiguous().T
+    messy[AA].adj_t = to_torch_csr_tensor(messy[AA].pop('edge_index').flip(0), size=60)
+    results = []
+    for each in (graph, messy):
+        torch.manual_seed(1)
+        out = BudgetSampler(each, 4, 3, max_time=6).sample({'b': torch.arange(3)})
+        results.append((out.node, out.row, out.col, out.edge))
+    assert_close(*results)
+    assert len(out.edge[AA]) > 0
+
+
+def test_hub_with_a_million_neighbours():
+    leaves = torch.arange(1, 1_000_001)
+    star = torch.stack([leaves, 0 * leaves])
+    data = Data(edge_index=torch.cat([star, star.flip(0)], 1), num_nodes=1_000_001)
+    (batch,) = NodeLoader(data, BudgetSampler(data, 200, 2), leaves[:1])
+    assert batch.n_id[:2].tolist() == [1, 0]
+    assert batch.num_nodes == 202 and batch.num_edges == 2 * 201
+    assert 400_000 < batch.n_id.float().mean() < 600_000
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
+def test_graph_on_a_gpu():
+    graph = random_graph()
+    sampler = BudgetSampler(graph.clone().cuda(), 4, 2, max_time=5)
+    check_subgraph(graph, sampler.sample({'b': torch.arange(3).cuda()}), 5)
 
 
 def test_graph_without_edges():

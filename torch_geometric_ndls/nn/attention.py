@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 # The torch path holds at most this many entries of a per-edge matrix at once.
 CHUNK_ENTRIES = 1 << 24
+# The least work for a thread. After each operation torch's own threads spin for some
+# milliseconds, and ours would only take turns with them.
+THREAD_ENTRIES = 1 << 21
 
 
 def attend(
@@ -86,8 +89,8 @@ class _Attention(torch.autograd.Function):
             sum_messages(edges, heads[0], weight, key_value, value_matrix, sums)
             return torch.from_numpy(weight)
 
-        with ThreadPool(min(torch.get_num_threads(), out.size(1))) as pool:
-            runs = np.array_split(np.arange(out.size(1)), pool.size)
+        runs = _share_heads(len(edges.src), *out.shape[1:])
+        with ThreadPool() as pool:
             weights = pool.map(run, runs)
         ctx.edges, ctx.starts = edges, [heads[0] for heads in runs]
         ctx.save_for_backward(*inputs, out, *weights)
@@ -111,6 +114,13 @@ class _Attention(torch.autograd.Function):
         with ThreadPool() as pool:
             pool.map(lambda run: attention_gradients(ctx.edges, *run, *shared), runs)
         return None, *gradients
+
+
+def _share_heads(num_edges: int, heads: int, width: int) -> list[Indices]:
+    """A run of heads for each thread that is worth starting."""
+    worthwhile = max(num_edges * heads * width // THREAD_ENTRIES, 1)
+    count = min(worthwhile, heads, torch.get_num_threads())
+    return np.array_split(np.arange(heads), count)
 
 
 def _arrays(*tensors: Tensor) -> Any:
