@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torch_geometric_ndls.nn import hgt
+from torch_geometric_ndls.nn import pieces
 from torch_geometric_ndls.nn.hgt import HGT
 
 SIZES = {'a': 400, 'b': 150, 'c': 4, 'alone': 2}
@@ -72,14 +72,13 @@ def test_rows_equal_those_of_the_whole_graph(output, num_layers):
 
 
 @pytest.mark.parametrize('output', [None, {'b': torch.arange(40)}])
-def test_masked_rows_read_the_given_vector(output, monkeypatch):
+def test_masked_rows_read_the_given_vector(output):
     x, edges, times = random_graph()
     model = HGT(WIDTHS, list(COUNTS), 16).eval()
     model.set_input_stats('a', torch.randn(20), 1 + torch.rand(20))
     rows, token = torch.arange(1, 400, 3), torch.randn(20, requires_grad=True)
     written = x | {'a': x['a'].index_put((rows,), token)}
     expected = model(written, edges, times, output=output)
-    monkeypatch.setattr(hgt, 'INPUT_ROWS', 50)
     actual = model(x, edges, times, output=output, masked={'a': (rows, token)})
     assert_close(actual, expected)
     assert_close(
@@ -87,6 +86,18 @@ def test_masked_rows_read_the_given_vector(output, monkeypatch):
         atol=1e-3,
         rtol=1e-3,
     )
+
+
+@pytest.mark.parametrize('bf16', [False, True])
+@pytest.mark.parametrize('output', [None, {'b': torch.arange(99)}])
+def test_inference_in_pieces_equals_one_pass(output, bf16, monkeypatch):
+    monkeypatch.setattr(pieces, 'PIECE_ROWS', 70)
+    graph, model = random_graph(), HGT(WIDTHS, list(COUNTS), 16).eval()
+    with torch.autocast('cpu', torch.bfloat16, enabled=bf16):
+        expected = model(*graph, output=output)
+        with torch.no_grad():
+            actual = model(*graph, output=output)
+    assert_close(actual, expected, atol=0.05 if bf16 else 1e-5, rtol=0)
 
 
 def test_rows_out_of_reach_are_never_read():

@@ -11,6 +11,7 @@ from torch.autograd.function import once_differentiable
 from torch_geometric.utils import softmax
 
 from ..kernels.threads import ThreadPool
+from ..smoothing.memory import allocate_tensor
 from .plan import Messages
 from .typed_edges import Indices
 
@@ -77,7 +78,7 @@ class _Attention(torch.autograd.Function):
         from ..kernels.attention import attention_scores, sum_messages
 
         edges = _kernel_edges(messages)
-        out = torch.zeros_like(inputs[0])
+        out = allocate_tensor(inputs[0].shape, torch.float32).zero_()
         query, key_value, key_matrix_t, value_matrix, sums = _arrays(
             *inputs[:2], inputs[2].mT, inputs[3], out
         )

@@ -10,12 +10,10 @@ from ..graph.hetero import EdgeType, NodeType
 from .dropout import fast_dropout
 from .hgt_conv import HGTConv, check_types, check_width
 from .linear import linear
+from .pieces import map_rows
 from .plan import Messages, plan_all, plan_rows
 from .typed_dict import TypeDict
 from .typed_edges import TimeDict, join_edges
-
-# Wide inputs are centred in pieces, so that a whole graph's are never copied at once.
-INPUT_ROWS = 8192
 
 
 class HGT(Module):
@@ -175,26 +173,22 @@ class _Input(Module):
         self, x: Tensor, rows: Tensor | None, masked: tuple[Tensor, Tensor] | None
     ) -> Tensor:
         """Projects all rows, or the given ones."""
-        rows = None if rows is None else rows.to(x.device)
+        rows = (torch.arange(len(x)) if rows is None else rows).to(x.device)
         # The scale can go into the weights. The mean cannot, as it may dwarf the rest.
         weight, bias = self.lin.weight * (2 / self.scale), 2 * self.lin.bias
 
         def project(copy: Tensor) -> Tensor:
             copy = copy.to(torch.promote_types(copy.dtype, weight.dtype))
-            return linear(copy.sub_(self.mean).to(weight.dtype), weight, bias)
+            out = linear(copy.sub_(self.mean).to(weight.dtype), weight, bias)
+            # With the doubled weights this is tanh, which torch is far slower at.
+            return out.to(weight.dtype).sigmoid().mul(2).sub_(1)
 
-        if rows is None:
-            parts = [project(part.clone()) for part in x.split(INPUT_ROWS)]
-        else:
-            parts = [project(x.index_select(0, i)) for i in rows.split(INPUT_ROWS)]
-        out = parts[0] if len(parts) == 1 else torch.cat(parts)
-        if masked is not None:
-            hidden = x.new_zeros(len(x), dtype=torch.bool)
-            hidden[masked[0]] = True
-            hidden = hidden if rows is None else hidden[rows]
-            out = torch.where(hidden[:, None], project(masked[1][None].clone()), out)
-        # With the doubled weights this is tanh, which torch is six times slower at.
-        return out.to(weight.dtype).sigmoid().mul(2).sub_(1)
+        out = map_rows((lambda piece: project(x.index_select(0, piece)), [rows]))
+        if masked is None:
+            return out
+        hidden = x.new_zeros(len(x), dtype=torch.bool)
+        hidden[masked[0]] = True
+        return torch.where(hidden[rows, None], project(masked[1][None].clone()), out)
 
 
 class _Layer(Module):
@@ -209,4 +203,4 @@ class _Layer(Module):
         self, x_dict: Mapping[NodeType, Tensor], messages: Messages
     ) -> dict[NodeType, Tensor]:
         out_dict = self.conv.propagate(x_dict, messages)
-        return {t: self.norms[t](out) for t, out in out_dict.items()}
+        return {t: map_rows((self.norms[t], [out])) for t, out in out_dict.items()}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Self
 
 import torch
@@ -16,6 +17,7 @@ from ..graph.hetero import EdgeType, NodeType
 from .attention import attend
 from .dropout import fast_dropout
 from .linear import linear
+from .pieces import map_rows
 from .plan import TIME_BASIS_SIZE, Messages, plan_all
 from .typed_dict import TypeDict
 from .typed_edges import TimeDict, join_edges
@@ -164,19 +166,24 @@ class HGTConv(Module):
         own = {t: _head(x_dict[t], rows) for t, rows in messages.num_out.items()}
         received = self._receive(x_dict, own, messages) if messages.edge_types else {}
         out_dict = {}
-        for node_type, x in own.items():
-            node = self.nodes[node_type]
-            if node_type in received:
-                out = _apply(node.out, received[node_type])
-            else:
-                out = node.out.bias.repeat(len(x), 1)
-            if self.training:
-                out = fast_dropout(out, self.dropout)
-            if x.size(1) == self.out_channels:
-                gate = node.skip.sigmoid()
-                out = torch.lerp(x.to(gate.dtype), out.to(gate.dtype), gate)
-            out_dict[node_type] = out
+        for t, x in own.items():
+            inputs = [x, received[t]] if t in received else [x]
+            out_dict[t] = map_rows((partial(self._update, self.nodes[t]), inputs))
         return out_dict
+
+    def _update(
+        self, node: '_NodeWeights', x: Tensor, received: Tensor | None = None
+    ) -> Tensor:
+        if received is None:
+            out = node.out.bias.repeat(len(x), 1)
+        else:
+            out = _apply(node.out, F.gelu(received))
+        if self.training:
+            out = fast_dropout(out, self.dropout)
+        if x.size(1) != self.out_channels:
+            return out
+        gate = node.skip.sigmoid()
+        return torch.lerp(x.to(gate.dtype), out.to(gate.dtype), gate)
 
     def _receive(
         self,
@@ -184,18 +191,16 @@ class HGTConv(Module):
         own: Mapping[NodeType, Tensor],
         messages: Messages,
     ) -> dict[NodeType, Tensor]:
-        def by_head(parts: list[Tensor]) -> Tensor:
-            joined = parts[0] if len(parts) == 1 else torch.cat(parts)
-            return joined.view(len(joined), -1, self.out_channels // self.heads)
+        def by_head(inputs: list[tuple[Linear, Tensor]]) -> Tensor:
+            table = map_rows(*((partial(_apply, lin), [x]) for lin, x in inputs))
+            return table.view(len(table), -1, self.out_channels // self.heads)
 
-        query = by_head(
-            [_apply(self.nodes[t].query, own[t]) for t in messages.receivers]
-        )
+        query = by_head([(self.nodes[t].query, own[t]) for t in messages.receivers])
         key_value = by_head(
-            [_apply(self.nodes[t].key_value, x_dict[t]) for t in messages.senders]
+            [(self.nodes[t].key_value, x_dict[t]) for t in messages.senders]
         )
         out = attend(messages, query, key_value, *self._matrices(messages))
-        out = F.gelu(out.flatten(1).to(query.dtype))
+        out = out.flatten(1).to(query.dtype)
         parts = out.split(list(messages.receivers.values()))
         return dict(zip(messages.receivers, parts, strict=True))
 
