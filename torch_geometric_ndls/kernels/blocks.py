@@ -5,13 +5,13 @@ set-up and remainders, so widths here are multiples of ``LANES``. Unlike in ``si
 they are read at run time, and one compilation serves all. Nothing checks bounds.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from .jit import kernel
@@ -26,6 +26,8 @@ BLOCK_ROWS = 8  # Enough independent sums to hide the latency of a multiply-add.
 
 _VECTOR = Vector(types.float32, LANES)
 _INDEX = ir.IntType(64)
+# Callers leave out the first argument, which numba's annotations do not know.
+intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
 
 
 class _Array:

@@ -59,15 +59,15 @@ def _attend_compiled(messages: Messages, *tensors: Tensor) -> Tensor:
 
     width = tensors[0].size(-1)
     padding = -width % LANES
-    if not padding:
-        return _Attention.apply(messages, *(t.contiguous() for t in tensors))
-
-    query, key_value, *matrices = (F.pad(t, (0, padding)) for t in tensors)
-    for index, matrix in enumerate(matrices):
-        node_rows = F.pad(matrix[:, :, :width], (0, 0, 0, padding))
-        matrices[index] = torch.cat([node_rows, matrix[:, :, width:]], dim=2)
-    padded = (t.contiguous() for t in (query, key_value, *matrices))
-    return _Attention.apply(messages, *padded)[..., :width]
+    if padding:
+        query, key_value, *matrices = (F.pad(t, (0, padding)) for t in tensors)
+        for index, matrix in enumerate(matrices):
+            node_rows = F.pad(matrix[:, :, :width], (0, 0, 0, padding))
+            matrices[index] = torch.cat([node_rows, matrix[:, :, width:]], dim=2)
+        tensors = query, key_value, *matrices
+    inputs = (tensor.contiguous() for tensor in tensors)
+    out: Tensor = _Attention.apply(messages, *inputs)  # type: ignore[no-untyped-call]
+    return out[..., :width] if padding else out
 
 
 class _Attention(torch.autograd.Function):

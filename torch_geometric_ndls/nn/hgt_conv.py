@@ -100,7 +100,10 @@ class HGTConv(Module):
         """
         if any(is_lazy(parameter) for parameter in conv.parameters()):
             raise ValueError('The layer has lazy sizes; call it once before copying it')
-        widths = {t: conv.kqv_lin.lins[t].weight.size(1) for t in conv.node_types}
+        widths = {
+            t: conv.kqv_lin.lins[t].get_parameter('weight').size(1)
+            for t in conv.node_types
+        }
         metadata = conv.node_types, conv.edge_types
         copy = cls(widths, conv.out_channels, metadata, conv.heads)
         copy.to(conv.k_rel.weight.device, conv.k_rel.weight.dtype)

@@ -26,7 +26,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         and torch.backends.mkldnn.enabled
         and torch.backends.cpu.get_cpu_capability() == 'AVX512'
     ):
-        return _Linear.apply(x.contiguous(), weight, bias)
+        out: Tensor = _Linear.apply(x.contiguous(), weight, bias)  # type: ignore[no-untyped-call]
+        return out
     return F.linear(x, weight, bias)
 
 

@@ -89,7 +89,7 @@ def plan_rows(
 
     order = _sort(edges, np.flatnonzero(distance[edges.dst] < num_layers))
     basis = _time_basis(edges, order, dtype)
-    layers = []
+    layers: list[Messages] = []
     for hops in reversed(range(num_layers)):
         if layers:
             kept = np.flatnonzero(distance[edges.dst[order]] <= hops)
