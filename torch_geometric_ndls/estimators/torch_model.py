@@ -1,0 +1,198 @@
+"""A torch module as the base model, trained on mini-batches of rows."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from sklearn.base import BaseEstimator
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from ..seeding import seeded
+from ..smoothing.checks import check_count, check_fraction
+from .base import Examples, Run
+from .metrics import evaluate
+from .mlp import MLP
+from .scaling import Scaling
+
+STEPS_PER_CHECK = 10
+MAX_MODULE_DECAY = 5e-4
+
+
+@dataclass(eq=False, repr=False)
+class TorchModel(BaseEstimator):
+    """How :class:`NDLSClassifier` trains its MLP, or a module of your own.
+
+    Rows are centred and scaled to a mean squared length of 1. Adam trains on
+    mini-batches, and a moving average of the weights makes the predictions.
+
+    Args:
+        module: Maps ``[rows, features]`` to ``[rows, classes]`` logits. Copies of it
+            are trained, each from its present weights. By default an MLP.
+        hidden: The widths of the MLP's hidden layers. By default one layer, of 256
+            units for up to 512 features and 64 for more.
+        dropout: The MLP's dropout after each hidden layer.
+        epochs: The most passes over the training rows.
+        patience: Stops after this many checks without a better validation Brier
+            score, and keeps the best weights. A check follows each epoch, or every
+            few where an epoch has under ten batches. With :obj:`None`, all epochs run
+            and validation labels are not used.
+        batch_size: The rows of a step, on all ranks together.
+        lr: The learning rate.
+        weight_decay: By default ``min(1.5 / rows, 0.1 / classes)``, so that it fades
+            as labels grow, and at most 5e-4 for a ``module``.
+        device: Where to train. The fitted module is moved to the CPU.
+
+    Example:
+        >>> clf = NDLSClassifier(TorchModel(hidden=[512, 512], device='cuda'))
+    """
+
+    module: nn.Module | None = None
+    _: KW_ONLY
+    hidden: Sequence[int] | None = None
+    dropout: float = 0.5
+    epochs: int = 150
+    patience: int | None = 5
+    batch_size: int = 512
+    lr: float = 0.01
+    weight_decay: float | None = None
+    device: torch.device | str = 'cpu'
+
+    def check(self) -> None:
+        """Raises a :class:`ValueError` for a bad setting.
+
+        :meta private:
+        """
+        if self.module is not None and self.hidden is not None:
+            raise ValueError('hidden describes the default MLP: give it or a module')
+        if not isinstance(self.hidden, Sequence | None):
+            raise ValueError(f'hidden must be a list of widths (got {self.hidden!r})')
+        for width in self.hidden or ():
+            check_count(width, 1, 'each of hidden')
+        check_fraction(self.dropout, 'dropout')
+        check_count(self.epochs, 1, 'epochs')
+        check_count(self.batch_size, 1, 'batch_size')
+        if self.patience is not None:
+            check_count(self.patience, 1, 'patience')
+        if not (isinstance(self.lr, Real) and self.lr > 0):
+            raise ValueError(f'lr must be a positive number (got {self.lr!r})')
+
+    def train(self, train: Examples, val: Examples, run: Run) -> 'Network':
+        """Returns the fitted network.
+
+        :meta private:
+        """
+        device, scaling = torch.device(self.device), Scaling.fit_overall(train.x)
+        with seeded(run.seed, device=device):
+            module = self._build(scaling(train.x.take(slice(2))), run.num_classes)
+        best, least_loss, waited = None, math.inf, 0
+        with seeded(run.seed, run.ranks.rank, device=device), torch.enable_grad():
+            for average in self._optimise(module, scaling, train, run):
+                network = Network(average, scaling, train.targets.dim() == 2)
+                if self.patience is None or len(val.x) == 0:
+                    continue
+                loss = -evaluate(run.predict(network, val.x), val.targets).closeness
+                if loss < least_loss:
+                    best, least_loss, waited = copy.deepcopy(network), loss, 0
+                elif (waited := waited + 1) == self.patience:
+                    break
+        network = best or network
+        network.model.cpu()
+        return network
+
+    def _build(self, x: Tensor, num_classes: int) -> nn.Module:
+        module = copy.deepcopy(self.module)
+        if module is None:
+            default = [256 if x.size(1) <= 512 else 64]
+            hidden = default if self.hidden is None else self.hidden
+            module = MLP([x.size(1), *hidden, num_classes], self.dropout)
+        module = module.to(self.device).float().eval()
+        shape = module(x.to(self.device)).shape  # This also sizes lazy layers.
+        if shape != (len(x), num_classes):
+            raise ValueError(
+                f'The module must return one logit for each of the {num_classes} '
+                f'classes in the training split (got shape {list(shape)})'
+            )
+        return module.train()
+
+    def _optimise(
+        self, module: nn.Module, scaling: Scaling, train: Examples, run: Run
+    ) -> Iterator[nn.Module]:
+        """Trains ``module``, and yields its moving average at each check."""
+        size = len(train.x) if train.weights is None else float(train.weights.sum())
+        steps = math.ceil(size / self.batch_size)
+        epochs_per_check = math.ceil(STEPS_PER_CHECK / steps)
+        blend = get_ema_multi_avg_fn(1 - 1 / max(steps, STEPS_PER_CHECK))
+        average = AveragedModel(module, multi_avg_fn=blend).eval()
+        decay = self._decay(size, run.num_classes)
+        optimizer = torch.optim.Adam(
+            module.parameters(), self.lr, weight_decay=decay, fused=True
+        )
+        group = run.ranks.group
+        if group is not None:
+            module = DistributedDataParallel(module, process_group=group)
+
+        generator = torch.Generator().manual_seed(run.seed)
+        for epoch in range(1, self.epochs + 1):
+            for batch in _batches(train, steps, run, generator):
+                logits = module(scaling(train.x.take(batch)).to(self.device))
+                loss = _loss(logits, train.targets[batch].to(self.device))
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                average.update_parameters(module)
+            if epoch % epochs_per_check == 0 or epoch == self.epochs:
+                if not all(weight.isfinite().all() for weight in average.parameters()):
+                    raise FloatingPointError(f'Training diverged by epoch {epoch}')
+                for buffer in () if group is None else average.module.buffers():
+                    dist.broadcast(buffer, group=group, group_src=0)
+                yield average.module
+
+    def _decay(self, num_rows: float, num_classes: int) -> float:
+        if self.weight_decay is not None:
+            return self.weight_decay
+        # Past the second bound, a few rows per class cannot lift the weights off 0.
+        decay = min(1.5 / num_rows, 0.1 / num_classes)
+        return decay if self.module is None else min(decay, MAX_MODULE_DECAY)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A trained module, with the scaling of its input."""
+
+    model: nn.Module
+    scaling: Scaling
+    multilabel: bool
+
+    @torch.no_grad()
+    def __call__(self, x: Tensor) -> Tensor:
+        device = next(self.model.parameters()).device
+        logits: Tensor = self.model(self.scaling(x).to(device)).float().cpu()
+        return logits.sigmoid() if self.multilabel else logits.softmax(dim=1)
+
+
+def _batches(
+    train: Examples, steps: int, run: Run, generator: torch.Generator
+) -> Iterator[Tensor]:
+    """This rank's rows in one epoch, which takes each row with its weight's chance."""
+    order = torch.randperm(len(train.x), generator=generator)
+    if train.weights is not None:
+        order = order[
+            torch.rand(len(order), generator=generator) < train.weights[order]
+        ]
+    for batch in order.tensor_split(min(steps, len(order))):
+        # Some rows repeat where that gives every rank as many.
+        share = torch.arange(math.ceil(len(batch) / run.ranks.size))
+        yield batch[(share * run.ranks.size + run.ranks.rank) % len(batch)]
+
+
+def _loss(logits: Tensor, targets: Tensor) -> Tensor:
+    if targets.dim() == 1:
+        return F.cross_entropy(logits, targets)
+    return F.binary_cross_entropy_with_logits(logits, targets) * targets.size(1)
