@@ -4,12 +4,14 @@ Every time is that of a forward and a backward pass.
 """
 
 from functools import partial
+from unittest.mock import patch
 
 import torch
 import torch_geometric.nn
 from hgt_graphs import load_graph, parse_options, race
 from torch_geometric.loader import NodeLoader
 
+from torch_geometric_ndls.nn import hgt_conv
 from torch_geometric_ndls.nn.hgt import HGT
 from torch_geometric_ndls.nn.hgt_conv import HGTConv
 from torch_geometric_ndls.sampler.budget import BudgetSampler
@@ -25,13 +27,10 @@ def check_close(actual, expected, tolerance):
         assert (a - b).abs().max() <= tolerance * b.abs().max()
 
 
-def without_onednn(step, batch):
-    """Leaves matrix products to torch's default library, as the stock layer does."""
-    torch.backends.mkldnn.enabled = False
-    try:
+def with_torch_products(step, batch):
+    """Leaves the linear maps to torch, as the stock layer does."""
+    with patch.object(hgt_conv, 'linear', torch.nn.functional.linear):
         return step(batch)
-    finally:
-        torch.backends.mkldnn.enabled = True
 
 
 def layer_step(conv, batch):
@@ -53,10 +52,10 @@ def compare_layers(name, width, graphs):
     conv = torch_geometric.nn.HGTConv(width, width, metadata, HEADS[width])
     stock, ours = (partial(layer_step, c) for c in (conv, HGTConv.from_pyg(conv)))
     check_close(ours(batches[0]), stock(batches[0]), 1e-4)
-    times = race([stock, ours, partial(without_onednn, ours)], batches)
+    times = race([stock, ours, partial(with_torch_products, ours)], batches)
     print(
         f'  {name:<24}stock {times[0]:6.1f} ms, ours {times[1]:5.1f} ms '
-        f'({times[0] / times[1]:.1f}x), without oneDNN {times[2]:5.1f} ms '
+        f'({times[0] / times[1]:.1f}x), with torch products {times[2]:5.1f} ms '
         f'({times[0] / times[2]:.1f}x)'
     )
 
@@ -101,7 +100,7 @@ def compare_stacks(width, layers, target, batches):
 
 
 def main():
-    options = parse_options(__doc__, batches=4)
+    options = parse_options(__doc__, batches=2)
     graph, target = load_graph(options)
     sampler = BudgetSampler(graph, options.width, options.depth)
     loader = NodeLoader(graph, sampler, target)
@@ -119,7 +118,8 @@ def main():
         size = f'{batches[0].num_nodes:,} nodes and {batches[0].num_edges:,} edges'
         print(f'threads={threads}\nOne layer without times, on batches of about {size}')
         for width in HEADS:
-            compare_layers(f'width {width}, {HEADS[width]} heads', width, graphs)
+            repeated = graphs * (max(HEADS) // width)  # Short times are noisier.
+            compare_layers(f'width {width}, {HEADS[width]} heads', width, repeated)
         print(f'One layer of width 128, on {nodes:,} nodes and {2 * nodes:,} edges')
         for relations in RELATIONS:
             random = random_graph(relations, nodes, 2 * nodes)

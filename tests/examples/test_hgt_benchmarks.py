@@ -42,5 +42,5 @@ def test_sampler_speed(run):
 
 def test_layer_speed(run):
     out = run('layer_speed.py')
-    assert out.count('without oneDNN') == 5
+    assert out.count('with torch products') == 5
     assert out.count('bf16') == 3

@@ -19,7 +19,7 @@ from .blocks import LANES, Floats, Indices, multiply, new_tile, prefetch, read, 
 from .jit import inline, kernel
 from .simd import fma, lane_sum
 
-TILE = 32
+TILE = 128
 LOOK_AHEAD = 4  # How many edges early a sender's row is asked for.
 # Weights below exp(-60) change no sum, and would lead to slow denormal numbers.
 LEAST_SCORE = -60
@@ -93,7 +93,7 @@ def sum_messages(
     for relation, extra in enumerate(basis_size):
         for first in range(group_ptr[relation], group_ptr[relation + 1], TILE):
             last = min(first + TILE, group_ptr[relation + 1])
-            _clear(sums)
+            _clear(sums, last - first)
             for edge in range(edge_ptr[first], edge_ptr[last]):
                 row, node = group[edge] - first, dst[group[edge]]
                 _fetch(key_value, src, edge, heads + start, count)
@@ -140,8 +140,8 @@ def attention_gradients(
             nodes = dst[first:last]
             _relate(related, query, nodes, start, key_matrix_t[relation], size)
             _relate(d_sums, d_out, nodes, start, value_matrix_t[relation], size)
-            _clear(sums)
-            _clear(d_related)
+            _clear(sums, len(nodes))
+            _clear(d_related, len(nodes))
             for edge in range(edge_ptr[first], edge_ptr[last]):
                 row, node, source = group[edge] - first, dst[group[edge]], src[edge]
                 _fetch(key_value, src, edge, heads + start, count)
@@ -214,8 +214,8 @@ def _add_row(
 
 
 @kernel
-def _clear(tile: Floats) -> None:
-    entries = tile.reshape(-1)
+def _clear(tile: Floats, rows: int) -> None:
+    entries = tile[:rows].reshape(-1)
     for entry in range(len(entries)):
         entries[entry] = 0
 
@@ -227,7 +227,7 @@ def _relate(
     """``tile = table[nodes] @ matrix``, for ``size`` columns of each head."""
     rows, inner = np.arange(len(nodes)), np.arange(table.shape[2])
     for h in range(tile.shape[1]):
-        a, b = table[:, start + h], matrix[start + h]
+        a, b = table[:, start + h], matrix[start + h, :, :size]
         multiply((tile[:, h], rows), (a, nodes), (b, inner), size, False)
 
 
@@ -236,10 +236,10 @@ def _deliver(
     tile: Floats, table: Floats, nodes: Indices, start: int, matrix: Floats, size: int
 ) -> None:
     """``table[nodes] += tile @ matrix``, for ``size`` columns of each head."""
-    rows, inner = np.arange(len(nodes)), np.arange(size)
+    rows, inner, width = np.arange(len(nodes)), np.arange(size), table.shape[2]
     for h in range(tile.shape[1]):
-        out, b = table[:, start + h], matrix[start + h]
-        multiply((out, nodes), (tile[:, h], rows), (b, inner), table.shape[2], True)
+        out, b = table[:, start + h], matrix[start + h, :, :width]
+        multiply((out, nodes), (tile[:, h], rows), (b, inner), width, True)
 
 
 @kernel
@@ -247,7 +247,7 @@ def _correlate(
     tile: Floats, table: Floats, nodes: Indices, start: int, matrix: Floats, size: int
 ) -> None:
     """``matrix += tile.T @ table[nodes]``, for ``size`` columns of each head."""
-    rows = np.arange(size)
+    rows, width = np.arange(size), table.shape[2]
     for h in range(tile.shape[1]):
-        out, b = matrix[start + h], table[:, start + h]
-        multiply((out, rows), (tile[:, h].T, rows), (b, nodes), table.shape[2], True)
+        out, b = matrix[start + h, :, :width], table[:, start + h]
+        multiply((out, rows), (tile[:, h].T, rows), (b, nodes), width, True)

@@ -1,4 +1,4 @@
-"""Vector arithmetic on small float32 matrices, for the attention kernels.
+"""Vector arithmetic on float32 matrices, for the HGT layer.
 
 A head is only a few vectors wide. Plain loops of that length spend their time on
 set-up and remainders, so widths here are multiples of ``LANES``. Unlike in ``simd``,
@@ -23,6 +23,8 @@ Rows = tuple[Floats, Indices]  # Some rows of a matrix.
 
 LANES = 16
 BLOCK_ROWS = 8  # Enough independent sums to hide the latency of a multiply-add.
+# A large product works on pieces of this many rows, terms and columns in the cache.
+PIECE = 256, 128, 256
 
 _VECTOR = Vector(types.float32, LANES)
 _INDEX = ir.IntType(64)
@@ -162,6 +164,25 @@ def multiply(out: Rows, a: Rows, b: Rows, columns: int, add: bool) -> None:
             _wide_block(out, a, b, first, column, add)
         if columns % (2 * LANES):
             _narrow_block(out, a, b, first, columns - LANES, add)
+
+
+@kernel
+def product(
+    out: Floats, a: Floats, b: Floats, bias: Floats, start: int, stop: int
+) -> None:
+    """``out = a @ b + bias``, for the rows from ``start`` to ``stop``."""
+    depth, width = b.shape
+    for first in range(start, stop, PIECE[0]):
+        rows = np.arange(first, min(first + PIECE[0], stop))
+        for row in rows:
+            for column in range(width):
+                out[row, column] = bias[column]
+        for j in range(0, width, PIECE[2]):
+            target, right = (out[:, j:], rows), b[:, j:]
+            for k in range(0, depth, PIECE[1]):
+                terms = np.arange(k, min(k + PIECE[1], depth))
+                left = a[0:, k:], rows
+                multiply(target, left, (right, terms), min(PIECE[2], width - j), True)
 
 
 @kernel

@@ -1,8 +1,7 @@
 """Works out, once per forward pass, which rows and edges each HGT layer needs.
 
 Each type's nodes are ordered by their distance from the requested rows, so that every
-layer reads a prefix of the previous layer's output and writes a shorter one. Each
-prefix is padded to a round length, since torch compiles code for every new shape.
+layer reads a prefix of the previous layer's output and writes a shorter one.
 """
 
 from collections.abc import Mapping
@@ -15,7 +14,6 @@ from torch import Tensor
 
 from ..graph.features import is_integer
 from ..graph.hetero import EdgeType, NodeType
-from .linear import round_up
 from .typed_edges import Indices, TypedEdges
 
 TIME_BASIS_SIZE = 16  # One vector of the attention kernels.
@@ -82,8 +80,6 @@ def plan_rows(
     rank = np.empty_like(by_rank)
     rank[by_rank] = np.arange(len(key)) - np.repeat(starts, sizes)
 
-    padded = np.array([[round_up(n) for n in row] for row in within.tolist()], np.int64)
-
     def types_within(hops: int) -> list[NodeType]:
         return [t for t, n in zip(types, within[hops], strict=True) if n or t in wanted]
 
@@ -94,13 +90,11 @@ def plan_rows(
         if layers:
             kept = np.flatnonzero(distance[edges.dst[order]] <= hops)
             order, basis = order[kept], basis.index_select(0, torch.from_numpy(kept))
-        rows = padded[hops + 1], padded[hops]
+        rows = within[hops + 1], within[hops]
         layers.append(_group(edges, order, basis, rank, *rows, types_within(hops)))
 
     inputs = {
-        node_type: torch.from_numpy(
-            np.resize(by_rank[start : start + count] - start, round_up(int(count)))
-        )
+        node_type: torch.from_numpy(by_rank[start : start + count] - start)
         for node_type, start, count in zip(types, starts, within[-2], strict=True)
         if count or node_type in wanted
     }
