@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 from torch_geometric.utils import to_torch_csr_tensor
 
-from torch_geometric_ndls.nn import attention, linear
+from torch_geometric_ndls.nn import attention, hgt_conv
 from torch_geometric_ndls.nn.hgt_conv import HGTConv
 
 SIZES = {'a': 150, 'b': 37, 'c': 3}
@@ -210,10 +210,9 @@ def test_lazy_sizes_are_set_when_a_type_first_appears():
     assert_close(copy.deepcopy(conv)(x, edges), out)
 
 
-def test_kernels_give_the_same_bits_on_any_number_of_threads(monkeypatch):
+def test_attention_gives_the_same_bits_on_any_number_of_threads(monkeypatch):
     monkeypatch.setattr(attention, 'THREAD_ENTRIES', 1)
-    monkeypatch.setattr(linear, 'THREAD_WORK', 1)
-    monkeypatch.setattr(linear, 'MOST_THREADS', 8)
+    monkeypatch.setattr(hgt_conv, 'linear', F.linear)
     x, edges = random_graph(64)
     times = {'a': torch.rand(SIZES['a'])}
     conv, results = HGTConv(64, 64, METADATA, heads=4), []

@@ -3,16 +3,14 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from torch_geometric_ndls.nn import linear
+from torch_geometric_ndls.nn.linear import linear
 
 
 @pytest.fixture(autouse=True, params=[1, 2])
-def use_the_kernel(request, monkeypatch):
+def kernel_and_one_dnn(request, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setattr(torch, 'get_num_threads', lambda: request.param)
     monkeypatch.setattr(torch.backends.cpu, 'get_cpu_capability', lambda: 'AVX512')
-    monkeypatch.setattr(linear, 'THREAD_WORK', 1000)
-    monkeypatch.setattr(linear, 'LEAST_ROWS', 0)
 
 
 def random_inputs(rows, depth, width):
@@ -20,14 +18,14 @@ def random_inputs(rows, depth, width):
     return [(torch.randn(shape) / 4).requires_grad_() for shape in shapes]
 
 
-@pytest.mark.parametrize('rows', [0, 1, 13, 600])
-@pytest.mark.parametrize(('depth', 'width'), [(7, 9), (1, 16), (32, 5), (272, 304)])
+@pytest.mark.parametrize('rows', [0, 128, 603])
+@pytest.mark.parametrize(('depth', 'width'), [(9, 7), (1, 16), (32, 5), (272, 304)])
 @pytest.mark.parametrize('strided', [False, True])
 def test_equals_torch(rows, depth, width, strided):
     inputs = random_inputs(rows, depth, width)
     if strided:
         inputs = [torch.stack([t, t], -1)[..., 0] for t in inputs]
-    actual, expected = linear.linear(*inputs), F.linear(*inputs)
+    actual, expected = linear(*inputs), F.linear(*inputs)
     assert_close(actual, expected, atol=1e-4, rtol=1e-4)
     assert_close(
         *(torch.autograd.grad(out.sin().sum(), inputs) for out in (actual, expected)),
@@ -37,9 +35,9 @@ def test_equals_torch(rows, depth, width, strided):
 
 
 def test_second_derivative():
-    x, *weights = random_inputs(20, 16, 16)
+    x, *weights = random_inputs(130, 16, 16)
     results = []
-    for function in (linear.linear, F.linear):
+    for function in (linear, F.linear):
         loss = function(x, *weights).sin().sum()
         (slope,) = torch.autograd.grad(loss, x, create_graph=True)
         results.append(torch.autograd.grad(slope.square().sum(), weights))
@@ -47,7 +45,7 @@ def test_second_derivative():
 
 
 def test_wrong_shapes_never_reach_the_kernel():
-    x, weight, bias = random_inputs(20, 16, 16)
+    x, weight, bias = random_inputs(130, 16, 16)
     for inputs in [(x[:, :8], weight, bias), (x, weight, bias[:8])]:
         with pytest.raises(RuntimeError):
-            linear.linear(*inputs)
+            linear(*inputs)

@@ -167,13 +167,11 @@ def multiply(out: Rows, a: Rows, b: Rows, columns: int, add: bool) -> None:
 
 
 @kernel
-def product(
-    out: Floats, a: Floats, b: Floats, bias: Floats, start: int, stop: int
-) -> None:
-    """``out = a @ b + bias``, for the rows from ``start`` to ``stop``."""
+def product(out: Floats, a: Floats, b: Floats, bias: Floats) -> None:
+    """``out = a @ b + bias``."""
     depth, width = b.shape
-    for first in range(start, stop, PIECE[0]):
-        rows = np.arange(first, min(first + PIECE[0], stop))
+    for first in range(0, len(a), PIECE[0]):
+        rows = np.arange(first, min(first + PIECE[0], len(a)))
         for row in rows:
             for column in range(width):
                 out[row, column] = bias[column]
