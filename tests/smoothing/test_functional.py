@@ -111,10 +111,20 @@ def test_any_thread_count_gives_the_same_bits(shape, random_graph, num_threads):
         assert torch.get_num_threads() == 3
 
 
+def test_inference_mode_on_several_threads(random_graph, num_threads):
+    edge_index, num_nodes, _ = random_graph(0, 500)
+    x = torch.randn(num_nodes, 300).half()
+    with num_threads(3), torch.inference_mode():
+        out = smooth(x.clone(), edge_index, 200)
+    assert out.equal(smooth(x, edge_index, 200))
+
+
 @pytest.mark.parametrize(
     ('options', 'message'),
     [
         ({'x': torch.full((5, 2), torch.nan)}, 'x holds NaN'),
+        ({'x': torch.tensor([0, 1, torch.nan, 3, 4])}, 'x holds NaN'),
+        ({'x': torch.tensor([0, 1, -torch.inf, 3, 4]).half()}, 'x holds NaN'),
         ({'x': torch.ones(4, 2)}, 'edge_index holds .* only 4 nodes'),
         ({'x': None}, 'x must be a tensor'),
         ({'hops': -1}, 'hops must be from 0'),
@@ -132,15 +142,3 @@ def test_bad_input_is_named(options, message):
     defaults = {'x': torch.ones(5, 2), 'edge_index': PATH, 'hops': 2}
     with pytest.raises(ValueError, match=message):
         smooth(**defaults | options)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
-def test_cuda(random_graph, oracle, assert_within_bound):
-    edge_index, num_nodes, weight = random_graph(1)
-    x, hops = torch.randn(num_nodes, 70), torch.randint(50, (num_nodes,))
-    exact = oracle(edge_index, num_nodes, 0.5, weight).smooth(x, hops)
-    streamed = smooth(x, edge_index, hops, 0.5, edge_weight=weight, device='cuda')
-    resident = smooth(x.cuda(), edge_index.cuda(), hops.cuda(), 0.5, edge_weight=weight)
-    assert streamed.is_cpu and resident.is_cuda
-    assert_within_bound(streamed, exact)
-    assert_within_bound(resident.cpu(), exact)

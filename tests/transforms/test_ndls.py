@@ -106,9 +106,66 @@ def test_every_type_with_the_attribute_is_smoothed():
         )
     assert out.node_types == data.node_types and 'hops' not in out['author']
 
-    only = NDLSFeatures(node_types='paper', edge_types=[('paper', 'in', 'venue')])(data)
+    only = NDLSFeatures(node_types='paper', edge_types=[['paper', 'in', 'venue']])(data)
     assert only['venue'].x is data['venue'].x
     assert only['paper'].x[3:].equal(data['paper'].x[3:])
+
+
+@pytest.mark.parametrize('seed', range(4))
+def test_every_form_of_a_hetero_graph_gives_the_same_bits(seed):
+    data = papers_and_authors(40 * seed + 5, seed)
+    expected = NDLSLabels()(NDLSFeatures()(data))['paper']
+
+    reordered, mirrored, padded = HeteroData(), data.clone(), data.clone()
+    for key in reversed(data.node_types + data.edge_types):
+        reordered[key].update(data[key].to_dict())
+    mirrored['paper', 'to', 'author'].edge_index = data['writes'].edge_index.flip(0)
+    padded['items'].x = torch.empty(0, 4)
+    padded['items', 'é__ .', 'paper'].edge_index = torch.empty(2, 0, dtype=torch.long)
+    sparse = T.ToSparseTensor()(data.clone())
+    for form in (reordered, mirrored, padded, sparse, T.ToUndirected()(data.clone())):
+        form['paper'].title = ['a title'] * form['paper'].num_nodes
+        actual = NDLSLabels()(NDLSFeatures()(form))['paper']
+        assert all(actual[key].equal(expected[key]) for key in ('x', 'y_soft', 'hops'))
+
+
+def test_scores_pass_between_papers_through_an_author():
+    data = HeteroData()
+    data['paper'].y_soft = torch.tensor([[0.9, 0.1], [0.45, 0.55], [0.45, 0.55]])
+    data['author', 'writes', 'paper'].edge_index = torch.tensor([[0, 0], [0, 1]])
+    out = NDLSLabels(eps=0.001, r=0.0, alpha=0.0)(data)['paper'].y_soft
+    assert out.argmax(dim=1).tolist() == [0, 0, 1]
+    torch.testing.assert_close(out.sum(dim=1), torch.ones(3))
+
+
+@pytest.mark.parametrize('num_nodes', [0, 1, 3])
+def test_graphs_without_edges(num_nodes):
+    x = torch.randn(num_nodes, 2)
+    for data in (Data(x), Data(x, torch.empty(2, 0, dtype=torch.long))):
+        out = NDLSFeatures()(data)
+        assert out.x.equal(x) and out.hops.tolist() == [0] * num_nodes
+
+
+def test_hundreds_of_components_are_smoothed_one_by_one():
+    graphs, transform = (
+        [graph(1 + seed % 9, seed) for seed in range(300)],
+        NDLSFeatures(),
+    )
+    outs = transform(Batch.from_data_list(graphs))
+    for position in range(0, 300, 23):
+        expected = transform(graphs[position])
+        assert outs[position].hops.equal(expected.hops)
+        torch.testing.assert_close(outs[position].x, expected.x)
+
+
+@pytest.mark.parametrize(
+    'convert', [torch.Tensor.half, torch.Tensor.bool, torch.Tensor.to_sparse_csr]
+)
+def test_other_forms_of_the_features(convert):
+    data = KarateClub()[0]
+    expected, data.x = NDLSFeatures()(data).x, convert(data.x)
+    dtype = torch.half if convert is torch.Tensor.half else torch.float
+    assert NDLSFeatures()(data).x.equal(expected.to(dtype))
 
 
 def test_a_one_type_hetero_graph_equals_its_data():
@@ -197,10 +254,11 @@ def test_smoothed_data_works_in_loaders():
             assert batch.hops.equal(data.hops[batch.n_id])
 
 
-def test_forked_workers_after_a_kernel_has_run():
+@pytest.mark.parametrize('context', ['fork', 'spawn'])
+def test_workers_after_a_kernel_has_run(context):
     dataset = KarateClub(transform=NDLSFeatures())
     expected = dataset[0]
     loader = DataLoader(
-        dataset, num_workers=1, multiprocessing_context='fork', timeout=60
+        dataset, num_workers=1, multiprocessing_context=context, timeout=300
     )
     assert next(iter(loader)).x.equal(expected.x)

@@ -4,6 +4,7 @@ import numpy as np
 
 from .jit import inline, kernel
 from .simd import at, flush, lane_sum, load, store
+from .tickets import TICKETS_PER_CALL, finish_ticket, take_ticket
 from .walk import Array, Lanes, sum_neighbours
 
 
@@ -79,16 +80,51 @@ def walk_and_measure(
     index: Array,
     weight: Array | None,
     inverse_degree: Array,
-    source: Array,
-    target: Array,
+    tiles: Array,
+    first_hop: int,
     norms: Array,
     lanes: Lanes,
+    bounds: Array,
+    board: Array,
+) -> None:
+    """Takes a step per row of ``norms``, to which it first adds the squared norms.
+
+    ``tiles`` holds hop ``k`` at ``k % 2``.
+    """
+    for _ in range(TICKETS_PER_CALL):
+        step, chunk = take_ticket(board)
+        if step < 0:
+            break
+        hop = first_hop + step
+        source, target = tiles[hop % 2], tiles[(hop + 1) % 2]
+        for row in range(at(bounds, chunk), at(bounds, chunk + 1)):
+            value = sum_neighbours(source, ptr, index, weight, row, lanes)
+            own = load(source, row, lanes)
+            store(target, row, flush((value + own) * at(inverse_degree, row)))
+            norms[step, row] += lane_sum(own * own)
+        finish_ticket(board)
+
+
+@kernel
+def count_hops(
+    norms: Array,
+    eps: Array,
+    gain: Array,
+    first_hop: int,
+    hops: Array,
     start: int,
     stop: int,
 ) -> None:
-    """Adds the squared norms of the source's rows to ``norms``, and takes one step."""
-    for row in range(start, stop):
-        value = sum_neighbours(source, ptr, index, weight, row, lanes)
-        own = load(source, row, lanes)
-        store(target, row, flush((value + own) * at(inverse_degree, row)))
-        norms[row] += lane_sum(own * own)
+    """Adds the hops in ``norms`` for which each row stays ``eps`` from its limit.
+
+    ``norms`` is left as zeros.
+    """
+    for step in range(len(norms)):
+        squares, gains = norms[step, start:stop], gain[start:stop]
+        for choice in range(len(eps)):
+            counts, least = hops[choice, start:stop], eps[choice] * eps[choice]
+            for row in range(len(counts)):
+                is_far = squares[row] * gains[row] >= least
+                counts[row] += is_far & (counts[row] == first_hop + step)
+        for row in range(len(squares)):
+            squares[row] = 0

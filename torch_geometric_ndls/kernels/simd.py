@@ -21,7 +21,8 @@ from numba.extending import (
     type_callable,
 )
 
-CACHE_LINE = 64
+from .memory import CACHE_LINE
+
 INT32 = ir.IntType(32)
 
 

@@ -1,15 +1,39 @@
 """Kernels that smooth one tile of columns.
 
 ``tiles`` holds two steps of the recurrence, step ``k`` at ``k % 2``, and then one
-running sum per output. Each kernel works on the rows from ``start`` to ``stop``.
+running sum per output.
 """
 
 from .jit import kernel
-from .simd import absolute, at, flush, fma, load, maximum, minimum, store, zeros
+from .simd import (
+    absolute,
+    at,
+    flush,
+    fma,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    store,
+    zeros,
+)
+from .tickets import TICKETS_PER_CALL, finish_ticket, take_ticket
 from .walk import Array, Lanes, sum_neighbours
 
 # The rows of a tile's `columns`, which hold one setting per column.
 CENTRE, SCALE, UNSCALE, LOW, HIGH = range(5)
+# How early to ask for rows. The CPU's own guesses come late, or not at all.
+ROWS_AHEAD = 16
+
+
+@kernel
+def widen_ranges(x: Array, low: Array, high: Array) -> None:
+    """Extends each column's range to the values of ``x``. A NaN stays in ``high``."""
+    for row in range(len(x)):
+        for column in range(len(low)):
+            value, least, greatest = x[row, column], low[column], high[column]
+            low[column] = value if value < least else least
+            high[column] = value if (value > greatest) | (value != value) else greatest
 
 
 @kernel
@@ -26,6 +50,7 @@ def load_tile(
     """Centres and scales the nodes' values, and moves each to its row."""
     centre, scale = load(columns, CENTRE, lanes), load(columns, SCALE, lanes)
     for node in range(start, stop):
+        prefetch(x, node + ROWS_AHEAD, lanes)
         value = (load(x, node, lanes) - centre) * scale
         store(tile, at(row_of, node), value * at(factor, node))
 
@@ -44,42 +69,47 @@ def advance(
     tiles: Array,
     peak: Array,
     lanes: Lanes,
-    first_step: int,
-    last_step: int,
-    start: int,
-    stop: int,
+    bounds: Array,
+    board: Array,
 ) -> None:
     """Runs steps of the Chebyshev or power recurrence, and adds them to the sums.
 
     A row holds three steps at the moment it is updated, so the sums are touched only
     every third step and at the row's last, ``need[row]``. ``terms[step, slot]`` holds
-    the three coefficients. ``peak`` grows to each column's greatest magnitude.
+    the three coefficients. ``peak`` grows to each column's greatest product.
     """
     num_outputs, num_rows = slot.shape
     sums = tiles[2:].reshape(num_outputs * num_rows, len(lanes))
     greatest = load(peak, 0, lanes)
-    for step in range(first_step, last_step + 1):
+    for _ in range(TICKETS_PER_CALL):
+        steps_done, chunk = take_ticket(board)
+        if steps_done < 0:
+            break
+        step = steps_done + 1
         source, target = tiles[(step - 1) % 2], tiles[step % 2]
         older = target if step > 1 else source
         recur, is_third = chebyshev and step > 1, step % 3 == 2
-        for row in range(start, stop):
+        for row in range(at(bounds, chunk), at(bounds, chunk + 1)):
             if at(need, row) < step:
                 continue
+            prefetch(source, row + ROWS_AHEAD, lanes)
+            prefetch(target, row + ROWS_AHEAD, lanes)
             value = sum_neighbours(source, ptr, index, weight, row, lanes)
             previous, before = load(source, row, lanes), load(older, row, lanes)
-            value = (value + previous) * at(inverse_degree, row)
-            if recur:
-                value = (value + value) - before
+            product = (value + previous) * at(inverse_degree, row)
+            value = (product + product) - before if recur else product
             if is_third or at(need, row) == step:
                 value = flush(value)
-                greatest = maximum(greatest, absolute(value) * at(gain, row))
+                greatest = maximum(greatest, absolute(product) * at(gain, row))
                 for output in range(num_outputs):
                     position, series = output * num_rows + row, slot[output, row]
+                    prefetch(sums, position + ROWS_AHEAD, lanes)
                     total = load(sums, position, lanes) if step > 2 else zeros(lanes)
                     total = fma(before, terms[step, series, 0], total)
                     total = fma(previous, terms[step, series, 1], total)
                     store(sums, position, fma(value, terms[step, series, 2], total))
             store(target, row, value)
+        finish_ticket(board)
     store(peak, 0, greatest)
 
 
@@ -107,6 +137,7 @@ def store_tile(
     low, high = load(columns, LOW, lanes), load(columns, HIGH, lanes)
     greatest = zeros(lanes)
     for position in range(start, stop):
+        prefetch(out, position + ROWS_AHEAD, lanes)
         node = at(nodes, position)
         if at(factor, position) == 0:
             value = load(x, node, lanes)

@@ -6,7 +6,7 @@ workers. A pool that lives for one call does neither.
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Self, TypeVar
 
 import torch
@@ -20,21 +20,33 @@ class ThreadPool:
 
     Args:
         size: Another number of threads, the caller's included.
+        parent: The pool on whose thread this one is used, and with which it stops.
 
     Example:
         >>> with ThreadPool() as pool:
         ...     sums = pool.map(sum_rows, chunks)
     """
 
-    def __init__(self, size: int | None = None) -> None:
+    def __init__(
+        self, size: int | None = None, parent: 'ThreadPool | None' = None
+    ) -> None:
         self.size = size or torch.get_num_threads()
         self._executor = ThreadPoolExecutor(self.size)
+        self._parent, self._is_stopped = parent, False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
+        self._is_stopped = True
         self._executor.shutdown(cancel_futures=True)
+
+    def check_running(self) -> None:
+        """Ends a long item early once an error or Ctrl-C has left the block."""
+        if self._is_stopped:
+            raise CancelledError
+        if self._parent is not None:
+            self._parent.check_running()
 
     def starmap(
         self, function: Callable[..., R], items: Iterable[Iterable[object]]

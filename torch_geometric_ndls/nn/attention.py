@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch_geometric.utils import softmax
 
+from ..kernels.memory import allocate_tensor
 from ..kernels.threads import ThreadPool
-from ..smoothing.memory import allocate_tensor
 from .plan import Messages
 from .typed_edges import Indices
 

@@ -11,16 +11,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..kernels.memory import CACHE_LINE, allocate, check_fits
 from ..kernels.threads import ThreadPool
-from .memory import allocate, check_fits
 
 Array = NDArray[Any]
 
 MAX_NODES = 2**31 - 1
 MAX_DEGREE = 1e100
-# Bytes that a chunk of rows reads: enough to repay handing it to a thread.
-MIN_CHUNK_BYTES = 2**22
-MAX_CHUNKS_PER_THREAD = 16
+# Bytes that a chunk of rows reads: enough to repay sharing, few enough to wait for.
+MIN_CHUNK_BYTES, MAX_CHUNK_BYTES = 2**19, 2**23
+CHUNKS_PER_THREAD = 16
+SPAN_BYTES = 2**22  # Enough to repay a call from Python on another thread.
 ROW_COST = 3  # The loads and the store of a row itself, counted as neighbours.
 
 
@@ -94,7 +95,7 @@ class Adjacency:
             cursor = ptr[side:][row_of] - side
             kernels.fill_rows(keys, key_weight, row_of, cursor, index, weight, side)
 
-        with ThreadPool(None if keys.nbytes > MIN_CHUNK_BYTES else 1) as pool:
+        with ThreadPool(None if keys.nbytes > SPAN_BYTES else 1) as pool:
             pool.map(fill, (0, 1))
 
         degree = np.diff(ptr) + 1.0
@@ -124,12 +125,16 @@ class Adjacency:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in vars(self).values() if array is not None)
+        return sum(array.nbytes for array in self._arrays())
+
+    @property
+    def cast_bytes(self) -> int:
+        """The most that :meth:`operands` allocates for the weights."""
+        return 0 if self.weight is None else 4 * len(self.weight)
 
     def checksum(self) -> int:
         """A number that tells this graph from others."""
-        arrays = (self.row_of, self.ptr, self.index, self.weight)
-        return checksum(array for array in arrays if array is not None)
+        return checksum(self._arrays())
 
     def operands(self, dtype: type) -> tuple[Array, Array, Array | None, Array]:
         """The random walk as kernels take it: CSR arrays and inverse degrees."""
@@ -138,20 +143,31 @@ class Adjacency:
             weight = weight.astype(dtype, copy=False)
         return self.ptr, self.index, weight, (1 / self.degree).astype(dtype)
 
-    def chunks(self, row_bytes: int, num_threads: int) -> list[tuple[int, int]]:
-        """Splits the rows into ranges of similar cost, as many as are worth it."""
+    def step_bytes(self, row_bytes: int) -> int:
+        """The memory traffic of one step of the walk, if nothing were cached."""
         cost = self.num_entries + ROW_COST * self.num_nodes
-        count = cost * max(row_bytes, 64) // MIN_CHUNK_BYTES
-        if count < 2:
-            return [(0, self.num_nodes)]
-        if count > num_threads:
-            count = min(count // num_threads, MAX_CHUNKS_PER_THREAD) * num_threads
-        costs = self.ptr + ROW_COST * np.arange(self.num_nodes + 1)
-        bounds = np.searchsorted(costs, np.arange(count + 1) * cost // count)
-        return list(pairwise(bounds.tolist()))
+        return cost * max(row_bytes, CACHE_LINE)
+
+    def chunks(self, row_bytes: int, num_threads: int) -> Array:
+        """The bounds that split one step into chunks of rows with similar costs."""
+        size = self.step_bytes(row_bytes)
+        count = min(size // MIN_CHUNK_BYTES, CHUNKS_PER_THREAD * (num_threads - 1))
+        count = max(count, size // MAX_CHUNK_BYTES + 1)
+        costs = np.arange(0, ROW_COST * len(self.ptr), ROW_COST)
+        costs += self.ptr
+        return np.searchsorted(costs, np.linspace(0, costs[-1], count + 1, dtype=int))
+
+    def _arrays(self) -> list[Array]:
+        return [value for value in vars(self).values() if isinstance(value, np.ndarray)]
 
     def __repr__(self) -> str:
         return f'Adjacency(num_nodes={self.num_nodes}, num_entries={self.num_entries})'
+
+
+def spans(num_rows: int, row_bytes: int) -> list[tuple[int, int]]:
+    """Splits rows of equal cost into ranges that are worth a call each."""
+    count = max(num_rows * row_bytes // SPAN_BYTES, 1)
+    return list(pairwise(num_rows * i // count for i in range(count + 1)))
 
 
 def checksum(arrays: Iterable[Array]) -> int:

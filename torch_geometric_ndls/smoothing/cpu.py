@@ -1,24 +1,25 @@
 """The compiled engine: every hop on one tile of columns, then the next tile."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from queue import SimpleQueue
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..kernels import smoothing as kernels
+from ..kernels.memory import CACHE_LINE, allocate
 from ..kernels.threads import ThreadPool
-from .adjacency import Array
-from .memory import allocate
+from .adjacency import Array, spans
 from .recurrence import Recurrence
-from .task import Ranges, Task, check_no_overflow
-from .tiling import Tiling, plan_tiles
+from .task import NOISE_ALLOWANCE, SWING_HOPS, Ranges, Task, check_no_overflow
+from .tiling import plan_tiles
 
-# Where the walk drifts, as on deep trees, Chebyshev steps grow and so do their
-# errors. A column whose steps pass this many times its result is redone by powers.
-MAX_GROWTH = 400
+R = TypeVar('R')
+
 # Past this ratio of degrees, growth could come from beyond the series' reach.
 MAX_DEGREE_RATIO = 1e7
 # torch copies fewer entries than this on the calling thread.
@@ -37,35 +38,69 @@ class CpuEngine:
         degree = task.adjacency.degree
         ratio = degree.max() / degree.min(where=degree > 1, initial=np.inf)
         self.task, self.budget = task, budget
-        self.dtype = task.arithmetic(dtype)
-        self.input_factor = task.input_factor().astype(self.dtype)
-        self.output_factor = task.output_factor().astype(self.dtype)
-        self.first_try = Recurrence(task, self.dtype, ratio <= MAX_DEGREE_RATIO)
-
-    @cached_property
-    def second_try(self) -> Recurrence:
-        return Recurrence(self.task, self.dtype, chebyshev=False)
+        chebyshev = ratio <= MAX_DEGREE_RATIO
+        self.first_try = Recurrence(task, task.arithmetic(dtype), chebyshev)
 
     def run(self, x: Tensor, ranges: Ranges, outs: Sequence[Tensor], name: str) -> None:
         """Writes one result per row of the task's hops to ``outs``."""
-        tiling = plan_tiles(self.task, x.size(1), self.dtype, self.budget)
+        peaks = np.zeros((len(outs), x.size(1)))
+        unsound = np.ones(peaks.shape, bool)
+        self._try(self.first_try, x, ranges, outs, unsound, peaks)
+        if unsound.any():
+            powers = Recurrence(self.task, np.float64, chebyshev=False)
+            self._try(powers, x, ranges, outs, unsound, peaks)
+        check_no_overflow(peaks.max(), outs[0].dtype, name)
+
+    @cached_property
+    def _plain_hops(self) -> Recurrence:
+        """A few hops of every row."""
+        row_of = self.task.adjacency.row_of
+        hops = np.full((1, len(row_of)), SWING_HOPS, np.int16)
+        task = replace(
+            self.task, row_of=row_of, nodes=row_of, hops=hops, correction=None
+        )
+        return Recurrence(task, self.first_try.dtype, chebyshev=False)
+
+    def _try(
+        self,
+        recurrence: Recurrence,
+        x: Tensor,
+        ranges: Ranges,
+        outs: Sequence[Tensor],
+        unsound: Array,
+        peaks: Array,
+    ) -> None:
+        """Computes the ``unsound`` columns, and updates that table and ``peaks``."""
+        tiling = plan_tiles(self.task, outs[0], recurrence.dtype, self.budget)
         idle: SimpleQueue[Array] = SimpleQueue()
         shape = (2 + len(outs), self.task.adjacency.num_nodes, tiling.width)
         for _ in range(tiling.tiles_at_once):
-            idle.put(allocate(shape, self.dtype))
+            idle.put(allocate(shape, recurrence.dtype))
 
         def smooth_tile(first: int) -> None:
-            columns, buffers = slice(first, first + tiling.width), idle.get()
-            with ThreadPool(tiling.threads_per_tile) as pool:
-                tile = _Tile(
-                    self, x[:, columns], ranges[columns], buffers, tiling, pool
-                )
-                greatest = tile.smooth([out[:, columns] for out in outs])
+            columns = slice(first, first + tiling.width)
+            wanted = unsound[:, columns]
+            if not wanted.any():
+                return
+            buffers = idle.get()
+            with ThreadPool(tiling.threads_per_tile, tile_pool) as pool:
+                tile = _Tile(recurrence, x[:, columns], ranges[columns], buffers, pool)
+                growth = tile.propagate(tiling.chunks)
+                for i, out in enumerate(outs):
+                    stored = tile.store(i, out[:, columns], wanted[i])
+                    np.copyto(peaks[i, columns], stored, where=wanted[i])
+                limit = self.task.max_growth(peaks[:, columns] * tile.scale)
+                allowance = NOISE_ALLOWANCE ** (1 - self.task.r)
+                is_sound = growth <= limit
+                may_be_noise = ~is_sound & (growth <= np.minimum(allowance * limit, 1))
+                if recurrence is self.first_try and may_be_noise.any():
+                    swing = tile.swing(self._plain_hops, tiling.chunks)
+                    is_sound |= may_be_noise & (swing <= limit)
             idle.put(buffers)
-            check_no_overflow(greatest, outs[0].dtype, name)
+            wanted &= ~is_sound
 
-        with ThreadPool(tiling.tiles_at_once) as pool:
-            pool.map(smooth_tile, range(0, x.size(1), tiling.width))
+        with ThreadPool(tiling.tiles_at_once) as tile_pool:
+            tile_pool.map(smooth_tile, range(0, x.size(1), tiling.width))
 
 
 class _Tile:
@@ -73,70 +108,57 @@ class _Tile:
 
     def __init__(
         self,
-        engine: CpuEngine,
+        recurrence: Recurrence,
         x: Tensor,
         ranges: Ranges,
         buffers: Array,
-        tiling: Tiling,
         pool: ThreadPool,
     ) -> None:
-        self.engine, self.task, self.x = engine, engine.task, x
-        self.buffers, self.chunks, self.pool = buffers, tiling.chunks, pool
-        self.lanes = (engine.dtype(0),) * tiling.width
-        r, self.count = self.task.r, x.size(1)
-        self.scale = ranges.scale(r, engine.dtype)
-        self.columns: Array = np.zeros((5, tiling.width), engine.dtype)
+        self.recurrence, self.task, self.x = recurrence, recurrence.task, x
+        self.buffers, self.pool, self.count = buffers, pool, x.size(1)
+        r, dtype, width = self.task.r, recurrence.dtype, buffers.shape[2]
+        self.lanes, self.scale = (dtype(0),) * width, ranges.scale(r, dtype)
+        self.columns: Array = np.zeros((5, width), dtype)
         settings = (ranges.centre(r), self.scale, 1 / self.scale, *ranges.bounds(r))
         self.columns[:, : self.count] = settings
 
-    def smooth(self, outs: list[Tensor]) -> float:
-        """Fills ``outs``, and returns their greatest magnitude."""
-        engine, task = self.engine, self.task
-        growth = self._propagate(engine.first_try)
-        peaks = np.stack([self._store(i, out) for i, out in enumerate(outs)])
-        if engine.first_try.chebyshev:
-            if task.correction is not None:
-                growth = growth * task.correction.max()
-            # The results that were not asked for hold at least this much of the input.
-            least = 1 / (engine.first_try.max_hops + 1)
-            is_sound = growth <= MAX_GROWTH * np.maximum(peaks * self.scale, least)
-            if not is_sound.all():
-                self._propagate(engine.second_try)
-                for i, out in enumerate(outs):
-                    redone = self._store(i, out, np.flatnonzero(~is_sound[i]))
-                    peaks[i] = np.where(is_sound[i], peaks[i], redone)
-        return float(peaks.max())
+    def propagate(self, chunks: Array) -> Array:
+        """Fills the sums; returns each column's greatest magnitude on the way."""
+        self._load()
+        return self.recurrence.run(self.buffers, chunks, self.pool)[: self.count]
 
-    def _propagate(self, recurrence: Recurrence) -> Array:
+    def swing(self, plain_hops: Recurrence, chunks: Array) -> Array:
+        """Each column's greatest magnitude after the first few hops."""
+        self._load()
+        plain_hops.run(self.buffers[:3], chunks, self.pool)  # Ends in the first buffer.
+        return plain_hops.run(self.buffers[:3], chunks, self.pool)[: self.count]
+
+    def store(self, output: int, out: Tensor, wanted: Array) -> Array:
+        """Writes the ``wanted`` columns of one output; returns each column's peak."""
+        task, is_direct = self.task, wanted.all() and self._fits(out)
+        target = out.numpy() if is_direct else self.buffers[1, : len(out)]
+        arrays = (self.buffers[2 + output], self.columns, task.nodes, task.row_of)
+        mix = (self.recurrence.output_factor[output], task.alpha, self._input(spare=0))
+
+        def store(start: int, stop: int) -> Array:
+            peak = np.zeros_like(self.columns[:1])
+            kernels.store_tile(*arrays, *mix, target, peak, self.lanes, start, stop)
+            return peak[0, : self.count]
+
+        peaks = self._over_rows(len(out), store)
+        if not is_direct:
+            runs = [slice(column, column + 1) for column in np.flatnonzero(wanted)]
+            for run in [slice(self.count)] if wanted.all() else runs:
+                self._copy(torch.from_numpy(target[:, run]), out[:, run])
+        return np.asarray(np.max(peaks, axis=0))
+
+    def _load(self) -> None:
         start, task = self.buffers[0], self.task
         if len(task.row_of) < len(start):
             start.fill(0)
-        arrays = (self.columns, task.row_of, self.engine.input_factor, start)
+        arrays = (self.columns, task.row_of, self.recurrence.input_factor, start)
         load = partial(kernels.load_tile, self._input(spare=1), *arrays, self.lanes)
-        self._over_rows(len(self.x), lambda _, first, stop: load(first, stop))
-        return recurrence.run(self.buffers, self.chunks, self.pool)[: self.count]
-
-    def _store(self, output: int, out: Tensor, only: Array | None = None) -> Array:
-        """Writes one output, or ``only`` some of its columns; returns their peaks."""
-        task, is_direct = self.task, only is None and self._fits(out)
-        target = out.numpy() if is_direct else self.buffers[1, : len(out)]
-        peaks = np.zeros((len(self.chunks), 1, len(self.lanes)), self.engine.dtype)
-        arrays = (self.buffers[2 + output], self.columns, task.nodes, task.row_of)
-        store = partial(
-            kernels.store_tile,
-            *arrays,
-            self.engine.output_factor[output],
-            float(task.alpha),
-            self._input(spare=0),
-            target,
-        )
-        self._over_rows(len(out), lambda i, *rows: store(peaks[i], self.lanes, *rows))
-        if only is not None:
-            for column in only:
-                out[:, column] = torch.from_numpy(target[:, column])
-        elif not is_direct:
-            self._copy(torch.from_numpy(target[:, : self.count]), out)
-        return np.asarray(peaks.max(axis=(0, 1))[: self.count])
+        self._over_rows(len(self.x), load)
 
     def _input(self, spare: int) -> Array:
         """The input as the kernels can read it, in a spare buffer if need be."""
@@ -154,7 +176,8 @@ class _Tile:
         return is_full and values.dtype == dtype and values.stride(1) == 1
 
     def _copy(self, source: Tensor, target: Tensor) -> None:
-        def copy(_: int, first: int, stop: int) -> None:
+        @torch.inference_mode()  # The caller's mode does not reach other threads.
+        def copy(first: int, stop: int) -> None:
             step = SERIAL_COPY // self.count
             for start in range(first, stop, step):
                 rows = slice(start, min(start + step, stop))
@@ -162,8 +185,6 @@ class _Tile:
 
         self._over_rows(len(source), copy)
 
-    def _over_rows(self, size: int, work: Callable[[int, int, int], None]) -> None:
-        count = len(self.chunks)
-        self.pool.map(
-            lambda i: work(i, size * i // count, size * (i + 1) // count), range(count)
-        )
+    def _over_rows(self, size: int, work: Callable[[int, int], R]) -> list[R]:
+        row_bytes = 2 * max(self.columns[0].nbytes, CACHE_LINE)
+        return self.pool.starmap(work, spans(size, row_bytes))

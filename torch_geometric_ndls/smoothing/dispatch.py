@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
+from ..kernels.memory import allocate_tensor, check_fits
 from .adjacency import Adjacency, Array
 from .checks import check_fraction, read_hops
-from .memory import allocate_tensor
 from .portable import TorchEngine
 from .ranks import Ranks
 from .task import Ranges, Task, output_dtype
+from .tiling import fixed_bytes
+
+CORRECTION_BYTES_PER_NODE = 160  # Two float64 columns, their tiles and their result.
 
 
 class Engine(Protocol):
@@ -28,7 +31,8 @@ def make_task(
     r: float,
     hops: Sequence[int | Tensor],
     alpha: float,
-    wanted: Tensor | None,
+    wanted: Tensor | None = None,
+    memory_limit: int | None = None,
 ) -> Task:
     """Checks the settings for smoothing the nodes in ``span``."""
     check_fraction(alpha, 'alpha')
@@ -44,6 +48,8 @@ def make_task(
     task = Task(adjacency, row_of, nodes, table, float(r), float(alpha))
     if len(span) == adjacency.num_nodes or table.size == 0:
         return task
+    needed = fixed_bytes(task) + CORRECTION_BYTES_PER_NODE * adjacency.num_nodes
+    check_fits(needed, memory_limit, 'Smoothing one node type', 'raise the limit')
     return replace(task, correction=_correct_for_other_types(task, span))
 
 

@@ -8,6 +8,7 @@ target appears last, by a rename.
 import json
 import os
 import shutil
+import uuid
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,17 +21,17 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from ..graph.features import read_matrix
+from ..kernels.memory import check_fits
 from ..progress import progress_bar
 from .dispatch import make_engine
-from .memory import check_fits
 from .ranks import Ranks
 from .task import Ranges, Task, output_dtype
-from .tiling import WIDTHS
+from .tiling import WIDTHS, fixed_bytes
 
 PART_WIDTH = 16
 ENTRIES_PER_WRITE = 2**20
-BYTES_PER_NODE = 64  # The vectors beside the tiles, and temporaries that make them.
-SCAN_BYTES = 2**25
+SCAN_BYTES = 2**24
+UNFINISHED = '.ndls-unfinished'
 
 
 def smooth_out_of_core(
@@ -46,10 +47,11 @@ def smooth_out_of_core(
     ranks, folder = Ranks(group), target.with_name(f'{target.name}.partial')
     with ranks.together():
         check_target(target)
-        x = read_matrix(open_npy(source), len(task.row_of), str(source))
+        values = open_npy(source)
+        x = read_matrix(values, len(task.row_of), str(source))
         if x.numel() == 0:
             raise ValueError(f'{source} holds no values')
-        budget = _budget(task, x, memory_limit)
+        budget = _budget(task, memory_limit)
         ranges, job = Ranges.scan(x, str(source)), task.describe(x)
     ranks.check_same(lambda: job)
     with ranks.together():
@@ -59,6 +61,7 @@ def smooth_out_of_core(
     dtype = torch.empty(0, dtype=output_dtype(x)).numpy().dtype
     firsts = range(0, x.size(1), PART_WIDTH)
     parts = {first: folder / f'columns-{first}.npy' for first in firsts}
+    joined = folder / 'joined.npy'
     mine = firsts[ranks.rank :: ranks.size]
     missing = [first for first in mine if not parts[first].exists()]
     with (
@@ -80,9 +83,9 @@ def smooth_out_of_core(
             bar.update()
     with ranks.together():
         if ranks.rank == 0:
-            _join(parts, folder / 'joined.npy', x.shape, dtype)
+            _join(parts, joined, values.shape, dtype, progress)
             check_target(target)
-            os.replace(folder / 'joined.npy', target)
+            os.replace(joined, target)
             shutil.rmtree(folder)
 
 
@@ -102,22 +105,19 @@ def check_target(target: Path) -> None:
         raise ValueError(f'{target} exists already; delete it, or choose another path')
 
 
-def _budget(task: Task, x: Tensor, memory_limit: int | None) -> int | None:
+def _budget(task: Task, memory_limit: int | None) -> int | None:
     """What the limit leaves for tiles."""
     if memory_limit is None:
         return None
-    adjacency, itemsize = task.adjacency, np.dtype(task.arithmetic(x.dtype)).itemsize
-    fixed = adjacency.nbytes + BYTES_PER_NODE * adjacency.num_nodes + SCAN_BYTES
-    if adjacency.weight is not None:
-        fixed += adjacency.weight.nbytes  # Each of the two series may cast its own.
-    least = 3 * WIDTHS[0] * itemsize * adjacency.num_nodes
+    fixed = fixed_bytes(task) + SCAN_BYTES
+    least = 3 * WIDTHS[0] * 8 * task.adjacency.num_nodes  # Narrow float64 tiles.
     check_fits(fixed + least, memory_limit, 'Smoothing', 'raise the limit')
     return memory_limit - fixed
 
 
 def _claim(folder: Path, job: Mapping[str, object]) -> None:
     """Starts a folder for the job's parts, or checks that it belongs to this job."""
-    manifest = folder / 'job.json'
+    manifest, leftovers = folder / 'job.json', set(folder.glob(f'*{UNFINISHED}'))
     if manifest.exists():
         earlier = json.loads(manifest.read_text())
         if keys := [key for key in job if earlier.get(key) != job[key]]:
@@ -125,33 +125,51 @@ def _claim(folder: Path, job: Mapping[str, object]) -> None:
                 f'{folder} holds an unfinished run that differs in its '
                 f'{", ".join(keys)}; delete it to start again'
             )
-        return
-    if folder.exists() and (folder.is_file() or set(os.listdir(folder)) - {'job.tmp'}):
+    elif folder.exists() and (folder.is_file() or set(folder.iterdir()) - leftovers):
         raise ValueError(f'{folder} holds something else; choose another target')
-    folder.mkdir(parents=True, exist_ok=True)
-    with _new_file(manifest) as file:
-        file.write(json.dumps(job).encode())
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+        with _new_file(manifest) as file:
+            file.write(json.dumps(job).encode())
+    for path in leftovers:
+        path.unlink()
 
 
 def _join(
-    parts: Mapping[int, Path], path: Path, shape: tuple[int, ...], dtype: np.dtype
+    parts: Mapping[int, Path],
+    path: Path,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    progress: bool | None,
 ) -> None:
-    step = max(ENTRIES_PER_WRITE // shape[1], 1)
-    with _new_npy(path, shape, dtype) as out:
-        for start in range(0, shape[0], step):
+    with (
+        _new_npy(path, shape, dtype) as array,
+        progress_bar(progress, desc='Joining', unit='row', total=shape[0]) as bar,
+    ):
+        out = array.reshape(len(array), -1)
+        step = max(ENTRIES_PER_WRITE // out.shape[1], 1)
+        for start in range(0, len(out), step):
             rows = slice(start, start + step)
             for first, part in parts.items():  # One at a time: there may be thousands.
                 out[rows, first : first + PART_WIDTH] = np.load(part, 'r')[rows]
+            bar.update(len(out[rows]))
 
 
 @contextmanager
 def _new_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that gets its name only once it is complete and on disk."""
-    with open(path.with_suffix('.tmp'), 'w+b') as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, path)
+    """A file that gets its name only once it is complete and on disk.
+
+    Until then its name is unique, in case an earlier run is still writing.
+    """
+    unfinished = path.with_name(f'{uuid.uuid4()}{UNFINISHED}')
+    try:
+        with open(unfinished, 'w+b') as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(unfinished, path)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 @contextmanager

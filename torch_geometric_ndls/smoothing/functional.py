@@ -77,8 +77,9 @@ def local_smoothing_iterations(
         seed=seed,
         memory_limit=memory_limit,
     )
-    is_sparse_tensor = isinstance(edge_index, SparseTensor)
-    return hops.to(edge_index.device() if is_sparse_tensor else edge_index.device)
+    if isinstance(edge_index, SparseTensor):
+        return hops.to(edge_index.storage.col().device)
+    return hops.to(edge_index.device)
 
 
 def smooth(

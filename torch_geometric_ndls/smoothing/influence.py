@@ -1,21 +1,24 @@
 """Finds after how many hops each node's influence is close to its limit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from ..kernels import influence as kernels
 from ..kernels.adjacency import label_components, rank_in_components
+from ..kernels.memory import allocate, check_fits
 from ..kernels.threads import ThreadPool
-from .adjacency import Adjacency, Array
-from .memory import allocate, check_fits
+from ..kernels.tickets import share_steps
+from .adjacency import Adjacency, Array, spans
 from .tiling import WIDTHS
 
 # Nodes times the nodes of the largest component: a few minutes at 200 hops.
 MAX_EXACT_ENTRIES = 50_000**2
 MIN_FLOAT32_EPS = 1e-3
-BYTES_PER_NODE = 80  # The vectors beside the probes and the results.
+BYTES_PER_NODE = 64  # The vectors beside the probes and the results.
+# A small graph takes several hops between two checks whether all nodes are done.
+BYTES_PER_CHECK, MAX_HOPS_PER_CHECK = 2**29, 16
 
 
 class Influence:
@@ -63,63 +66,50 @@ class Influence:
         adjacency, num_nodes = self.adjacency, self.adjacency.num_nodes
         is_single = min(eps) >= MIN_FLOAT32_EPS and adjacency.fits_float32
         dtype = np.float32 if is_single else np.float64
-        # Walk all tiles in step and stop early, or one by one into a table of hops.
-        tile_bytes = 2 * self.width * np.dtype(dtype).itemsize
-        in_step_bytes, table_bytes = len(self.firsts) * tile_bytes, 8 * max_hops
-        in_step = in_step_bytes <= tile_bytes + table_bytes
-        per_node = min(in_step_bytes, tile_bytes + table_bytes) + 16 * len(eps)
-        needed = adjacency.nbytes + num_nodes * (per_node + BYTES_PER_NODE)
+        row_bytes = self.width * np.dtype(dtype).itemsize
+        block = BYTES_PER_CHECK // adjacency.step_bytes(row_bytes) + 1
+        block = min(block, MAX_HOPS_PER_CHECK)
+        # Walk all tiles in step and stop early, or one by one through all the hops.
+        in_step_bytes = len(self.firsts) * 2 * row_bytes + 8 * block
+        by_tile_bytes = 2 * row_bytes + 8 * max_hops
+        per_node = min(in_step_bytes, by_tile_bytes) + 16 * len(eps) + BYTES_PER_NODE
+        needed = adjacency.nbytes + adjacency.cast_bytes + num_nodes * per_node
         check_fits(needed, memory_limit, 'Finding the hops', 'use fewer num_probes')
+        if by_tile_bytes < in_step_bytes:
+            block = max_hops
 
-        hops = np.zeros((len(eps), num_nodes), np.int64)
-        is_far = np.ones(hops.shape, bool)
-        thresholds = (np.array(eps)[:, None] / adjacency.degree**self.r) ** 2
-        with ThreadPool() as pool:
-            distances = self._in_step if in_step else self._by_tile
-            for squares in distances(max_hops, dtype, pool):
-                is_far &= squares >= thresholds
-                if not is_far.any():
-                    break
-                hops += is_far
-        return hops[:, adjacency.row_of]
-
-    def _in_step(self, count: int, dtype: type, pool: ThreadPool) -> Iterator[Array]:
-        squares = np.empty(self.adjacency.num_nodes)
-        walks = [self._walk(first, dtype, squares, pool) for first in self.firsts]
-        for _ in range(count):
-            squares.fill(0)
-            for walk in walks:
-                next(walk)
-            yield squares
-
-    def _by_tile(self, count: int, dtype: type, pool: ThreadPool) -> Iterator[Array]:
-        table = np.zeros((count, self.adjacency.num_nodes))
-        squares = np.empty(self.adjacency.num_nodes)
-        for first in self.firsts:
-            walk = self._walk(first, dtype, squares, pool)
-            for row in table:
-                squares.fill(0)
-                next(walk)
-                row += squares
-        return iter(table)
-
-    def _walk(
-        self, first: int, dtype: type, squares: Array, pool: ThreadPool
-    ) -> Iterator[None]:
-        """Adds one tile's squared norms to ``squares``, for one more hop each time."""
-        adjacency = self.adjacency
-        source, target = allocate((2, adjacency.num_nodes, self.width), dtype)
-        chunks = adjacency.chunks(source[0].nbytes, pool.size)
-        probes = (self.rank, self.size, adjacency.degree**-self.r, self.num_probes)
-        pool.starmap(
-            partial(kernels.write_probes, *probes, first, self.seed, source), chunks
-        )
-        limit = np.empty(self.width)
-        kernels.subtract_limit(self.order, self.bounds, adjacency.degree, source, limit)
-
+        hops, norms = np.zeros((len(eps), num_nodes), int), np.zeros((block, num_nodes))
+        settings = (np.array(eps, float), adjacency.degree ** (2 * self.r))
         step = partial(kernels.walk_and_measure, *adjacency.operands(dtype))
         lanes = (dtype(0),) * self.width
-        while True:
-            pool.starmap(partial(step, source, target, squares, lanes), chunks)
-            source, target = target, source
-            yield
+        kept: dict[int, Array] = {}
+
+        def walk(first: int, hop: int, norms: Array) -> None:
+            tiles = kept[first] if hop else self._probes(first, dtype, pool)
+            if block < max_hops:
+                kept[first] = tiles
+            work = partial(step, tiles, hop, norms, lanes, chunks)
+            share_steps(pool, len(norms), len(chunks) - 1, lambda _, board: work(board))
+
+        with ThreadPool() as pool:
+            chunks = adjacency.chunks(row_bytes, pool.size)
+            for hop in range(0, max_hops, block):
+                norms = norms[: max_hops - hop]
+                for first in self.firsts:
+                    walk(first, hop, norms)
+                count = partial(kernels.count_hops, norms, *settings, hop, hops)
+                pool.starmap(count, spans(num_nodes, 16 * (block + 1)))
+                if hops.max() < hop + block:
+                    break
+        return hops[:, adjacency.row_of]
+
+    def _probes(self, first: int, dtype: type, pool: ThreadPool) -> Array:
+        """Two tiles, of which the first holds the probes from ``first`` on."""
+        adjacency = self.adjacency
+        tiles = allocate((2, adjacency.num_nodes, self.width), dtype)
+        tile, limit = tiles[0], np.empty(self.width)
+        probes = (self.rank, self.size, adjacency.degree**-self.r, self.num_probes)
+        write = partial(kernels.write_probes, *probes, first, self.seed, tile)
+        pool.starmap(write, spans(len(tile), 2 * tile[0].nbytes))
+        kernels.subtract_limit(self.order, self.bounds, adjacency.degree, tile, limit)
+        return tiles

@@ -1,6 +1,7 @@
 """The torch engine, for other devices and for input that needs gradients."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from .adjacency import Array
-from .task import Ranges, Task, check_no_overflow, output_dtype
+from .task import SWING_HOPS, Ranges, Task, check_no_overflow, output_dtype
 
 BLOCK = 64
-LIVE_TILES = 6  # Besides the sums: the input, two steps, partial sums, temporaries.
+LIVE_TILES = 10  # Per output: the input, two steps, the sums, and temporaries.
 FREE_MEMORY_SHARE = 0.8
 DEFAULT_WIDTH = 64
 
@@ -50,12 +51,19 @@ class TorchEngine:
         width = self._width()
         for first in range(0, x.size(1), width):
             columns = slice(first, first + width)
-            tile = x[:, columns].to(self.device, self.dtype)
-            results = self._smooth(tile, ranges[columns])
+            results, is_sound = self._smooth(x[:, columns], ranges[columns])
             greatest = float(results.detach().abs().max())
             check_no_overflow(greatest, output_dtype(x), name)
             for out, result in zip(outs, results, strict=True):
                 out[:, columns] = result
+            if not is_sound and self.dtype != torch.float64:
+                del results, result
+                redone = [out[:, columns] for out in outs]
+                self._in_float64.run(x[:, columns], ranges[columns], redone, name)
+
+    @cached_property
+    def _in_float64(self) -> 'TorchEngine':
+        return TorchEngine(self.task, torch.float64, self.device, self.budget)
 
     def walk(self, values: Tensor) -> Tensor:
         """One step of the random walk."""
@@ -72,26 +80,44 @@ class TorchEngine:
             weight = None
         return (total + values) * self.inverse_degree
 
-    def _smooth(self, x: Tensor, ranges: Ranges) -> Tensor:
-        r = self.task.r
-        centre = self._floats(ranges.centre(r))
-        scale = self._floats(ranges.scale(r, self.arithmetic))
-        start = x.new_zeros(self.task.adjacency.num_nodes, x.size(1))
+    def _smooth(self, x: Tensor, ranges: Ranges) -> tuple[Tensor, bool]:
+        """The outputs for a tile, and whether their rounding is within its bound."""
+        task, x = self.task, x.to(self.device, self.dtype)
+        centre = self._floats(ranges.centre(task.r))
+        scale = self._floats(ranges.scale(task.r, self.arithmetic))
+        start = x.new_zeros(task.adjacency.num_nodes, x.size(1))
         start[self.row_of] = (x - centre) * scale * self.input_factor
-        sums = _SumOfHops.apply(start, self)[:, self.row_of[self.nodes]]
+        sums = _SumOfHops.apply(start, self)  # type: ignore[no-untyped-call]
+        sums = sums[:, self.row_of[self.nodes]]
         factor, kept = self.output_factor[..., None], x[self.nodes]
-        mean = sums * factor / scale + centre
-        mixed = mean * (1 - self.task.alpha) + kept * self.task.alpha
-        return torch.where(factor == 0, kept, mixed)
+        results = (sums * factor / scale + centre).lerp(kept, task.alpha)
+        results = torch.where(factor == 0, kept, results)
+        peaks = results.detach().abs().amax(dim=1) * scale
+        return results, self._is_calm(start.detach(), peaks.numpy(force=True))
+
+    def _is_calm(self, values: Tensor, peaks: Array) -> bool:
+        """Whether the hops soon fall to a size that rounding the results can bear."""
+        limit = self.task.max_growth(peaks)
+        for _ in range(SWING_HOPS):
+            values = self.walk(values)
+            swing = (values[self.row_of] / self.input_factor).abs().amax(dim=0)
+            if (swing.numpy(force=True) <= limit).all():
+                return True
+        return False
 
     def _width(self) -> int:
+        """The most columns whose steps, sums and partial sums fit the budget."""
         budget = self.budget
         if self.device.type == 'cuda':
-            budget = int(FREE_MEMORY_SHARE * torch.cuda.mem_get_info(self.device)[0])
+            free, _ = torch.cuda.mem_get_info(self.device)
+            free += torch.cuda.memory_reserved(self.device)  # torch reuses its cache.
+            free -= torch.cuda.memory_allocated(self.device)
+            budget = int(FREE_MEMORY_SHARE * free)
         if budget is None:
             return DEFAULT_WIDTH
-        tiles = LIVE_TILES * len(self.task.hops)
-        return max(budget // (tiles * self.inverse_degree.nbytes), 1)
+        rows = LIVE_TILES * self.hops.numel()
+        rows += sum(len(bounds) for _, bounds in self.levels)
+        return max(budget // (rows * self.dtype.itemsize), 1)
 
     def _floats(self, array: Array) -> Tensor:
         return self._move(array.astype(self.arithmetic))

@@ -1,6 +1,7 @@
 """Turns the graphs that users hold into one adjacency."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -36,7 +37,9 @@ def read_graph(
 
     relations = []
     for edge_type in graph.edge_types if edge_types is None else edge_types:
-        edge_type = resolve_edge_type(graph, edge_type)
+        # Config files hold lists in place of tuples.
+        key: Any = edge_type if isinstance(edge_type, str) else tuple(edge_type)
+        edge_type = resolve_edge_type(graph, key)
         src, dst = spans[edge_type[0]], spans[edge_type[2]]
         store = data._store if isinstance(data, Data) else data[edge_type]
         edges = read_edges(store, len(src), len(dst), store_name(edge_type))

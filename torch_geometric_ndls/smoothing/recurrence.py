@@ -7,7 +7,8 @@ import numpy as np
 from ..kernels import smoothing as kernels
 from ..kernels.adjacency import spread_need
 from ..kernels.threads import ThreadPool
-from .adjacency import Array
+from ..kernels.tickets import share_steps
+from .adjacency import Array, spans
 from .series import Series
 from .task import Task
 
@@ -34,8 +35,11 @@ class Recurrence:
         slot[:, task.row_of[task.nodes]] = (occurs.cumsum(dtype='i2') - 1)[task.hops]
         degrees = series.degrees.astype(np.int16)
         self.num_steps = int(degrees.max())
-        self.chebyshev, self.max_hops = bool(chebyshev), int(hop_counts[-1])
-        self._arrays = (
+        self.task, self.dtype, self.chebyshev = task, dtype, bool(chebyshev)
+        self.input_factor: Array = task.input_factor().astype(dtype)
+        self.output_factor: Array = task.output_factor().astype(dtype)
+        self._advance = partial(
+            kernels.advance,
             *adjacency.operands(dtype),
             (adjacency.degree**task.r).astype(dtype),
             self._last_steps(task, degrees[slot].max(axis=0)),
@@ -43,22 +47,16 @@ class Recurrence:
             np.ascontiguousarray(series.terms(), dtype),
         )
 
-    def run(
-        self, tiles: Array, chunks: list[tuple[int, int]], pool: ThreadPool
-    ) -> Array:
+    def run(self, tiles: Array, chunks: Array, pool: ThreadPool) -> Array:
         """Sums the series of ``tiles[0]``; returns each column's peak on the way."""
         lanes = (tiles.dtype.type(0),) * tiles.shape[2]
-        peaks = np.zeros((len(chunks), 1, len(lanes)), tiles.dtype)
+        peaks = np.zeros((pool.size, 1, len(lanes)), tiles.dtype)
 
-        def advance(first: int, last: int, chunk: int) -> None:
-            state = (self.chebyshev, tiles, peaks[chunk], lanes)
-            kernels.advance(*self._arrays, *state, first, last, *chunks[chunk])
+        def advance(thread: int, board: Array) -> None:
+            state = (self.chebyshev, tiles, peaks[thread], lanes)
+            self._advance(*state, chunks, board)
 
-        if len(chunks) == 1:
-            advance(1, self.num_steps, 0)
-        else:
-            for step in range(1, self.num_steps + 1):
-                pool.map(partial(advance, step, step), range(len(chunks)))
+        share_steps(pool, self.num_steps, len(chunks) - 1, advance)
         return np.asarray(peaks.max(axis=(0, 1)))
 
     def _last_steps(self, task: Task, need: Array) -> Array:
@@ -68,11 +66,11 @@ class Recurrence:
         if (need == self.num_steps).mean() > 0.5:
             return np.full_like(need, self.num_steps)
         with ThreadPool() as pool:
-            chunks = adjacency.chunks(0, pool.size)
+            rows = spans(len(need), adjacency.nbytes // len(need))
             for _ in range(SPREAD_ROUNDS):
                 last, need = need, np.empty_like(need)
                 spread = partial(
                     spread_need, adjacency.ptr, adjacency.index, last, need
                 )
-                pool.starmap(spread, chunks)
+                pool.starmap(spread, rows)
         return np.maximum(need, floor)

@@ -207,7 +207,9 @@ class Smoother:
         """Smooths one ``.npy`` file into another; see :func:`smooth_file`."""
         from .files import smooth_out_of_core
 
-        task = make_task(self.adjacency, self.nodes, self.r, [hops], alpha, None)
+        task = make_task(
+            self.adjacency, self.nodes, self.r, [hops], alpha, memory_limit=memory_limit
+        )
         smooth_out_of_core(
             task, Path(source), Path(target), memory_limit, device, group, progress
         )

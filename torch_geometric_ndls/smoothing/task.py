@@ -8,10 +8,24 @@ import torch
 from torch import Tensor
 
 from ..graph.features import check_finite
+from ..kernels.threads import ThreadPool
 from .adjacency import Adjacency, Array, checksum
 
 ENTRIES_PER_SCAN = 2**20
-MAX_FLOAT32_HOPS = 500  # Rounding errors add up in step with the hops.
+MAX_FLOAT32_HOPS = 256  # Rounding errors add up in step with the hops.
+# A hub collects the errors of its neighbours, the more so the greater r is. On a
+# star, where it has a large share of all edges, they keep coming back.
+MAX_FLOAT32_R, STAR_SHARE, STAR_DEGREE = 0.5, 1 / 16, 64
+# Rounding errors scale with the values on the way, which can far exceed the result:
+# Chebyshev steps swell where the walk drifts, as on deep trees, and values that swing
+# between two sides cancel. A column past this ratio is redone by powers in float64.
+MAX_GROWTH = 24
+# Noise neither swells past the input nor lasts for `SWING_HOPS`, and may be this many
+# times larger still at r = 0. A greater r magnifies its errors.
+NOISE_ALLOWANCE, SWING_HOPS = 6, 8
+# Where only some rows are computed, this many hops' worth of the input stands in for
+# the greatest result. Otherwise sparse columns would be redone for nothing.
+ASSUMED_HOPS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +52,27 @@ class Task:
 
     def arithmetic(self, dtype: torch.dtype) -> type:
         """The type in which to smooth input of type ``dtype``."""
-        is_single = self.adjacency.fits_float32 and self.hops.max() <= MAX_FLOAT32_HOPS
-        return np.float32 if is_single and dtype != torch.float64 else np.float64
+        degree = self.adjacency.degree
+        is_star = degree.max() > max(STAR_SHARE * degree.sum(), STAR_DEGREE)
+        is_single = (
+            dtype != torch.float64
+            and self.adjacency.fits_float32
+            and self.hops.max() <= MAX_FLOAT32_HOPS
+            and self.r <= (0 if is_star else MAX_FLOAT32_R)
+        )
+        return np.float32 if is_single else np.float64
+
+    def max_growth(self, peaks: Array) -> Array:
+        """How large values on the way may be, for each output and column.
+
+        ``peaks`` are the results' greatest magnitudes, for input scaled to about 1.
+        """
+        if len(self.nodes) < len(self.row_of):
+            greatest = self.hops.max(axis=1, keepdims=True)
+            peaks = np.maximum(peaks, ASSUMED_HOPS / (greatest + 1.0))
+        if self.correction is not None:
+            peaks = peaks / self.correction.max(axis=1, keepdims=True)
+        return MAX_GROWTH * peaks
 
     def describe(self, x: Tensor) -> dict[str, object]:
         """What decides the result for ``x``, in brief, to tell two runs apart."""
@@ -65,7 +98,7 @@ class Task:
 
     def output_factor(self) -> Array:
         """What each result is multiplied by, or 0 where the input is kept."""
-        factor = self.hops > 0
+        factor: Array = self.hops > 0
         if self.r != 0:
             factor = factor / self.input_factor()[self.nodes]
         return factor if self.correction is None else factor * self.correction
@@ -81,13 +114,13 @@ class Ranges:
     @classmethod
     def scan(cls, x: Tensor, name: str) -> Self:
         """Reads a matrix with rows and columns once, and checks that it is finite."""
-        low, high = [], []
-        # A block is still in the cache when the second reduction reads it.
-        for block in _blocks(x):
-            block = block if block.is_floating_point() else block.double()
-            low.append(block.amin(dim=0))
-            high.append(block.amax(dim=0))
-        ends = torch.stack([torch.stack(low).amin(0), torch.stack(high).amax(0)])
+        if x.is_cpu and x.dtype == torch.float32 and x.is_contiguous():
+            with ThreadPool() as pool:
+                ranges = pool.map(_compiled_range, [b.numpy() for b in _blocks(x)])
+            both = torch.from_numpy(np.concatenate(ranges))
+        else:
+            both = torch.cat([_torch_range(block) for block in _blocks(x)])
+        ends = _torch_range(both)
         check_finite(ends, name)
         return cls(*ends.cpu().double().numpy())
 
@@ -118,6 +151,20 @@ class Ranges:
 
 def _blocks(x: Tensor) -> tuple[Tensor, ...]:
     return tuple(x.detach().split(max(ENTRIES_PER_SCAN // x.size(1), 64)))
+
+
+def _torch_range(block: Tensor) -> Tensor:
+    block = block if block.is_floating_point() else block.double()
+    return torch.stack([block.amin(dim=0), block.amax(dim=0)])
+
+
+def _compiled_range(block: Array) -> Array:
+    """Faster than torch, whose threads would also spin on while the kernels start."""
+    from ..kernels.smoothing import widen_ranges
+
+    ends = block[[0, 0]]
+    widen_ranges(block, *ends)
+    return ends
 
 
 def output_dtype(x: Tensor) -> torch.dtype:

@@ -5,46 +5,55 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from .memory import CACHE_LINE
+from ..kernels.memory import CACHE_LINE
+from .adjacency import Array
 from .task import Task
 
 WIDTHS = (4, 8, 16, 32, 64)
-MAX_ROW_BYTES = 4 * CACHE_LINE
+MAX_ROW_BYTES = 2 * CACHE_LINE
 # Buffers that stay in the last cache of most CPUs.
 CACHE_BYTES = 16 * 2**20
-# Without a limit, the buffers of a wide matrix take this share of its output.
-OUTPUT_SHARE = 0.4
+# Without a limit, all else takes at most this share of a wide output's memory.
+OUTPUT_SHARE = 0.5
+BYTES_PER_NODE = 80  # The vectors beside the tiles, and temporaries that make them.
+# Threads that share a tile pass rows between their caches, which small steps feel.
+STEP_BYTES_PER_THREAD = 2**25
 
 
 class Tiling(NamedTuple):
-    """Threads either take a tile each, or share the row ``chunks`` of one."""
+    """Several tiles run at once, and several threads share the chunks of each."""
 
     width: int
     tiles_at_once: int
     threads_per_tile: int
-    chunks: list[tuple[int, int]]
+    chunks: Array
 
 
-def plan_tiles(task: Task, num_columns: int, dtype: type, budget: int | None) -> Tiling:
-    """The fastest tiling whose buffers take at most ``budget`` bytes."""
+def plan_tiles(task: Task, out: Tensor, dtype: type, budget: int | None) -> Tiling:
+    """The fastest tiling for outputs like ``out``, within ``budget`` bytes of tiles."""
     adjacency, itemsize = task.adjacency, np.dtype(dtype).itemsize
-    num_threads = torch.get_num_threads()
+    num_threads, num_columns = torch.get_num_threads(), out.size(1)
     column_bytes = (2 + len(task.hops)) * adjacency.num_nodes * itemsize
     if budget is None:
-        share = OUTPUT_SHARE * task.hops.size * num_columns * itemsize
-        budget = max(int(share), CACHE_BYTES, CACHE_LINE // itemsize * column_bytes)
+        share = int(OUTPUT_SHARE * len(task.hops) * out.nbytes) - fixed_bytes(task)
+        budget = max(share, CACHE_BYTES, CACHE_LINE // itemsize * column_bytes)
 
     widest = min(2 * num_columns - 1, MAX_ROW_BYTES // itemsize, budget // column_bytes)
     width = max(w for w in WIDTHS if w <= max(widest, WIDTHS[0]))
-    # Whole tiles per thread need no wait after each step, which small graphs feel.
-    if column_bytes * 32 * 2 <= CACHE_BYTES:
-        while width > 16 and width * column_bytes * 2 > CACHE_BYTES:
-            width //= 2
-    chunks = adjacency.chunks(width * itemsize, num_threads)
-    at_once = min(
-        num_threads, math.ceil(num_columns / width), budget // (width * column_bytes)
-    )
-    if at_once > 1 and at_once >= min(len(chunks), num_threads):
-        return Tiling(width, at_once, 1, [(0, adjacency.num_nodes)])
-    return Tiling(width, 1, num_threads, chunks)
+    step_bytes = adjacency.step_bytes(width * itemsize)
+    wanted = math.ceil(num_threads * STEP_BYTES_PER_THREAD / step_bytes)
+    possible = min(math.ceil(num_columns / width), budget // (width * column_bytes))
+    per_tile = math.ceil(num_threads / max(min(wanted, possible), 1))
+    chunks = adjacency.chunks(width * itemsize, per_tile)
+    return Tiling(width, num_threads // per_tile, per_tile, chunks)
+
+
+def fixed_bytes(task: Task) -> int:
+    """The memory that smoothing needs beside its input, output and tiles."""
+    adjacency = task.adjacency
+    casts = (
+        2 * adjacency.cast_bytes
+    )  # For the series, and for the check of its rounding.
+    return adjacency.nbytes + casts + BYTES_PER_NODE * adjacency.num_nodes

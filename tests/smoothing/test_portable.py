@@ -1,0 +1,48 @@
+import pytest
+import torch
+
+from torch_geometric_ndls import Smoother, smooth
+from torch_geometric_ndls.smoothing.dispatch import make_task
+from torch_geometric_ndls.smoothing.portable import TorchEngine
+from torch_geometric_ndls.smoothing.task import Ranges
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
+
+
+def test_tiles_shrink_to_the_budget(random_graph, monkeypatch):
+    smoother = Smoother.from_edge_index(*random_graph(0, 100)[:2])
+    task = make_task(smoother.adjacency, smoother.nodes, 0.0, [9], 0.0)
+    x, out = torch.randn(2, 100, 70)
+    engine, widths = TorchEngine(task, x.dtype, x.device, budget=x.nbytes), set()
+    walk = engine.walk
+    monkeypatch.setattr(engine, 'walk', lambda t: widths.add(t.size(1)) or walk(t))
+    engine.run(x, Ranges.scan(x, 'x'), [out], 'x')
+    assert 1 < max(widths) < 10
+    torch.testing.assert_close(out, smoother.smooth(x, 9))
+
+
+@needs_gpu
+def test_cuda(random_graph, oracle, assert_within_bound):
+    edge_index, num_nodes, weight = random_graph(1)
+    x, hops = torch.randn(num_nodes, 70), torch.randint(50, (num_nodes,))
+    exact = oracle(edge_index, num_nodes, 0.5, weight).smooth(x, hops)
+    streamed = smooth(x, edge_index, hops, 0.5, edge_weight=weight, device='cuda')
+    resident = smooth(x.cuda(), edge_index.cuda(), hops.cuda(), 0.5, edge_weight=weight)
+    assert streamed.is_cpu and resident.is_cuda
+    assert_within_bound(streamed, exact)
+    assert_within_bound(resident.cpu(), exact)
+
+
+@needs_gpu
+def test_a_matrix_larger_than_the_free_memory_is_streamed(
+    random_graph, assert_within_bound, monkeypatch
+):
+    edge_index, num_nodes, _ = random_graph(0, 50_000)
+    x = torch.randn(num_nodes, 256)
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    monkeypatch.setattr(torch.cuda, 'mem_get_info', lambda _: (x.nbytes // 2,) * 2)
+    out = smooth(x, edge_index, 5, device='cuda')
+    assert torch.cuda.max_memory_allocated() - before < x.nbytes
+    assert_within_bound(out, smooth(x, edge_index, 5).double())
