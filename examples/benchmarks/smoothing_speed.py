@@ -1,0 +1,88 @@
+"""Times `smooth` beside the fastest loops in stock torch, all from `edge_index`."""
+
+import torch
+from smoothing_graphs import load_case, parse_args, timed
+from torch.nn.functional import embedding_bag
+from torch_geometric.data import Data
+from torch_geometric.transforms import SIGN
+from torch_geometric.utils import add_self_loops, to_torch_csr_tensor
+
+from torch_geometric_ndls import smooth
+
+SIGN_HOPS = 2
+
+
+def random_walk(edge_index, num_nodes):
+    edge_index, _ = add_self_loops(edge_index, num_nodes=num_nodes)
+    adj = to_torch_csr_tensor(edge_index, size=num_nodes)
+    degree = adj.crow_indices().diff()
+    adj.values().div_(degree.repeat_interleave(degree))
+    ptr, index = adj.crow_indices().int(), adj.col_indices().int()
+    return torch.sparse_csr_tensor(ptr, index, adj.values(), adj.shape)
+
+
+def csr_loop(x, adj, hops):
+    total, current, spare = x.clone(), x.clone(), torch.empty_like(x)
+    for hop in range(1, int(hops.max()) + 1):
+        torch.addmm(spare, adj, current, beta=0, out=spare)
+        current, spare = spare, current
+        total.addcmul_(current, (hops >= hop).to(x.dtype)[:, None])
+    return total.div_(hops[:, None] + 1)
+
+
+def bag_loop(x, adj, hops, width):
+    out = torch.empty_like(x)
+    for tile, target in zip(x.split(width, 1), out.split(width, 1), strict=True):
+        current = tile.contiguous()
+        total = current.clone()
+        for hop in range(1, int(hops.max()) + 1):
+            current = embedding_bag(
+                adj.col_indices(),
+                current,
+                adj.crow_indices(),
+                mode='sum',
+                per_sample_weights=adj.values(),
+                include_last_offset=True,
+            )
+            total.addcmul_(current, (hops >= hop).to(x.dtype)[:, None])
+        torch.div(total, hops[:, None] + 1, out=target)
+    return out
+
+
+def error(actual, expected):
+    """The greatest error, relative to the greatest value of its column."""
+    greatest = expected.abs().amax(dim=0)
+    return float(((actual - expected).abs().amax(dim=0) / greatest).max())
+
+
+def compare(name, x, edge_index, hops, repeats):
+    smooth(x, edge_index, hops)  # Compiles.
+    ours, out = timed(smooth, x, edge_index, hops, repeats=repeats)
+    build, adj = timed(random_walk, edge_index, len(x), repeats=repeats)
+    exact = csr_loop(x[:, :8].double(), adj.double(), hops)
+    assert error(out[:, :8], exact) < 2e-4
+    print(f'{name}: {len(x):,} nodes, {x.size(1)} features, {hops.max()} hops')
+    print(f'  smooth              {ours:7.3f} s, error {error(out[:, :8], exact):.0e}')
+    for rival, loop, *options in [
+        ('CSR', csr_loop),
+        ('embedding_bag', bag_loop, x.size(1)),
+        ('embedding_bag, 64', bag_loop, 64),
+    ]:
+        seconds, theirs = timed(loop, x, adj, hops, *options, repeats=repeats)
+        assert error(out, theirs) < 2e-4
+        print(
+            f'  {rival:19} {build + seconds:7.3f} s, {(build + seconds) / ours:5.1f} '
+            f'times ours ({seconds / ours:.1f} if its matrix is given)'
+        )
+    seconds, _ = timed(SIGN(SIGN_HOPS), Data(x=x, edge_index=edge_index))
+    print(
+        f'  per hop: SIGN {1000 * seconds / SIGN_HOPS:.1f} ms, '
+        f'smooth {1000 * ours / hops.max():.2f} ms'
+    )
+
+
+if __name__ == '__main__':
+    args = parse_args(__doc__)
+    print(f'{torch.get_num_threads()} threads; the best of {args.repeats} runs')
+    for name in args.graphs:
+        compare(name, *load_case(name, args.root, args.nodes), args.repeats)
