@@ -61,7 +61,10 @@ def write_folder(path: PathLike, saved: Saved) -> None:
     _write_file(tensor_file, buffer.getbuffer())
     _write_file(folder / MANIFEST, text.encode())
     for file in folder.iterdir():
-        if _OWN_FILE.fullmatch(file.name) and file not in (tensor_file, folder / MANIFEST):
+        if _OWN_FILE.fullmatch(file.name) and file not in (
+            tensor_file,
+            folder / MANIFEST,
+        ):
             file.unlink()
 
 

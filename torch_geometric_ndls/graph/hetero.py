@@ -37,9 +37,9 @@ def as_hetero(data: Graph) -> HeteroData:
 
     graph = HeteroData()
     sizes = {}
-    for node_type, store in data.node_items():
-        graph[node_type].update(dict(store.items()))
-        sizes[node_type] = _stated_num_nodes(store)
+    for node_type, nodes in data.node_items():
+        graph[node_type].update(dict(nodes.items()))
+        sizes[node_type] = _stated_num_nodes(nodes)
 
     least_sizes = dict.fromkeys(sizes, 0)
     for edge_type, store in data.edge_items():
@@ -59,11 +59,24 @@ def as_hetero(data: Graph) -> HeteroData:
     return graph
 
 
+def as_cpu_hetero(data: Graph) -> HeteroData:
+    """:func:`as_hetero` on the CPU. PyG's ``cpu()`` would visit every string."""
+    graph = as_hetero(data)
+    for store in graph.stores:
+        store.update({k: v.cpu() for k, v in store.items() if isinstance(v, Tensor)})
+    return graph
+
+
 def as_homogeneous(graph: HeteroData) -> Data:
     """The inverse of :func:`as_hetero` for a graph that was a ``Data``."""
     data = Data()
     data.update(dict(graph[EDGE].items()) | dict(graph[NODE].items()))
     return data
+
+
+def store_items(graph: HeteroData) -> list[tuple[NodeType | EdgeType, Any]]:
+    """Each node store and each edge store, with its type."""
+    return [*graph.node_items(), *graph.edge_items()]
 
 
 def is_homogeneous(graph: HeteroData) -> bool:

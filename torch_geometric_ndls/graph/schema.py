@@ -106,6 +106,6 @@ def _scale(times: Times) -> float | None:
     if not any(len(time) for time in times.values()):
         return None
     values = torch.cat(list(times.values()))
-    values = (values - values.min()).numpy()
-    first, early, late, last = np.quantile(values, [0, 0.01, 0.99, 1])
+    offsets = (values - values.min()).numpy()
+    first, early, late, last = np.quantile(offsets, [0, 0.01, 0.99, 1])
     return float(late - early or last - first or TIME_SPAN) / TIME_SPAN

@@ -39,11 +39,11 @@ def part_of(graph: HeteroData, masks: Masks) -> HeteroData:
     that have no mask. Nodes of types without a mask go when their last edge does.
     """
     edge_masks = {}
-    for edge_type, store in graph.edge_items():
+    for edge_type, edges in graph.edge_items():
         keep = masks.get(edge_type)
         if keep is None:
             keep = ~_only_in_dropped(graph, edge_type, masks)
-        for node_type, index in zip(edge_type[::2], store.edge_index, strict=True):
+        for node_type, index in zip(edge_type[::2], edges.edge_index, strict=True):
             if node_type in masks:
                 keep = keep & masks[node_type][index]
         edge_masks[edge_type] = keep
@@ -62,8 +62,8 @@ def part_of(graph: HeteroData, masks: Masks) -> HeteroData:
         part[node_type].num_nodes = int(keep.sum())
         new_ids[node_type] = keep.cumsum(0) - 1
 
-    for edge_type, store in graph.edge_items():
-        part[edge_type].update(dict(store.items()))
+    for edge_type, edges in graph.edge_items():
+        part[edge_type].update(dict(edges.items()))
         keep_edges(part[edge_type], edge_masks[edge_type])
         src, dst = part[edge_type].edge_index
         part[edge_type].edge_index = torch.stack(
@@ -101,7 +101,7 @@ def keep_rows(store: BaseStorage, mask: Tensor) -> None:
 
 
 def _only_in_dropped(graph: HeteroData, edge_type: EdgeType, masks: Masks) -> Tensor:
-    """Marks the edges whose end points are joined by masked edges, none of them kept."""
+    """Marks the edges whose ends are joined by masked edges, none of them kept."""
     keys = pair_keys(*graph[edge_type].edge_index)
     dropped, kept = torch.zeros(2, len(keys), dtype=torch.bool)
     for other, mask in masks.items():
@@ -110,7 +110,7 @@ def _only_in_dropped(graph: HeteroData, edge_type: EdgeType, masks: Masks) -> Te
                 other_keys = pair_keys(*graph[other].edge_index.unbind()[::step])
                 dropped |= torch.isin(keys, other_keys[~mask])
                 kept |= torch.isin(keys, other_keys[mask])
-    return dropped & ~kept
+    return torch.logical_and(dropped, ~kept)
 
 
 def _orphans(
@@ -122,4 +122,4 @@ def _orphans(
             if end == node_type:
                 had[index] = True
                 has[index[keep]] = True
-    return had & ~has
+    return torch.logical_and(had, ~has)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from .features import check_finite
-from .hetero import EdgeType, NodeType, store_name
+from .hetero import EdgeType, NodeType, store_items, store_name
 
 Times = dict[NodeType | EdgeType, Tensor]
 
@@ -29,7 +29,7 @@ def read_times(graph: HeteroData, time_attr: str | None) -> Times:
     """
     attr = time_attr or DEFAULT_TIME_ATTR
     times: Times = {}
-    for key, store in [*graph.node_items(), *graph.edge_items()]:
+    for key, store in store_items(graph):
         if attr in store:
             num_rows = store.num_nodes if isinstance(key, str) else store.num_edges
             times[key] = _check_time(store[attr], num_rows, f'{store_name(key)}.{attr}')

@@ -33,7 +33,9 @@ class NegativeQueue(Module):
         old_embeddings, old_ids = self.read(without=ids)
         ids = torch.cat([ids, old_ids])[: len(self.ids)]
         self.ids[: len(ids)] = ids
-        self.embeddings[: len(ids)] = torch.cat([embeddings, old_embeddings])[: len(ids)]
+        self.embeddings[: len(ids)] = torch.cat([embeddings, old_embeddings])[
+            : len(ids)
+        ]
 
     def extra_repr(self) -> str:
         return f'size={len(self.ids)}, channels={self.embeddings.size(1)}'

@@ -1,5 +1,7 @@
 """Turns lists of strings into the token ids that a text decoder generates."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -16,6 +18,11 @@ if TYPE_CHECKING:
 VOCAB_SIZE = 2000
 MAX_TOKENS = 32
 
+_UNKNOWN = '[unk]'
+# Chinese and Japanese have no spaces, so each of their characters is a word.
+_CJK = '\u3040-\u30ff\u3400-\u9fff'
+_WORD = rf'[{_CJK}]|[^\s!-/:-@\[-`{{-~{_CJK}]+'
+
 
 def read_texts(values: object, num_nodes: int, name: str) -> list[str]:
     """Returns one string per node; ``None`` and NaN count as missing, like ``''``."""
@@ -30,11 +37,18 @@ def read_texts(values: object, num_nodes: int, name: str) -> list[str]:
 
 
 def train_tokenizer(texts: Iterable[str]) -> 'Tokenizer':
-    """Learns a small byte-level vocabulary, in which any script can be written."""
-    tokenizers = import_extra('tokenizers', 'text')
-    tokenizer = tokenizers.ByteLevelBPETokenizer(add_prefix_space=True, lowercase=True)
-    tokenizer.train_from_iterator(texts, vocab_size=VOCAB_SIZE, show_progress=False)
-    return load_tokenizer(tokenizer.to_str())
+    """Makes a tokenizer of the most frequent lower-case words."""
+    counts = Counter(word for text in texts for word in re.findall(_WORD, text.lower()))
+    words = [_UNKNOWN, *(word for word, _ in counts.most_common(VOCAB_SIZE - 1))]
+    vocab = {word: i for i, word in enumerate(words)}
+
+    hf = import_extra('tokenizers', 'text')
+    tokenizer: Tokenizer = hf.Tokenizer(hf.models.WordLevel(vocab, _UNKNOWN))
+    tokenizer.normalizer = hf.normalizers.Lowercase()
+    tokenizer.pre_tokenizer = hf.pre_tokenizers.Split(
+        hf.Regex(_WORD), behavior='removed', invert=True
+    )
+    return tokenizer
 
 
 def load_tokenizer(json: str) -> 'Tokenizer':
@@ -45,18 +59,18 @@ def load_tokenizer(json: str) -> 'Tokenizer':
 
 def vocab_size(tokenizer: 'Tokenizer') -> int:
     """The number of ids that :func:`tokenize` can give."""
-    return int(max(tokenizer.get_vocab().values())) + 2
+    return int(max(tokenizer.compile().get_vocab().values())) + 2
 
 
 def tokenize(tokenizer: 'Tokenizer', texts: Sequence[str]) -> Tensor:
-    """The first tokens of each text, then the boundary; a missing text is all padding."""
+    """Each text's first tokens, then the boundary. A missing text is all padding."""
     tokens = np.full((len(texts), MAX_TOKENS), PADDING, dtype=np.int32)
+    compiled = tokenizer.compile()
     for start in range(0, len(texts), 4096):
         chunk = texts[start : start + 4096]
-        encodings = tokenizer.encode_batch(chunk, add_special_tokens=False)
+        encodings = compiled.encode_batch(chunk, add_special_tokens=False, padding=None)
         for row, text, encoding in zip(tokens[start:], chunk, encodings, strict=False):
             if text:
-                pairs = zip(encoding.ids, encoding.attention_mask, strict=True)
-                ids = [*(i + 1 for i, real in pairs if real), BOUNDARY][:MAX_TOKENS]
+                ids = [*(i + 1 for i in encoding.ids), BOUNDARY][:MAX_TOKENS]
                 row[: len(ids)] = ids
     return torch.from_numpy(tokens)

@@ -2,16 +2,17 @@
 
 import copy
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput
 
-from ..graph.hetero import Graph, NodeType, as_hetero
+from ..graph.hetero import Graph, NodeType, as_hetero, store_items
 from ..graph.lookup import locate, pair_keys
 from ..graph.subgraph import keep_edges, keep_rows
 from ..graph.time import SCALED_TIME
+from .budget import BudgetSampler
 
 # What an encoder reads of a prepared graph.
 _INPUTS = ('x', SCALED_TIME)
@@ -68,28 +69,31 @@ def seeds_of(batch: Graph, node_type: NodeType) -> Tensor:
 
 
 def sample_batch(
-    graph: HeteroData, sampler: BaseSampler, seeds: Mapping[NodeType, Tensor]
+    graph: HeteroData, sampler: BudgetSampler, seeds: Mapping[NodeType, Tensor]
 ) -> HeteroData:
     """Samples around seeds of several types, gathering only an encoder's input."""
-    sample: HeteroSamplerOutput = sampler.sample(dict(seeds))
+    sample = sampler.sample(seeds)
     batch = HeteroData()
     for node_type in graph.node_types:
         batch[node_type].n_id = sample.node[node_type]
+    for node_type, ids in seeds.items():
+        batch[node_type].batch_size = len(ids)
     for edge_type in graph.edge_types:
         ends = [sample.row[edge_type], sample.col[edge_type]]
         batch[edge_type].edge_index = torch.stack(ends)
-    for key, ids in (sample.node | sample.edge).items():
+    chosen: dict[Any, Any] = sample.node | sample.edge
+    for key, store in store_items(graph):
         for attr in _INPUTS:
-            if attr in graph[key]:
-                batch[key][attr] = graph[key][attr].index_select(0, ids)
+            if attr in store:
+                batch[key][attr] = store[attr].index_select(0, chosen[key])
     return batch
 
 
 def whole_batch(graph: HeteroData) -> HeteroData:
     """The whole graph as a batch, holding only an encoder's input."""
     batch = HeteroData()
-    for key, store in [*graph.node_items(), *graph.edge_items()]:
+    for key, store in store_items(graph):
         batch[key].update({a: store[a] for a in ('edge_index', *_INPUTS) if a in store})
-    for node_type, store in graph.node_items():
-        batch[node_type].n_id = torch.arange(store.num_nodes)
+    for node_type in graph.node_types:
+        batch[node_type].n_id = torch.arange(graph[node_type].num_nodes)
     return batch

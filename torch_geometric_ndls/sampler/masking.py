@@ -72,7 +72,6 @@ class MaskTargets:
             masked edges.
         separate_nodes: Whether each target gets an attribute node.
         attributes: What to generate, one row per node of the type; by default ``x``.
-        held_out: Ids, by node type, whose edges are never to be predicted.
         hide: If ``False``, the subgraph stays whole and ``masked`` only names edges,
             for objectives that see what they score.
 
@@ -91,7 +90,6 @@ class MaskTargets:
         num_negatives: int = 255,
         separate_nodes: bool = True,
         attributes: Tensor | None = None,
-        held_out: Mapping[NodeType, Tensor] | None = None,
         hide: bool = True,
     ) -> None:
         if not 0 <= mask_ratio <= 1:
@@ -102,12 +100,22 @@ class MaskTargets:
         self.num_negatives = num_negatives
         self.separate_nodes = separate_nodes
         self.attributes = attributes
-        self.held_out = dict(held_out or {})
         self.hide = hide
         self.incidence = Incidence(self.graph)
 
-    def __call__(self, batch: Graph, targets: Tensor | None = None) -> MaskedBatch:
-        """Masks a batch. ``targets`` are node ids, by default the batch's seeds."""
+    def __call__(
+        self,
+        batch: Graph,
+        targets: Tensor | None = None,
+        held_out: Mapping[NodeType, Tensor] | None = None,
+    ) -> MaskedBatch:
+        """Masks a batch.
+
+        Args:
+            batch: A subgraph with ``n_id``.
+            targets: Distinct node ids, by default the batch's seeds.
+            held_out: Ids, by node type, whose edges are not to be predicted.
+        """
         if targets is None:
             targets = seeds_of(batch, self.node_type)
         targets = targets[torch.randperm(len(targets))]
@@ -116,7 +124,9 @@ class MaskTargets:
 
         incoming = self._incoming(targets)
         links = self._draw_links(incoming, targets)
-        masked, candidates = self._choose_candidates(graph, incoming, links)
+        masked, candidates = self._choose_candidates(
+            graph, incoming, links, held_out or {}
+        )
         attribute_nodes = rows[:0]
         if self.hide:
             self._drop_edges(graph, rows, links)
@@ -161,7 +171,9 @@ class MaskTargets:
             if node_type == self.node_type:
                 earlier = locate(targets, node) < target
             coin = torch.rand(len(pairs)) < self.mask_ratio
-            links[node_type] = _Links(pairs, target, node, earlier & coin, earlier & ~coin)
+            links[node_type] = _Links(
+                pairs, target, node, earlier & coin, earlier & ~coin
+            )
         return links
 
     def _choose_candidates(
@@ -169,6 +181,7 @@ class MaskTargets:
         graph: HeteroData,
         incoming: dict[EdgeType, '_Edges'],
         links: dict[NodeType, '_Links'],
+        held_out: Mapping[NodeType, Tensor],
     ) -> tuple[dict[EdgeType, Tensor], dict[NodeType, Tensor]]:
         masked, candidates = {}, {}
         for node_type, link in links.items():
@@ -177,8 +190,8 @@ class MaskTargets:
             n_id = graph[node_type].n_id
             row = locate(n_id, link.node)
             scored = link.masked & (row >= 0)
-            if node_type in self.held_out:
-                scored &= ~torch.isin(link.node, self.held_out[node_type])
+            if node_type in held_out:
+                scored &= ~torch.isin(link.node, held_out[node_type])
             if not scored.any():
                 continue
             extra = torch.randperm(len(n_id))[: self.num_negatives]
@@ -219,7 +232,9 @@ class MaskTargets:
         unseen = defaultdict(list)
         for edge_type in self.graph.edge_types:
             if edge_type[0] == self.node_type:
-                unseen[edge_type].append(self.incidence.at(edge_type, SOURCE)(targets)[1])
+                unseen[edge_type].append(
+                    self.incidence.at(edge_type, SOURCE)(targets)[1]
+                )
         for edge_type, edges in incoming.items():
             observed = links[edge_type[0]].is_observed(edges.keys)
             unseen[edge_type].append(edges.ids[~observed])

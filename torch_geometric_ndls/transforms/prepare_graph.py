@@ -13,7 +13,7 @@ from ..graph.features import read_features
 from ..graph.hetero import (
     Graph,
     NodeType,
-    as_hetero,
+    as_cpu_hetero,
     as_homogeneous,
     resolve_node_type,
     store_name,
@@ -74,7 +74,7 @@ class PrepareGraph(BaseTransform):
             time_attr: Replaces this transform's time attribute.
             max_time: Later times have no say in the scale.
         """
-        graph = _read(data)
+        graph = as_cpu_hetero(data)
         fitted = type(self)(time_attr or self.time_attr, self.replace_features)
         schema = self.schema
         if fitted._time_name != self._time_name:
@@ -86,7 +86,7 @@ class PrepareGraph(BaseTransform):
         if time_attr is not None or not schema.widths:
             times = read_times(graph, fitted.time_attr)
         else:
-            times = fitted._times(graph)
+            times = fitted.times(graph)
         if max_time is not None:
             times = {key: time[up_to(time, max_time)] for key, time in times.items()}
         fitted.schema = schema.extended(graph, times, self.replace_features)
@@ -99,7 +99,7 @@ class PrepareGraph(BaseTransform):
     def to_hetero(self, data: Graph) -> HeteroData:
         """Like a call, but returns a ``Data`` as a graph with one node type."""
         schema = self.fit(data).schema
-        source = add_mirrors(_read(data), schema.mirrors, self._time_name)
+        source = add_mirrors(as_cpu_hetero(data), schema.mirrors, self._time_name)
 
         graph = HeteroData()
         for node_type, width in schema.widths.items():
@@ -116,14 +116,18 @@ class PrepareGraph(BaseTransform):
 
         for node_type, layout in schema.derived.items():
             derive_features(graph, node_type, layout)
-        times = {key: time for key, time in self._times(source).items() if len(time)}
-        if times:
+        times = {key: time for key, time in self.times(source).items() if len(time)}
+        if times and schema.time_scale:
             # Shifted first, since float64 cannot hold every int64.
             origin = min(time.min().item() for time in times.values())
             for key, time in times.items():
                 shifted = (time if isinstance(origin, int) else time.double()) - origin
                 graph[key][SCALED_TIME] = shifted.double() / schema.time_scale
         return graph
+
+    def add_mirrors(self, data: Graph) -> HeteroData:
+        """Only adds the mirrors that this fitted transform knows."""
+        return add_mirrors(as_cpu_hetero(data), self.schema.mirrors, self._time_name)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -142,8 +146,8 @@ class PrepareGraph(BaseTransform):
     def _time_name(self) -> str:
         return self.time_attr or DEFAULT_TIME_ATTR
 
-    def _times(self, graph: HeteroData) -> Times:
-        """A fitted transform also serves graphs that lack its time attribute."""
+    def times(self, graph: HeteroData) -> Times:
+        """The unscaled times, or none if the graph lacks the time attribute."""
         present = any(self._time_name in store for store in graph.stores)
         return read_times(graph, self.time_attr) if present else {}
 
@@ -155,12 +159,8 @@ class PrepareGraph(BaseTransform):
         )
 
 
-def _read(data: Graph) -> HeteroData:
-    return as_hetero(data).cpu()
-
-
 def _sliceable(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    kept = {}
+    kept: dict[str, Any] = {}
     for key, value in items:
         if isinstance(value, np.ndarray) and value.dtype.kind in 'biuf':
             kept[key] = torch.tensor(value)
