@@ -1,8 +1,81 @@
 """Node-dependent local smoothing and GPT-GNN pre-training for PyG."""
 
-from .estimators import *  # noqa: F403
-from .sampler import *  # noqa: F403
-from .smoothing import *  # noqa: F403
-from .transforms import *  # noqa: F403
+from .estimators import NDLSClassifier, TorchModel
+from .nn import (
+    GPTGNN,
+    CosineScorer,
+    GraphAutoencoder,
+    GraphInfomax,
+    HGTConv,
+    HGTEncoder,
+    NegativeQueue,
+    Objective,
+    TextDecoder,
+    UnsupervisedSAGE,
+    VectorDecoder,
+)
+from .registration import register
+from .sampler import BudgetSampler, MaskedBatch, MaskTargets
+from .smoothing import Smoother, local_smoothing_iterations, smooth, smooth_file
+from .tasks import (
+    CandidateRanking,
+    EdgeClassification,
+    NeighborRanking,
+    NodeClassification,
+    Scores,
+    Task,
+)
+from .training import (
+    FineTuned,
+    Sampling,
+    Trainer,
+    TransferSplit,
+    embed,
+    finetune,
+    pretrain,
+    transfer_split,
+)
+from .transforms import NDLSFeatures, NDLSLabels, PrepareGraph
 
 __version__ = '0.1.0'
+
+__all__ = [
+    'GPTGNN',
+    'BudgetSampler',
+    'CandidateRanking',
+    'CosineScorer',
+    'EdgeClassification',
+    'FineTuned',
+    'GraphAutoencoder',
+    'GraphInfomax',
+    'HGTConv',
+    'HGTEncoder',
+    'MaskTargets',
+    'MaskedBatch',
+    'NDLSClassifier',
+    'NDLSFeatures',
+    'NDLSLabels',
+    'NegativeQueue',
+    'NeighborRanking',
+    'NodeClassification',
+    'Objective',
+    'PrepareGraph',
+    'Sampling',
+    'Scores',
+    'Smoother',
+    'Task',
+    'TextDecoder',
+    'TorchModel',
+    'Trainer',
+    'TransferSplit',
+    'UnsupervisedSAGE',
+    'VectorDecoder',
+    'embed',
+    'finetune',
+    'local_smoothing_iterations',
+    'pretrain',
+    'register',
+    'smooth',
+    'smooth_file',
+    'transfer_split',
+]

@@ -1,0 +1,20 @@
+"""Pre-training, fine-tuning and what they share."""
+
+from .batching import Sampling
+from .fine_tuned import FineTuned
+from .finetune import finetune
+from .inference import embed
+from .pretrain import pretrain
+from .trainer import Trainer
+from .transfer import TransferSplit, transfer_split
+
+__all__ = [
+    'FineTuned',
+    'Sampling',
+    'Trainer',
+    'TransferSplit',
+    'embed',
+    'finetune',
+    'pretrain',
+    'transfer_split',
+]

@@ -1,0 +1,73 @@
+"""Says which rows make up each batch, from the batch's number alone."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..seeding import seeded
+
+MAX_DEFAULT_STEPS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """The size of batches. :func:`pretrain` and :func:`finetune` take these keywords.
+
+    Args:
+        batch_size: The greatest number of targets.
+        depth: The layers that :class:`BudgetSampler` draws.
+        width: The nodes it draws per type and layer.
+    """
+
+    batch_size: int = 256
+    depth: int = 3
+    width: int = 256
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value < 1:
+                raise ValueError(f'{name!r} must be positive (got {value})')
+
+
+class ShuffledRows:
+    """Deals ``rows`` into even batches, in a new order each epoch."""
+
+    def __init__(self, rows: Tensor, batch_size: int, seed: int) -> None:
+        self.rows, self.seed = rows, seed
+        self.per_epoch = math.ceil(len(rows) / batch_size)
+        self._epoch, self._order = -1, rows
+
+    def __getitem__(self, number: int) -> Tensor:
+        epoch, part = divmod(number, self.per_epoch)
+        if epoch != self._epoch:
+            with seeded(self.seed, epoch):
+                self._epoch, self._order = epoch, torch.randperm(len(self.rows))
+        return self.rows[self._order[part :: self.per_epoch]]
+
+
+def default_steps(wanted: int, least: int) -> int:
+    """The length of a run whose user gave none."""
+    return min(max(wanted, least), MAX_DEFAULT_STEPS)
+
+
+def even_parts(rows: Tensor, size: int) -> tuple[Tensor, ...]:
+    """Cuts ``rows`` into the fewest parts of at most ``size``, all about as long."""
+    return rows.tensor_split(math.ceil(len(rows) / size)) if len(rows) else ()
+
+
+def route_keywords(
+    settings: Mapping[str, Any], *classes: type, others: tuple[str, ...] = ()
+) -> list[dict[str, Any]]:
+    """Sorts keywords by the dataclass that takes them, with ``others`` last."""
+    groups = [*([field.name for field in fields(cls)] for cls in classes), list(others)]
+    valid = [name for group in groups for name in group]
+    if unknown := [name for name in settings if name not in valid]:
+        raise ValueError(
+            f'Unknown keywords {unknown}. Beside the named arguments, these are '
+            f'valid: {valid}'
+        )
+    return [{k: v for k, v in settings.items() if k in group} for group in groups]
