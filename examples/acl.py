@@ -19,7 +19,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from torch_geometric.data import HeteroData
 
 # The last years of pre-training, training and validation; later papers are the test.
-PRETRAIN_UNTIL, TRAIN_UNTIL, VAL_UNTIL = 2013, 2016, 2017
+TIMES = 2013, 2016, 2017
+AUTHOR = ('paper', 'by', 'author')
 VENUE = ('paper', 'in', 'venue')
 
 
@@ -32,14 +33,15 @@ def load_acl(root, width=256):
     papers['venue'], venues = pd.factorize(papers['venue'], sort=True)
 
     graph = HeteroData()
-    graph['paper'].x = title_features(papers['title'], papers['year'], width)
+    known = papers['title'][papers['year'] <= TIMES[1]]
+    graph['paper'].x = title_features(papers['title'], known, width)
     graph['paper'].year = torch.tensor(papers['year'].to_numpy())
     graph['paper'].title = papers['title'].tolist()
     graph['author'].num_nodes = len(authors)
     graph['author'].name_group = torch.tensor(authors['name_group'].to_numpy())
     graph['venue'].num_nodes = len(venues)
     graph['venue'].name = venues.tolist()
-    graph['paper', 'by', 'author'].edge_index = edges(writes, 'paper', 'author')
+    graph[AUTHOR].edge_index = edges(writes, 'paper', 'author')
     graph['paper', 'cites', 'paper'].edge_index = edges(cites, 'citing', 'cited')
     graph[VENUE].edge_index = edges(papers, 'paper', 'venue')
     return graph
@@ -49,9 +51,9 @@ def edges(table, source, destination):
     return torch.tensor(table[[source, destination]].to_numpy().T.copy())
 
 
-def title_features(titles, years, width):
-    """TF-IDF reduced by an SVD, both fitted without validation and test papers."""
+def title_features(titles, known, width):
+    """TF-IDF reduced by an SVD, both fitted on the `known` titles."""
     tfidf = TfidfVectorizer(min_df=2, sublinear_tf=True, dtype=np.float32)
-    known = tfidf.fit_transform(titles[years <= TRAIN_UNTIL])
-    svd = TruncatedSVD(min(width, known.shape[1] - 1), n_iter=3, random_state=0)
-    return torch.from_numpy(svd.fit(known).transform(tfidf.transform(titles)))
+    words = tfidf.fit_transform(known)
+    svd = TruncatedSVD(min(width, words.shape[1] - 1), n_iter=3, random_state=0)
+    return torch.from_numpy(svd.fit(words).transform(tfidf.transform(titles)))
