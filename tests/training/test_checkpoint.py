@@ -1,0 +1,135 @@
+import errno
+import multiprocessing
+import os
+import signal
+
+import pytest
+import torch
+
+from tests.graphs import CITES, QUICK, academic, same_weights, small_encoder
+from torch_geometric_ndls import GPTGNN, NodeClassification, embed, finetune, pretrain
+
+SETTINGS = {**QUICK, 'max_steps': 6}
+
+
+def run(folder=None, graph=None, on_step=None, **settings):
+    """Pre-trains, calling `on_step` with the number of each training forward pass."""
+    graph = academic() if graph is None else graph
+    encoder, steps = small_encoder(graph, 'year', num_layers=2), iter(range(1, 99))
+    if on_step is not None:
+        encoder.register_forward_hook(
+            lambda module, _, z: on_step(next(steps), z) if module.training else None
+        )
+    settings = {**SETTINGS, **settings}
+    return pretrain(graph, 'paper', encoder=encoder, checkpoint_dir=folder, **settings)
+
+
+@pytest.fixture(scope='module')
+def uninterrupted():
+    return run()
+
+
+def assert_resumes(folder, saved_steps, uninterrupted):
+    steps = []
+    assert embed(GPTGNN.load(folder).encoder, academic(), 'paper').isfinite().all()
+    model = run(folder, on_step=lambda step, _: steps.append(step))
+    assert len(steps) == 6 - saved_steps
+    assert same_weights(model, uninterrupted)
+    assert model.history == uninterrupted.history
+    assert len(list(folder.iterdir())) == 2
+
+
+def press_ctrl_c(step, _):
+    if step == 3:
+        signal.raise_signal(signal.SIGINT)
+
+
+def test_ctrl_c_finishes_the_step_and_resuming_is_bit_identical(
+    tmp_path, uninterrupted
+):
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, on_step=press_ctrl_c)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert_resumes(tmp_path, 3, uninterrupted)
+    assert_resumes(tmp_path, 6, uninterrupted)
+
+
+def fail_on_write(number, failure):
+    """An `os.fsync` that fails on one file. Each save writes two."""
+    calls = iter(range(1, 99))
+    return lambda _: failure() if next(calls) == number else None
+
+
+def run_until_killed(folder, threads):
+    torch.set_num_threads(threads)
+    os.fsync = fail_on_write(4, lambda: os.kill(os.getpid(), signal.SIGKILL))
+    run(folder)
+
+
+def test_a_kill_during_a_save_leaves_the_last_checkpoint(tmp_path, uninterrupted):
+    context = multiprocessing.get_context('spawn')
+    process = context.Process(
+        target=run_until_killed, args=(tmp_path, torch.get_num_threads())
+    )
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+    assert len(list(tmp_path.iterdir())) == 4
+    assert_resumes(tmp_path, 2, uninterrupted)
+
+
+@pytest.mark.parametrize('write', [3, 4])
+def test_a_full_disk_leaves_the_last_checkpoint(
+    tmp_path, monkeypatch, uninterrupted, write
+):
+    def no_space():
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match='No space'):
+        patch.setattr(os, 'fsync', fail_on_write(write, no_space))
+        run(tmp_path)
+    assert not list(tmp_path.glob('*.partial'))
+    assert_resumes(tmp_path, 2, uninterrupted)
+
+
+def test_a_non_finite_loss_stops_and_overwrites_nothing(tmp_path, uninterrupted):
+    def spoil(step, z):
+        return {t: value * torch.nan for t, value in z.items()} if step == 4 else None
+
+    with pytest.raises(FloatingPointError, match='Step 4'):
+        run(tmp_path, on_step=spoil)
+    assert_resumes(tmp_path, 2, uninterrupted)
+
+
+def test_another_run_is_refused_with_the_difference_named(tmp_path):
+    run(tmp_path)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    rewired = academic()
+    rewired[CITES].edge_index[1, 0] += 1
+    for change, message in [
+        ({'lr': 0.5}, 'lr was 0.002 and is now 0.5'),
+        ({'queue_size': 7}, 'queue_size was 512 and is now 7'),
+        ({'width': 8}, 'width was 32 and is now 8'),
+        ({'graph': rewired}, r"'cites', 'paper'\].edge_index was"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            run(tmp_path, **change)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_saved_model_is_not_trained_over(tmp_path, uninterrupted):
+    uninterrupted.save(tmp_path)
+    with pytest.raises(ValueError, match='a saved model, not a checkpoint'):
+        run(tmp_path)
+
+
+def test_fine_tuning_resumes(tmp_path, uninterrupted):
+    def tune(**settings):
+        task = NodeClassification('paper')
+        return finetune(uninterrupted.encoder, academic(), task, **SETTINGS, **settings)
+
+    with pytest.raises(ZeroDivisionError):
+        tune(checkpoint_dir=tmp_path, callback=lambda _: 1 / 0)
+    entries = []
+    assert same_weights(tune(checkpoint_dir=tmp_path, callback=entries.append), tune())
+    assert [entry['step'] for entry in entries] == [4, 6]

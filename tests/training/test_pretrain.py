@@ -1,0 +1,161 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch_geometric.loader import NodeLoader
+
+from tests.graphs import BY, CITES, QUICK, VENUE, academic, same_weights, small_encoder
+from torch_geometric_ndls import (
+    BudgetSampler,
+    GraphAutoencoder,
+    GraphInfomax,
+    NodeClassification,
+    UnsupervisedSAGE,
+    embed,
+    finetune,
+    pretrain,
+)
+
+LONGER = {**QUICK, 'max_steps': 40, 'eval_every': 10, 'lr': 0.01}
+
+
+@pytest.fixture(scope='module')
+def trained():
+    graph, entries = academic(num_papers=270), []
+    encoder = small_encoder(graph, 'year', num_layers=2)
+    model = pretrain(graph, 'paper', encoder=encoder, callback=entries.append, **LONGER)
+    return graph, model, entries
+
+
+def test_both_losses_are_logged_and_fall(trained):
+    _, model, entries = trained
+    assert entries == model.history
+    assert [entry['step'] for entry in entries] == [10, 20, 30, 40]
+    assert entries[-1]['attribute_loss'] < entries[0]['attribute_loss']
+    assert entries[-1]['val_edge_loss'] < entries[0]['val_edge_loss']
+    assert 0 < entries[-1]['val_edge_mrr'] <= 1
+
+
+def test_a_users_own_loop_learns_from_the_encoder(trained):
+    graph, model, _ = trained
+    torch.manual_seed(0)
+    encoder, head = model.encoder, torch.nn.Linear(16, 3)
+    prepared, papers = model.prepare(graph), graph['paper']
+    loader = NodeLoader(
+        prepared,
+        BudgetSampler(prepared, width=64, depth=2),
+        input_nodes=('paper', papers.train_mask),
+        batch_size=45,
+    )
+    optimizer = torch.optim.Adam([*encoder.parameters(), *head.parameters()], 0.01)
+    for _ in range(8):
+        for batch in loader:
+            size = batch['paper'].batch_size
+            z = encoder(batch.x_dict, batch.edge_index_dict)['paper'][:size]
+            optimizer.zero_grad()
+            F.cross_entropy(head(z), batch['paper'].y[:size]).backward()
+            optimizer.step()
+    predicted = head(embed(encoder, graph, 'paper')).argmax(dim=1)
+    assert (predicted == papers.y)[papers.test_mask].float().mean() > 0.8
+
+
+def test_the_best_weights_are_kept():
+    graph, snapshots = academic(), []
+    encoder = small_encoder(graph)
+
+    def snapshot(_):
+        snapshots.append(embed(encoder, graph, 'venue'))
+
+    settings = {**QUICK, 'max_steps': 8, 'eval_every': 1, 'lr': 2.0}
+    model = pretrain(graph, 'paper', encoder=encoder, callback=snapshot, **settings)
+    best = np.argmin([entry['val_loss'] for entry in model.history])
+    assert best < 7
+    assert embed(model.encoder, graph, 'venue').equal(snapshots[best])
+
+
+def test_labels_and_all_past_the_cut_off_change_nothing():
+    graph, other = academic(), academic()
+    late = graph['paper'].year > 2005
+    other['paper'].y = None
+    other['paper'].x[late] = 1000
+    other['paper'].year[late] += 500
+    other['paper'].title[-1] = 'new words'
+    for edge_type in (BY, VENUE, CITES):
+        index = other[edge_type].edge_index
+        other[edge_type].edge_index = index[:, ~late[index[0]]]
+    # Authors who only wrote later do not exist yet.
+    other['author'].num_nodes += 1
+    del other['author'].name_group
+    other[BY].edge_index = torch.cat(
+        [other[BY].edge_index, torch.tensor([[89], [30]])], 1
+    )
+
+    settings = {'time_attr': 'year', 'max_time': 2005, 'text_attr': 'title', **QUICK}
+    assert same_weights(*(pretrain(g, 'paper', **settings) for g in (graph, other)))
+
+
+def test_the_seed_alone_decides_and_global_state_stays(capsys):
+    graph = academic()
+    torch.manual_seed(1)
+    state = torch.get_rng_state(), np.random.get_state()[1], random.getstate()
+    threads = torch.get_num_threads()
+    model = pretrain(graph, 'paper', **QUICK)
+    finetune(model.encoder, graph, NodeClassification('paper'), **QUICK).predict(graph)
+
+    assert torch.get_rng_state().equal(state[0])
+    assert (np.random.get_state()[1] == state[1]).all()
+    assert random.getstate() == state[2]
+    assert torch.get_num_threads() == threads
+    assert capsys.readouterr() == ('', '')
+    assert graph.metadata() == academic().metadata()
+    assert set(graph.keys()) == set(academic().keys())
+    assert graph['paper'].x.equal(academic()['paper'].x)
+
+    torch.manual_seed(2)
+    assert same_weights(model, pretrain(graph, 'paper', num_workers=1, **QUICK))
+    assert not same_weights(model, pretrain(graph, 'paper', seed=1, **QUICK))
+
+
+def test_several_target_types_take_turns():
+    graph = academic()
+    with pytest.warns(UserWarning, match=r"data\['author'\] has no attributes"):
+        model = pretrain(graph, ['paper', 'author'], **QUICK)
+    for edge_type in (BY, ('author', 'rev_by', 'paper')):
+        assert model.scorers[edge_type].query.bias.any()
+
+
+@pytest.mark.parametrize(
+    'objective', [GraphAutoencoder, UnsupervisedSAGE, GraphInfomax]
+)
+def test_the_other_objectives_train_and_load(objective, tmp_path):
+    graph = academic()
+    encoder = small_encoder(graph, num_layers=1)
+    settings = {**LONGER, 'max_steps': 20}
+    model = pretrain(graph, 'paper', encoder=encoder, objective=objective, **settings)
+    assert model.history[-1]['loss'] < model.history[0]['loss']
+    model.save(tmp_path)
+    assert same_weights(objective.load(tmp_path), model)
+
+
+def test_bf16_stays_close_to_float32():
+    settings = {'text_attr': 'title', 'time_attr': 'year', **QUICK}
+    exact, rounded = (
+        pretrain(academic(), 'paper', bf16=bf16, **settings).history[-1]['loss']
+        for bf16 in (False, True)
+    )
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, rel=0.02)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
+def test_training_on_a_gpu():
+    graph = academic()
+    settings = {'device': 'cuda', **QUICK}
+    model = pretrain(graph, 'paper', time_attr='year', text_attr='title', **settings)
+    on_gpu = embed(model.encoder, graph, 'paper')
+    tuned = finetune(model.encoder, graph, NodeClassification('paper'), **settings)
+    assert tuned.predict(graph).shape == (90,)
+    on_cpu = embed(model.cpu().encoder, graph, 'paper')
+    torch.testing.assert_close(on_gpu, on_cpu, atol=1e-3, rtol=0)
