@@ -1,37 +1,18 @@
-import runpy
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 from torch_geometric.typing import WITH_TORCH_SPARSE
 
 pytestmark = pytest.mark.examples
 
-FOLDER = Path(__file__).parents[2] / 'examples' / 'benchmarks'
-
 
 @pytest.fixture
-def run(real_data, monkeypatch, capsys):
-    """Runs a script, which checks its own results, and returns what it printed."""
-
-    def run(script):
-        options = {
-            'root': real_data('IMDB').parent,
-            'graph': 'imdb',
-            'batches': 1,
-            'batch-size': 16,
-            'depth': 2,
-            'width': 8,
-            'threads': torch.get_num_threads(),
-        }
-        arguments = [f'--{name}={value}' for name, value in options.items()]
-        monkeypatch.syspath_prepend(FOLDER)
-        monkeypatch.setattr(sys, 'argv', [script, *arguments])
-        runpy.run_path(str(FOLDER / script), run_name='__main__')
-        return capsys.readouterr().out
-
-    return run
+def run(run_example, real_data):
+    """Runs a benchmark, which checks its own results."""
+    sizes = {'batches': 1, 'batch_size': 16, 'depth': 2, 'width': 8}
+    root, threads = real_data('IMDB').parent, torch.get_num_threads()
+    return lambda script: run_example(
+        f'benchmarks/{script}', root=root, graph='imdb', threads=threads, **sizes
+    )
 
 
 def test_sampler_speed(run):

@@ -41,7 +41,9 @@ def titles_and_venue_counts(graph):
     venue = venues.argmax(axis=1)
 
     def regression(rows, strength):
-        model = LogisticRegression(C=strength, tol=1e-3).fit(x[rows], venue[rows])
+        model = LogisticRegression(C=strength, tol=1e-3, max_iter=500).fit(
+            x[rows], venue[rows]
+        )
         proba = np.zeros_like(venues)
         proba[:, model.classes_] = model.predict_proba(x)
         return proba

@@ -1,0 +1,77 @@
+import re
+import shutil
+
+import pandas as pd
+import pytest
+
+from tests.graphs import BY, CITES, VENUE, academic
+from tests.ogb_folders import write_ogb
+
+pytestmark = pytest.mark.examples
+
+
+@pytest.fixture
+def acl_root(tmp_path):
+    """The four tables of a small academic graph."""
+    graph, folder = academic(num_papers=900), tmp_path / 'acl'
+    venues = ['acl', 'emnlp', 'naacl', 'lrec', 'wmt', 'semeval']
+    tables = {
+        'papers': {
+            'paper': range(900),
+            'year': graph['paper'].year + 10,
+            'venue': [venues[venue] for venue in graph[VENUE].edge_index[1]],
+            'title': graph['paper'].title,
+        },
+        'authors': {'author': range(300), 'name_group': graph['author'].name_group},
+        'writes': dict(zip(['paper', 'author'], graph[BY].edge_index, strict=True)),
+        'cites': dict(zip(['citing', 'cited'], graph[CITES].edge_index, strict=True)),
+    }
+    folder.mkdir()
+    for name, columns in tables.items():
+        pd.DataFrame(columns).to_csv(folder / f'{name}.csv.gz', index=False)
+    return tmp_path
+
+
+def figures(text):
+    return [float(number) for number in re.findall(r': (\d\.\d+)', text)]
+
+
+def test_acl_paper_venue(run_example, acl_root):
+    out = run_example('acl_paper_venue.py', root=acl_root, steps=2)
+    assert [0 < mrr <= 1 for mrr in figures(out)] == [True, True]
+
+
+def test_imdb(run_example, real_data):
+    out = run_example('imdb.py', root=real_data('IMDB').parent, steps=2, epochs=2)
+    assert min(figures(out)) > 0.38
+
+
+def test_own_tables(run_example, real_data):
+    root = real_data('MovieTweetings').parent
+    assert 'ndcg' in run_example('own_tables.py', root=root, steps=1)
+    assert (root / 'history.png').exists()
+
+
+def test_ogb_mag(run_example, tmp_path):
+    write_ogb('ogbn-mag', tmp_path)
+    out = run_example('ogb_mag.py', root=tmp_path, steps=10)
+    assert [accuracy > 0.4 for accuracy in figures(out)] == [True, True]
+
+
+def test_step_benchmark(run_example, acl_root):
+    out = run_example('benchmarks/pretraining_step.py', root=acl_root, steps=1)
+    assert out.count('Masking') == 3
+
+
+def test_accuracy_benchmark(run_example, acl_root, real_data):
+    for name in ('IMDB', 'MovieTweetings'):
+        shutil.copytree(real_data(name), acl_root / name)
+
+    def rows(**options):
+        script = 'benchmarks/gpt_gnn/run.py'
+        return run_example(script, root=acl_root, steps=1, seeds=1, **options)
+
+    every_method = rows(problems='venue-time')
+    assert every_method.count('venue-time |') == 14
+    assert rows(problems='venue-time') == every_method
+    assert rows(methods='simple').count('| simple |') == 11
