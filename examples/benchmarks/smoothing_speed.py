@@ -1,5 +1,9 @@
 """Times `smooth` beside the fastest loops in stock torch, all from `edge_index`."""
 
+from collections import defaultdict
+from functools import partial
+from statistics import median
+
 import torch
 from smoothing_graphs import load_case, parse_args, timed
 from torch.nn.functional import embedding_bag
@@ -52,24 +56,33 @@ def bag_loop(x, adj, hops, width):
 def error(actual, expected):
     """The greatest error, relative to the greatest value of its column."""
     greatest = expected.abs().amax(dim=0)
-    return float(((actual - expected).abs().amax(dim=0) / greatest).max())
+    return float(((actual - expected).abs_().amax(dim=0) / greatest).max())
 
 
 def compare(name, x, edge_index, hops, repeats):
-    smooth(x, edge_index, hops)  # Compiles.
-    ours, out = timed(smooth, x, edge_index, hops, repeats=repeats)
-    build, adj = timed(random_walk, edge_index, len(x), repeats=repeats)
-    exact = csr_loop(x[:, :8].double(), adj.double(), hops)
-    assert error(out[:, :8], exact) < 2e-4
+    out, adj = smooth(x, edge_index, hops), random_walk(edge_index, len(x))
+    rounding = error(out[:, :4], csr_loop(x[:, :4].double(), adj.double(), hops))
+    assert rounding < 2e-4
+    contenders = {
+        'smooth': partial(smooth, x, edge_index, hops),
+        'CSR': partial(csr_loop, x, adj, hops),
+        'embedding_bag': partial(bag_loop, x, adj, hops, x.size(1)),
+        'embedding_bag, 64': partial(bag_loop, x, adj, hops, 64),
+    }
+    runs = defaultdict(list)
+    for _ in range(repeats):  # In turns, so that a busy machine slows all alike.
+        runs['matrix'].append(timed(random_walk, edge_index, len(x))[0])
+        for contender, work in contenders.items():
+            seconds, result = timed(work)
+            runs[contender].append(seconds)
+            assert error(result, out) < 2e-4
+            del result
+
+    medians = {contender: median(seconds) for contender, seconds in runs.items()}
+    ours, build = medians.pop('smooth'), medians.pop('matrix')
     print(f'{name}: {len(x):,} nodes, {x.size(1)} features, {hops.max()} hops')
-    print(f'  smooth              {ours:7.3f} s, error {error(out[:, :8], exact):.0e}')
-    for rival, loop, *options in [
-        ('CSR', csr_loop),
-        ('embedding_bag', bag_loop, x.size(1)),
-        ('embedding_bag, 64', bag_loop, 64),
-    ]:
-        seconds, theirs = timed(loop, x, adj, hops, *options, repeats=repeats)
-        assert error(out, theirs) < 2e-4
+    print(f'  smooth              {ours:7.3f} s, error {rounding:.0e}')
+    for rival, seconds in medians.items():
         print(
             f'  {rival:19} {build + seconds:7.3f} s, {(build + seconds) / ours:5.1f} '
             f'times ours ({seconds / ours:.1f} if its matrix is given)'
@@ -83,6 +96,6 @@ def compare(name, x, edge_index, hops, repeats):
 
 if __name__ == '__main__':
     args = parse_args(__doc__)
-    print(f'{torch.get_num_threads()} threads; the best of {args.repeats} runs')
+    print(f'{torch.get_num_threads()} threads; the median of {args.repeats} runs')
     for name in args.graphs:
         compare(name, *load_case(name, args.root, args.nodes), args.repeats)

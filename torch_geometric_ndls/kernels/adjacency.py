@@ -14,7 +14,7 @@ from .jit import kernel
 Array = NDArray[Any]
 
 LOWER_HALF = 0xFFFFFFFF
-WINDOW = 1024
+WINDOW = 2048
 MAX_SORTED_DEGREE = 64
 
 
@@ -53,14 +53,47 @@ def merge_keys(keys: Array, weight: Array | None, counts: Array) -> int:
 
 
 @kernel
-def assign_rows(counts: Array, row_of: Array, ptr: Array, starts: Array) -> None:
-    """Gives each node a row, sorting by degree within windows of nodes.
+def order_by_hub(
+    keys: Array, counts: Array, hub: Array, slot: Array, order: Array
+) -> None:
+    """Lists nodes together that reach the same hub by climbing to greater degrees.
+
+    This cheap clustering brings many neighbours close in memory. ``hub`` and ``slot``
+    are scratch space, and ``slot`` starts as one zero more than there are nodes.
+    """
+    for node in range(len(hub)):
+        hub[node] = counts[node] << 32 | node
+    for edge in range(len(keys)):
+        a, b = keys[edge] >> 32, keys[edge] & LOWER_HALF
+        hub[a] = max(hub[a], counts[b] << 32 | b)
+        hub[b] = max(hub[b], counts[a] << 32 | a)
+    for node in range(len(hub)):
+        hub[node] &= LOWER_HALF
+    for node in range(len(hub)):
+        top = node
+        while hub[top] != top:
+            hub[top] = hub[hub[top]]
+            top = hub[top]
+        hub[node] = top
+        slot[top + 1] += 1
+    for node in range(len(hub)):
+        slot[node + 1] += slot[node]
+    for node in range(len(hub)):
+        order[slot[hub[node]]] = node
+        slot[hub[node]] += 1
+
+
+@kernel
+def assign_rows(
+    order: Array, counts: Array, row_of: Array, ptr: Array, starts: Array
+) -> None:
+    """Gives each node a row, sorting by degree within windows of ``order``.
 
     Runs of equal degree make the neighbour loop predictable, and the windows keep
-    whatever locality the user's numbering has. ``starts`` is scratch space.
+    neighbours close. ``starts`` is scratch space.
     """
     for first in range(0, len(counts), WINDOW):
-        nodes = range(first, min(first + WINDOW, len(counts)))
+        nodes = order[first : first + WINDOW]
         for degree in range(len(starts)):
             starts[degree] = 0
         for node in nodes:

@@ -5,7 +5,7 @@ import numpy as np
 from .jit import inline, kernel
 from .simd import at, flush, lane_sum, load, store
 from .tickets import TICKETS_PER_CALL, finish_ticket, take_ticket
-from .walk import Array, Lanes, sum_neighbours
+from .walk import Array, Lanes, Walk, walk_row
 
 
 @inline
@@ -76,10 +76,8 @@ def subtract_limit(
 
 @kernel
 def walk_and_measure(
-    ptr: Array,
-    index: Array,
+    walk: Walk,
     weight: Array | None,
-    inverse_degree: Array,
     tiles: Array,
     first_hop: int,
     norms: Array,
@@ -98,9 +96,8 @@ def walk_and_measure(
         hop = first_hop + step
         source, target = tiles[hop % 2], tiles[(hop + 1) % 2]
         for row in range(at(bounds, chunk), at(bounds, chunk + 1)):
-            value = sum_neighbours(source, ptr, index, weight, row, lanes)
+            store(target, row, flush(walk_row(walk, weight, source, row, lanes)))
             own = load(source, row, lanes)
-            store(target, row, flush((value + own) * at(inverse_degree, row)))
             norms[step, row] += lane_sum(own * own)
         finish_ticket(board)
 

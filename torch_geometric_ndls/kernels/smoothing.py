@@ -18,12 +18,10 @@ from .simd import (
     zeros,
 )
 from .tickets import TICKETS_PER_CALL, finish_ticket, take_ticket
-from .walk import Array, Lanes, sum_neighbours
+from .walk import ROWS_AHEAD, Array, Lanes, Walk, walk_row
 
 # The rows of a tile's `columns`, which hold one setting per column.
 CENTRE, SCALE, UNSCALE, LOW, HIGH = range(5)
-# How early to ask for rows. The CPU's own guesses come late, or not at all.
-ROWS_AHEAD = 16
 
 
 @kernel
@@ -50,19 +48,20 @@ def load_tile(
     """Centres and scales the nodes' values, and moves each to its row."""
     centre, scale = load(columns, CENTRE, lanes), load(columns, SCALE, lanes)
     for node in range(start, stop):
-        prefetch(x, node + ROWS_AHEAD, lanes)
+        ahead = min(node + ROWS_AHEAD, stop - 1)
+        prefetch(x, ahead, lanes)
+        prefetch(tile, at(row_of, ahead), lanes)
         value = (load(x, node, lanes) - centre) * scale
         store(tile, at(row_of, node), value * at(factor, node))
 
 
 @kernel
 def advance(
-    ptr: Array,
-    index: Array,
+    walk: Walk,
     weight: Array | None,
-    inverse_degree: Array,
     gain: Array,
     need: Array,
+    least_need: int,
     slot: Array,
     terms: Array,
     chebyshev: bool,
@@ -89,14 +88,20 @@ def advance(
         source, target = tiles[(step - 1) % 2], tiles[step % 2]
         older = target if step > 1 else source
         recur, is_third = chebyshev and step > 1, step % 3 == 2
-        for row in range(at(bounds, chunk), at(bounds, chunk + 1)):
+        start, stop = at(bounds, chunk), at(bounds, chunk + 1)
+        if recur and not is_third and step < least_need:  # Most steps: a leaner loop.
+            for row in range(start, stop):
+                prefetch(target, row + ROWS_AHEAD, lanes)
+                product = walk_row(walk, weight, source, row, lanes)
+                store(target, row, (product + product) - load(target, row, lanes))
+            finish_ticket(board)
+            continue
+        for row in range(start, stop):
             if at(need, row) < step:
                 continue
-            prefetch(source, row + ROWS_AHEAD, lanes)
             prefetch(target, row + ROWS_AHEAD, lanes)
-            value = sum_neighbours(source, ptr, index, weight, row, lanes)
+            product = walk_row(walk, weight, source, row, lanes)
             previous, before = load(source, row, lanes), load(older, row, lanes)
-            product = (value + previous) * at(inverse_degree, row)
             value = (product + product) - before if recur else product
             if is_third or at(need, row) == step:
                 value = flush(value)
@@ -137,7 +142,9 @@ def store_tile(
     low, high = load(columns, LOW, lanes), load(columns, HIGH, lanes)
     greatest = zeros(lanes)
     for position in range(start, stop):
-        prefetch(out, position + ROWS_AHEAD, lanes)
+        ahead = min(position + ROWS_AHEAD, stop - 1)
+        prefetch(sums, at(row_of, at(nodes, ahead)), lanes)
+        prefetch(out, ahead, lanes)
         node = at(nodes, position)
         if at(factor, position) == 0:
             value = load(x, node, lanes)

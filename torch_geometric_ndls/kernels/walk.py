@@ -9,9 +9,11 @@ from .simd import at, fma, load, prefetch, zeros
 
 Array = NDArray[Any]
 Lanes = tuple[Any, ...]
+Walk = tuple[Array, Array, Array]  # Row starts, neighbours and inverse degrees.
 
 BLOCK = 64
 LOOKAHEAD = 32  # `index` must have this many spare entries at its end.
+ROWS_AHEAD = 16  # How early to ask for rows. The CPU's own guesses come late.
 
 
 @inline
@@ -30,10 +32,9 @@ def _sum_block(
 
 
 @inline
-def sum_neighbours(
+def _sum_neighbours(
     tile: Array, ptr: Array, index: Array, weight: Array | None, row: int, lanes: Lanes
 ) -> Any:
-    """The weighted sum of the tile's rows over the neighbours of ``row``."""
     start, stop = at(ptr, row), at(ptr, row + 1)
     if stop - start <= BLOCK:
         return _sum_block(tile, index, weight, start, stop, lanes)
@@ -46,3 +47,14 @@ def sum_neighbours(
         total, lost = updated, (updated - total) - term
         start = end
     return total
+
+
+@inline
+def walk_row(
+    walk: Walk, weight: Array | None, tile: Array, row: int, lanes: Lanes
+) -> Any:
+    """The weighted mean of the tile's rows over ``row`` and its neighbours."""
+    ptr, index, inverse_degree = walk
+    prefetch(tile, row + ROWS_AHEAD, lanes)
+    total = _sum_neighbours(tile, ptr, index, weight, row, lanes)
+    return (total + load(tile, row, lanes)) * at(inverse_degree, row)

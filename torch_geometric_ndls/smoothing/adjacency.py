@@ -83,10 +83,7 @@ class Adjacency:
         if key_weight is not None and (key_weight[: len(keys)] == 1).all():
             key_weight = None
 
-        row_of, ptr = np.empty(num_nodes, np.int32), np.zeros(num_nodes + 1, np.int64)
-        scratch = np.empty(kernels.MAX_SORTED_DEGREE + 2, np.int64)
-        kernels.assign_rows(counts, row_of, ptr, scratch)
-
+        row_of, ptr = _number_rows(keys, counts)
         index = allocate((2 * len(keys) + LOOKAHEAD,), np.uint32)
         index[-LOOKAHEAD:] = 0
         weight = np.empty(0 if key_weight is None else 2 * len(keys))
@@ -136,12 +133,12 @@ class Adjacency:
         """A number that tells this graph from others."""
         return checksum(self._arrays())
 
-    def operands(self, dtype: type) -> tuple[Array, Array, Array | None, Array]:
-        """The random walk as kernels take it: CSR arrays and inverse degrees."""
+    def operands(self, dtype: type) -> tuple[tuple[Array, Array, Array], Array | None]:
+        """The random walk as kernels take it: CSR arrays, inverse degrees, weights."""
         weight: Array | None = self.weight
         if weight is not None:
             weight = weight.astype(dtype, copy=False)
-        return self.ptr, self.index, weight, (1 / self.degree).astype(dtype)
+        return (self.ptr, self.index, (1 / self.degree).astype(dtype)), weight
 
     def step_bytes(self, row_bytes: int) -> int:
         """The memory traffic of one step of the walk, if nothing were cached."""
@@ -176,6 +173,18 @@ def checksum(arrays: Iterable[Array]) -> int:
     for array in arrays:
         value = zlib.crc32(np.ascontiguousarray(array).data, value)
     return value
+
+
+def _number_rows(keys: Array, counts: Array) -> tuple[Array, Array]:
+    """Each node's row and each row's start, in an order that suits the caches."""
+    from ..kernels.adjacency import MAX_SORTED_DEGREE, assign_rows, order_by_hub
+
+    hub, slot = np.empty(len(counts), np.int64), np.zeros(len(counts) + 1, np.int32)
+    order, row_of = np.empty_like(counts), np.empty_like(counts)
+    order_by_hub(keys, counts, hub, slot, order)
+    ptr = np.zeros(len(slot), np.int64)
+    assign_rows(order, counts, row_of, ptr, np.empty(MAX_SORTED_DEGREE + 2, np.int64))
+    return row_of, ptr
 
 
 def _sorted_keys(

@@ -30,7 +30,7 @@ class TorchEngine:
     ) -> None:
         self.task, self.device, self.budget = task, device, budget
         self.arithmetic = task.arithmetic(dtype)
-        ptr, index, weight, inverse_degree = task.adjacency.operands(self.arithmetic)
+        (ptr, index, inverse_degree), weight = task.adjacency.operands(self.arithmetic)
         self.inverse_degree = self._floats(inverse_degree)[:, None]
         self.dtype = self.inverse_degree.dtype
         self.levels = [

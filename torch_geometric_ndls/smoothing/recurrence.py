@@ -38,11 +38,13 @@ class Recurrence:
         self.task, self.dtype, self.chebyshev = task, dtype, bool(chebyshev)
         self.input_factor: Array = task.input_factor().astype(dtype)
         self.output_factor: Array = task.output_factor().astype(dtype)
+        need = self._last_steps(task, degrees[slot].max(axis=0))
         self._advance = partial(
             kernels.advance,
             *adjacency.operands(dtype),
             (adjacency.degree**task.r).astype(dtype),
-            self._last_steps(task, degrees[slot].max(axis=0)),
+            need,
+            int(need.min()),
             slot,
             np.ascontiguousarray(series.terms(), dtype),
         )
