@@ -51,8 +51,9 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
             smoothing, in retraining and when :meth:`predict` is given ``known``.
         rounds: How often the model is trained anew, with its confident smoothed
             predictions as further labels.
-        scaling: ``'rows'`` gives rows length 1 and ``'columns'`` gives columns
-            variance 1; both then centre. :obj:`None` leaves features as they are.
+        scaling: ``'rows'``, for bags of words, weights rare columns up and gives rows
+            length 1. ``'columns'`` gives columns variance 1. Both then centre, and
+            :obj:`None` leaves features as they are.
             ``'auto'`` is :obj:`None` for scikit-learn, and else the first two.
         components: Projects the features on this many leading directions of their
             smoothed form. ``'auto'`` is ``(128, None)`` for the default MLP, and else
@@ -83,8 +84,8 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
     node_type: NodeType | None = None
     edge_types: Sequence[EdgeType] | None = None
     feature_eps: Eps = (0.05, None, 0.3, 0.1, 0.015)
-    feature_hops: int | Sequence[int] = (200, 10)
-    alpha: float | Sequence[float] = (0.15, 0.0, 0.4)
+    feature_hops: int | Sequence[int] = (200, 10, 4)
+    alpha: float | Sequence[float] = (0.15, 0.0)
     label_eps: Eps = (0.1, None, 0.3, 0.05, 0.015)
     label_hops: int | Sequence[int] = (200, 10, 2)
     known_labels: bool | Sequence[bool] = (False, True)

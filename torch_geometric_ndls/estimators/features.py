@@ -17,7 +17,7 @@ from .search import Choices, Search, Settings, Trial
 
 # Settings are compared on at most this many training rows, and as many validation
 # rows, which bounds the search's time and memory on any graph.
-SEARCH_ROWS = range(2_000, 50_000)
+SEARCH_ROWS = range(2_000, 10_000)
 SEARCH_ENTRIES = 2**25
 BASIS_ROWS = 4096
 
@@ -61,14 +61,17 @@ class FeatureSearch:
         search, eps = self.search, self.choices['feature_eps']
         if all(len(values) == 1 for values in self.choices.values()):
             return self._stage(search.settings), None
-        # Where smoothing hurts, it would also blur which scaling is better.
-        with_and_without = [value for value in eps if value in (eps[0], None)]
-        search.sweep('scaling', feature_eps=with_and_without)
-        search.sweep('components')
-        search.sweep('feature_eps')
+        search.sweep('scaling')
+        if None in eps:  # The base model as it is without a graph.
+            components = self.choices['components']
+            whole = [None] if None in components else components[:1]
+            search.sweep('scaling', feature_eps=[None], components=whole)
+        if search.settings['feature_eps'] is None:
+            search.sweep('feature_eps')
         if search.settings['feature_eps'] is not None:
-            search.sweep('feature_hops')
-            search.sweep('alpha')
+            search.sweep('feature_hops', 'alpha')
+            search.sweep('feature_eps')
+        search.sweep('components')
         predictor = search.best.result if self.is_complete else None
         return self._stage(search.settings), predictor
 

@@ -6,30 +6,45 @@ import torch
 from torch import Tensor
 
 
+# A call is close within SOFTNESS / sqrt(rows) of the typical margin.
+SOFTNESS = 5.5
+LEAST_PROBABILITY = 1e-6
+
+
 class Score(NamedTuple):
-    """Greater is better. ``closeness`` breaks the ties that small splits give.
+    """The accuracy, or the micro-averaged F1 score if multi-label.
 
     Attributes:
-        value: The accuracy, or the micro-averaged F1 score if multi-label.
-        closeness: The negative Brier score.
+        soft: The score with partial credit for close calls. It is less noisy on a
+            small split and tends to ``value`` on a large one, so it makes the choices.
+        value: The score itself.
     """
 
+    soft: float
     value: float
-    closeness: float
 
 
 def evaluate(probabilities: Tensor, targets: Tensor) -> Score:
     """Scores probabilities. Without rows, all models tie."""
     if len(targets) == 0:
         return Score(0.0, 0.0)
+    multilabel, num_classes = targets.dim() == 2, probabilities.size(1)
+    truth = indicators(targets, num_classes)
+
+    def score(predicted: Tensor) -> float:
+        hits = float((predicted * truth).sum(dtype=torch.float64))
+        if not multilabel:
+            return hits / len(truth)
+        return 2 * hits / max(float((predicted + truth).sum(dtype=torch.float64)), 1)
+
+    hard = indicators(decide(probabilities, multilabel), num_classes)
+    return Score(score(_sharpen(probabilities, multilabel)), score(hard))
+
+
+def brier_score(probabilities: Tensor, targets: Tensor) -> float:
+    """The mean squared distance of probabilities from their targets."""
     truth = indicators(targets, probabilities.size(1))
-    predicted = decide(probabilities, multilabel=targets.dim() == 2)
-    if targets.dim() == 2:
-        positives = int(predicted.sum()) + int(truth.count_nonzero())
-        value = 2 * int((predicted * truth).count_nonzero()) / max(positives, 1)
-    else:
-        value = int((predicted == targets).sum()) / len(targets)
-    return Score(value, -float((probabilities - truth).square().sum(dim=1).mean()))
+    return float((probabilities - truth).square().sum(dim=1).mean())
 
 
 def decide(probabilities: Tensor, multilabel: bool) -> Tensor:
@@ -42,3 +57,16 @@ def indicators(targets: Tensor, num_classes: int) -> Tensor:
     if targets.dim() == 2:
         return targets
     return (targets[:, None] == torch.arange(num_classes)).float()
+
+
+def _sharpen(probabilities: Tensor, multilabel: bool) -> Tensor:
+    """Decides all but close calls, however confident the model is overall."""
+    if multilabel:
+        logits = probabilities.logit(LEAST_PROBABILITY)
+        margins = logits.abs().amin(dim=1)
+    else:
+        logits = probabilities.clamp(min=LEAST_PROBABILITY).log()
+        margins = -logits.topk(2).values.diff()
+    typical = margins.median().clamp(min=LEAST_PROBABILITY)
+    logits = logits * len(logits) ** 0.5 / (SOFTNESS * typical)
+    return logits.sigmoid() if multilabel else logits.softmax(dim=1)

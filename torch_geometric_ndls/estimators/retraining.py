@@ -14,7 +14,7 @@ from .nodes import Nodes
 from .rows import Rows, sample
 from .search import Choices, Trial
 
-CONFIDENT_SHARE = 0.8
+CONFIDENT_SHARE = 0.7
 # Pseudo-labels weigh no more than the labels in all, so more would only cost time.
 MAX_PSEUDO_LABELS = 4_000
 

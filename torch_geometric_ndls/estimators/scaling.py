@@ -1,6 +1,7 @@
 """Maps features of any scale to ones that a network trains well on."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import torch
@@ -15,26 +16,36 @@ OVERSAMPLING = 32  # Spare directions make a randomised SVD's leading ones accur
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """A fitted map of rows: to unit length, centred, scaled, then projected."""
+    """A fitted map of rows. Its steps, all but centring optional, are in this order.
 
+    Attributes:
+        weights: Multiply the columns, after which rows get length 1.
+        mean: Is subtracted.
+        factor: Multiplies the columns.
+        basis: Is projected on.
+    """
+
+    weights: Tensor | None
     mean: Tensor
     factor: Tensor | None = None
-    unit_rows: bool = False
     basis: Tensor | None = None
 
     @classmethod
     def fit(cls, x: Rows, kind: str) -> Self:
         """Centres ``x``, with ``'rows'`` of length 1 or ``'columns'`` of variance 1."""
-        if kind == 'rows':
-            return cls(replace(x, transform=_to_unit).moments()[0], unit_rows=True)
         mean, variance = x.moments()
-        return cls(mean, variance.rsqrt().where(variance > 0, 0))
+        factor = variance.rsqrt().where(variance > 0, 0)
+        if kind == 'columns':
+            return cls(None, mean, factor)
+        weights = factor.sqrt()  # Like IDF, this lets rare words count for more.
+        units = replace(x, transform=partial(_to_unit, weights=weights))
+        return cls(weights, units.moments()[0])
 
     @classmethod
     def fit_overall(cls, x: Rows) -> Self:
         """Centres ``x`` and gives its rows a mean squared length of 1."""
         mean, variance = x.moments()
-        return cls(mean, variance.sum().rsqrt().nan_to_num(posinf=1))
+        return cls(None, mean, variance.sum().rsqrt().nan_to_num(posinf=1))
 
     def onto_components(self, smoothed: Tensor, count: int, seed: int) -> Self:
         """Adds a projection on the leading directions of some smoothed, scaled rows.
@@ -49,12 +60,12 @@ class Scaling:
         return replace(self, basis=(vectors * values.sqrt())[:, :count].contiguous())
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = (_to_unit(x) if self.unit_rows else x) - self.mean.to(x)
+        x = x if self.weights is None else _to_unit(x, self.weights)
+        x = x - self.mean.to(x)
         x = (x if self.factor is None else x.mul_(self.factor.to(x))).float()
         return x if self.basis is None else x @ self.basis
 
 
-def _to_unit(x: Tensor) -> Tensor:
-    # Dividing by the peak first keeps the squares in range.
-    x = x / x.abs().amax(dim=1, keepdim=True).clamp(min=torch.finfo(x.dtype).tiny)
-    return x.div_(x.norm(dim=1, keepdim=True).clamp(min=1))
+def _to_unit(x: Tensor, weights: Tensor) -> Tensor:
+    x = x * weights.to(x)
+    return x.div_(x.norm(dim=1, keepdim=True).clamp(min=torch.finfo(x.dtype).tiny))

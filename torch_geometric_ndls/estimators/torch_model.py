@@ -17,11 +17,13 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from ..seeding import seeded
 from ..smoothing.checks import check_count, check_fraction
 from .base import Examples, Run
-from .metrics import evaluate
+from .metrics import brier_score
 from .mlp import MLP
 from .scaling import Scaling
 
 STEPS_PER_CHECK = 10
+# Training goes on while the validation loss falls by this share, plus this amount.
+LEAST_GAIN, LEAST_LOSS = 0.005, 1e-4
 MAX_MODULE_DECAY = 5e-4
 
 
@@ -39,8 +41,8 @@ class TorchModel(BaseEstimator):
             units for up to 512 features and 64 for more.
         dropout: The MLP's dropout after each hidden layer.
         epochs: The most passes over the training rows.
-        patience: Stops after this many checks without a better validation Brier
-            score, and keeps the best weights. A check follows each epoch, or every
+        patience: Stops once this many checks have not cut the validation Brier score
+            by 0.5%, and keeps the best weights. A check follows each epoch, or every
             few where an epoch has under ten batches. With :obj:`None`, all epochs run
             and validation labels are not used.
         batch_size: The rows of a step, on all ranks together.
@@ -91,16 +93,19 @@ class TorchModel(BaseEstimator):
         device, scaling = torch.device(self.device), Scaling.fit_overall(train.x)
         with seeded(run.seed, device=device):
             module = self._build(scaling(train.x.take(slice(2))), run.num_classes)
-        best, least_loss, waited = None, math.inf, 0
+        best = None
+        losses: list[float] = []
         with seeded(run.seed, run.ranks.rank, device=device), torch.enable_grad():
             for average in self._optimise(module, scaling, train, run):
                 network = Network(average, scaling, train.targets.dim() == 2)
                 if self.patience is None or len(val.x) == 0:
                     continue
-                loss = -evaluate(run.predict(network, val.x), val.targets).closeness
-                if loss < least_loss:
-                    best, least_loss, waited = copy.deepcopy(network), loss, 0
-                elif (waited := waited + 1) == self.patience:
+                loss = brier_score(run.predict(network, val.x), val.targets)
+                if loss < min(losses, default=math.inf):
+                    best = copy.deepcopy(network)
+                losses.append(loss)
+                earlier = min(losses[: -self.patience], default=math.inf)
+                if min(losses) > earlier * (1 - LEAST_GAIN) - LEAST_LOSS:
                     break
         network = best or network
         network.model.cpu()
