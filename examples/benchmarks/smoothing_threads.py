@@ -7,7 +7,7 @@ from smoothing_graphs import load_case, parse_args, timed
 
 from torch_geometric_ndls import Smoother
 
-NARROW, ROW_BYTES = 7, 64
+NARROW, ROW_BYTES = 7, 128
 
 
 def compare_threads(x, smoother, hops, repeats):
@@ -32,12 +32,8 @@ def compare_bandwidth(x, smoother, num_edges, repeats):
     copy = 2 * x.nbytes / timed(spare.copy_, x, repeats=5)[0]
 
     # The difference leaves out what surrounds the steps.
-    tile, steps = x[:, : ROW_BYTES // x.itemsize].clone(), 12
-    smoother.smooth(tile, 2)
-    few, many = (
-        timed(smoother.smooth, tile, hops, repeats=repeats)[0]
-        for hops in (2, 2 + steps)
-    )
+    few, many = (timed(smoother.smooth, x, k, repeats=repeats)[0] for k in (2, 14))
+    steps = 12 * x[0].nbytes // ROW_BYTES
     # A row and an index per edge. Per node, two rows read and one written, and at
     # every third step a sum read and written.
     step_bytes = num_edges * (ROW_BYTES + 4) + len(x) * ROW_BYTES * (3 + 2 / 3)

@@ -1,5 +1,4 @@
 import re
-import runpy
 import socket
 import subprocess
 import sys
@@ -7,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from torch_geometric.datasets import KarateClub, Planetoid
 
 from tests.ogb_folders import write_ogb
@@ -18,41 +16,30 @@ pytestmark = pytest.mark.examples
 EXAMPLES = Path(__file__).parents[2] / 'examples'
 
 
-@pytest.fixture
-def run(monkeypatch, capfd):
-    """Runs a script, and returns what it printed."""
-
-    def run(script, *arguments):
-        monkeypatch.syspath_prepend((EXAMPLES / script).parent)
-        monkeypatch.setattr(sys, 'argv', [script, *map(str, arguments)])
-        with torch.random.fork_rng():
-            runpy.run_path(str(EXAMPLES / script), run_name='__main__')
-        return capfd.readouterr().out
-
-    return run
-
-
 def percent_on_test(out):
     return float(re.search(r'Test accuracy: ([\d.]+)%', out)[1])
 
 
-def test_cora(run, real_data):
+def test_cora(run_example, real_data):
     folder = real_data('Planetoid')
-    assert percent_on_test(run('cora.py', '--root', folder.parent)) >= 82
+    assert percent_on_test(run_example('cora.py', '--root', folder.parent)) >= 82
     assert 'hops' not in Planetoid(folder, 'Cora')[0]
 
 
-def test_ogb_arxiv(run, tmp_path):
+def test_ogb_arxiv(run_example, tmp_path):
     write_ogb('ogbn-arxiv', tmp_path)
-    assert percent_on_test(run('ogb_arxiv.py', '--root', tmp_path, '--hidden', 32)) > 70
+    assert (
+        percent_on_test(run_example('ogb_arxiv.py', '--root', tmp_path, '--hidden', 32))
+        > 70
+    )
 
 
-def test_ogb_papers100m(run, tmp_path):
+def test_ogb_papers100m(run_example, tmp_path):
     write_ogb('ogbn-papers100M', tmp_path)
     arguments = ('ogb_papers100m.py', '--root', tmp_path, '--hidden', 64)
-    out = run(*arguments)
+    out = run_example(*arguments)
     assert percent_on_test(out) > 70  # Chance is 25%.
-    assert run(*arguments) == out  # From the finished file.
+    assert run_example(*arguments) == out  # From the finished file.
 
 
 def test_distributed_smoothing(tmp_path, monkeypatch):
@@ -75,20 +62,22 @@ def test_distributed_smoothing(tmp_path, monkeypatch):
     ('script', 'last_line'),
     [('smoothing_speed.py', 'per hop: SIGN'), ('smoothing_threads.py', 'GB/s')],
 )
-def test_speed_benchmarks(script, last_line, run):
+def test_speed_benchmarks(script, last_line, run_example):
     options = ('--graphs', 'power-law', '--nodes', 2000, '--repeats', 1)
-    assert last_line in run(f'benchmarks/{script}', *options).splitlines()[-1]
+    assert last_line in run_example(f'benchmarks/{script}', *options).splitlines()[-1]
 
 
-def test_first_call_benchmark(run):
-    assert run('benchmarks/smoothing_first_call.py').count('then LSI') == 2
+def test_first_call_benchmark(run_example):
+    assert run_example('benchmarks/smoothing_first_call.py').count('then LSI') == 2
 
 
-def test_memory_benchmark(run):
-    assert run('benchmarks/smoothing_memory.py', '--nodes', 500).count('%') == 6
+def test_memory_benchmark(run_example):
+    assert run_example('benchmarks/smoothing_memory.py', '--nodes', 500).count('%') == 6
 
 
 @pytest.mark.skipif(sys.platform != 'linux', reason='reads memory as Linux counts it')
-def test_files_benchmark(run, tmp_path):
-    out = run('benchmarks/smoothing_files.py', '--nodes', 2000, '--folder', tmp_path)
+def test_files_benchmark(run_example, tmp_path):
+    out = run_example(
+        'benchmarks/smoothing_files.py', '--nodes', 2000, '--folder', tmp_path
+    )
     assert out.startswith('2,000 nodes') and not list(tmp_path.iterdir())

@@ -12,17 +12,19 @@ Lanes = tuple[Any, ...]
 Walk = tuple[Array, Array, Array]  # Row starts, neighbours and inverse degrees.
 
 BLOCK = 64
-LOOKAHEAD = 32  # `index` must have this many spare entries at its end.
-ROWS_AHEAD = 16  # How early to ask for rows. The CPU's own guesses come late.
+# How early to ask for neighbours: this many rows, or fewer if they are wide.
+# `index` must have as many spare entries at its end.
+LOOKAHEAD, LOOKAHEAD_LANES = 128, 2048
+ROWS_AHEAD = 16  # The same for a row itself. The CPU's own guesses come late.
 
 
 @inline
 def _sum_block(
     tile: Array, index: Array, weight: Array | None, start: int, stop: int, lanes: Lanes
 ) -> Any:
-    total = zeros(lanes)
+    total, ahead = zeros(lanes), min(LOOKAHEAD, LOOKAHEAD_LANES // len(lanes))
     for position in range(start, stop):
-        prefetch(tile, at(index, position + LOOKAHEAD), lanes)
+        prefetch(tile, at(index, position + ahead), lanes)
         value = load(tile, at(index, position), lanes)
         if weight is None:
             total = total + value

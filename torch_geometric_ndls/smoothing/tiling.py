@@ -37,8 +37,13 @@ def plan_tiles(task: Task, out: Tensor, dtype: type, budget: int | None) -> Tili
     num_threads, num_columns = torch.get_num_threads(), out.size(1)
     column_bytes = (2 + len(task.hops)) * adjacency.num_nodes * itemsize
     if budget is None:
-        share = int(OUTPUT_SHARE * len(task.hops) * out.nbytes) - fixed_bytes(task)
-        budget = max(share, CACHE_BYTES, CACHE_LINE // itemsize * column_bytes)
+        out_bytes = len(task.hops) * out.nbytes
+        share = int(OUTPUT_SHARE * out_bytes) - fixed_bytes(task)
+        # Rows of one cache line are a must, and the widest are worth a second output.
+        line, full = (
+            size // itemsize * column_bytes for size in (CACHE_LINE, MAX_ROW_BYTES)
+        )
+        budget = max(share, CACHE_BYTES, line, min(full, out_bytes))
 
     widest = min(2 * num_columns - 1, MAX_ROW_BYTES // itemsize, budget // column_bytes)
     width = max(w for w in WIDTHS if w <= max(widest, WIDTHS[0]))
