@@ -121,6 +121,8 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
                 f'load it with numpy.array'
             )
         labels = read_labels(nodes.store, len(nodes.x), self.seed, nodes.name)
+        if len(labels.val) == 0:  # Nothing could tell the candidates apart.
+            choices = {name: values[:1] for name, values in choices.items()}
         run = Run(len(labels.classes), self.seed, Ranks(group))
         run.ranks.check_same(lambda: _describe(self, nodes, labels))
         nodes.find_hops(

@@ -15,10 +15,9 @@ from .rows import Rows, sample
 from .scaling import Scaling
 from .search import Choices, Search, Settings, Trial
 
-# Settings are compared on at most this many training rows, and as many validation
-# rows, which bounds the search's time and memory on any graph.
-SEARCH_ROWS = range(2_000, 10_000)
-SEARCH_ENTRIES = 2**25
+# Settings are compared on a sample of the training rows, and as many validation rows,
+# which bounds the time and memory of their models on any graph.
+SEARCH_ENTRIES, MIN_SEARCH_ROWS, MAX_SEARCH_ROWS = 2**25, 2_000, 10_000
 BASIS_ROWS = 4096
 
 
@@ -47,7 +46,7 @@ class FeatureSearch:
     ) -> None:
         self.nodes, self.choices, self.model, self.run = nodes, choices, model, run
         limit = SEARCH_ENTRIES // nodes.x.width
-        limit = min(max(limit, SEARCH_ROWS.start), SEARCH_ROWS.stop)
+        limit = min(max(limit, MIN_SEARCH_ROWS), MAX_SEARCH_ROWS)
         train = sample(len(labels.train), limit, run.seed)
         val = sample(len(labels.val), limit, run.seed)
         self.is_complete = len(train) == len(labels.train)

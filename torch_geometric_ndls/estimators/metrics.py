@@ -5,9 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-
 # A call is close within SOFTNESS / sqrt(rows) of the typical margin.
-SOFTNESS = 5.5
+SOFTNESS = 2.0
 LEAST_PROBABILITY = 1e-6
 
 

@@ -32,7 +32,9 @@ class Rows:
     @classmethod
     def read(cls, x: object, num_nodes: int, name: str) -> Self:
         """Checks the features of a store. A mapped file stays on disk."""
-        if isinstance(x, np.memmap) and x.ndim == 2 and len(x) == num_nodes:
+        if isinstance(x, np.memmap) and x.ndim == 2:
+            if len(x) != num_nodes:
+                raise ValueError(f'{name} has {len(x)} rows for {num_nodes} nodes')
             rows = cls(x)
         else:
             rows = cls(read_matrix(x, num_nodes, name).detach().cpu())

@@ -1,0 +1,84 @@
+import copy
+
+import pytest
+import torch
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.multiclass import OutputCodeClassifier
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+from torch_geometric.nn import MLP
+
+from tests.estimators.problems import changed, fixed, multilabel, small_mlp
+from torch_geometric_ndls import TorchModel
+from torch_geometric_ndls.estimators import features
+
+pytestmark = pytest.mark.filterwarnings('ignore:Label not')
+
+
+def xgboost(_):
+    return pytest.importorskip('xgboost').XGBClassifier(n_estimators=10, n_jobs=1)
+
+
+def network(module):
+    return TorchModel(module, epochs=30, lr=0.05)
+
+
+MODELS = {
+    'forest': lambda _: RandomForestClassifier(10),
+    'XGBoost': xgboost,
+    'margins only': lambda _: LinearSVC(),
+    'ridge': lambda _: RidgeClassifier(),
+    'no weights': lambda _: KNeighborsClassifier(),
+    'pipeline': lambda _: make_pipeline(StandardScaler(), LogisticRegression()),
+    'module': lambda classes: torch.nn.Linear(12, classes),
+    'lazy module': lambda classes: network(torch.nn.LazyLinear(classes)),
+    'batch norm': lambda classes: network(MLP([12, 16, classes])),
+    'linear': lambda _: small_mlp(hidden=[], epochs=40),
+}
+
+
+@pytest.mark.parametrize('name', MODELS)
+@pytest.mark.parametrize('classes', [2, 3, 4], ids=['two', 'three', 'multi-label'])
+def test_every_model_learns_every_task(data, name, classes):
+    data = multilabel(data) if classes == 4 else changed(data, y=data.y % classes)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        clf = fixed(MODELS[name](classes)).fit(data)
+    assert clf.predict_proba(data).shape == (300, classes)
+    assert clf.score(data) > 0.8
+
+
+def test_models_with_only_classes_or_only_several_outputs(data):
+    assert (
+        fixed(OutputCodeClassifier(GaussianNB(), code_size=4)).fit(data).score(data)
+        > 0.8
+    )
+    data = multilabel(data)
+    assert fixed(MultiOutputClassifier(GaussianNB())).fit(data).score(data) > 0.8
+
+
+def test_the_users_model_stays_untrained(data):
+    module, forest = torch.nn.Linear(12, 3), RandomForestClassifier(2)
+    weights = copy.deepcopy(module.state_dict())
+    trained = fixed(network(module)).fit(data).estimator_
+    torch.testing.assert_close(module.state_dict(), weights, atol=0, rtol=0)
+    assert not trained.weight.equal(module.weight)
+    assert len(fixed(forest).fit(data).estimator_.estimators_) == 2
+    assert not hasattr(forest, 'estimators_')
+    assert forest.random_state is None
+
+
+def test_after_a_search_on_a_sample_all_rows_train(data, monkeypatch):
+    monkeypatch.setattr(features, 'MAX_SEARCH_ROWS', 20)
+    clf = fixed(KNeighborsClassifier(), alpha=(0.0, 0.5), rounds=0).fit(data)
+    assert clf.estimator_.n_samples_fit_ == data.train_mask.sum()
+
+
+def test_divergence_is_an_error(data):
+    with pytest.raises(FloatingPointError, match='diverged'):
+        fixed(small_mlp(lr=1e30)).fit(data)

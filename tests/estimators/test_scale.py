@@ -1,0 +1,92 @@
+"""Features on disk, and several processes. torchrun runs this file as a script."""
+
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch_geometric.nn import MLP
+
+from tests.estimators.problems import changed, communities, fixed, small_mlp
+from torch_geometric_ndls import NDLSClassifier, TorchModel
+from torch_geometric_ndls.estimators import features, rows
+
+
+def mapped(data, folder):
+    np.save(folder / 'x.npy', data.x.numpy())
+    return changed(data, x=np.load(folder / 'x.npy', mmap_mode='r'))
+
+
+def test_a_mapped_file_trains_as_in_memory_and_is_never_loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr(rows, 'MAX_ROWS_PER_BLOCK', 256)
+    monkeypatch.setattr(features, 'MAX_SEARCH_ROWS', 256)
+    monkeypatch.setattr(features, 'BASIS_ROWS', 256)
+    data = communities(9000, width=400)
+    on_disk = mapped(data, tmp_path)
+    clf = fixed(small_mlp(epochs=1), feature_eps=None, components=(8, None))
+    expected = clf.fit(data).predict_proba(data)
+
+    def load_few(self, load=rows.Rows.load):
+        assert len(self) <= 512
+        return load(self)
+
+    monkeypatch.setattr(rows.Rows, 'load', load_few)
+    tracemalloc.start()  # It sees NumPy's memory, which all reads of the file go to.
+    result = clf.fit(on_disk).predict_proba(on_disk)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.equal(expected)
+    assert peak < on_disk.x.nbytes / 4
+
+
+def test_a_mapped_file_is_not_smoothed_in_memory(data, tmp_path):
+    with pytest.raises(ValueError, match='smooth_file'):
+        NDLSClassifier().fit(mapped(data, tmp_path))
+
+
+def test_a_mapped_file_must_fit_the_graph(data, tmp_path):
+    with pytest.raises(ValueError, match='300 rows for 301 nodes'):
+        NDLSClassifier().fit(changed(mapped(data, tmp_path), num_nodes=301))
+
+
+def fit_all(group=None):
+    """Without dropout, ranks that share whole batches take one process's steps."""
+    data = communities()
+    torch.manual_seed(0)
+    classifiers = {
+        'search': NDLSClassifier(small_mlp(batch_size=25, epochs=4), rounds=(0, 1)),
+        'batch norm': fixed(TorchModel(MLP([12, 8, 3]), epochs=5)),
+        'no dropout': fixed(small_mlp(dropout=0.0), rounds=0),
+    }
+    return {
+        name: clf.fit(data, group=group).estimator_.state_dict()
+        for name, clf in classifiers.items()
+    }
+
+
+def test_two_ranks_end_with_equal_weights(tmp_path):
+    module = 'tests.estimators.test_scale'
+    torchrun = [sys.executable, '-m', 'torch.distributed.run', '--nproc-per-node=2']
+    loopback = ['--standalone', '--local-addr=127.0.0.1']
+    command = [*torchrun, *loopback, '-m', module, tmp_path]
+    subprocess.run(command, check=True, timeout=280, cwd=Path(__file__).parents[2])
+
+    first, second = (torch.load(tmp_path / f'{rank}.pt') for rank in (0, 1))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+    alone = fixed(small_mlp(dropout=0.0), rounds=0).fit(communities()).estimator_
+    torch.testing.assert_close(
+        first['no dropout'], alone.state_dict(), atol=1e-3, rtol=0
+    )
+
+
+if __name__ == '__main__':
+    dist.init_process_group('gloo')
+    rank, world = dist.get_rank(), dist.group.WORLD
+    torch.save(fit_all(world), Path(sys.argv[1]) / f'{rank}.pt')
+    with pytest.raises(ValueError, match='ranks differ in their settings'):
+        fixed(seed=rank).fit(communities(), group=world)
+    dist.destroy_process_group()
