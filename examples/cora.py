@@ -51,7 +51,7 @@ for _ in range(200):
 data.y_soft = best_model(data.x).softmax(dim=1).detach()
 
 # 3. Smooth the predictions, as deeply as validation asks for.
-candidates = [NDLSLabels(max_hops=hops)(data).y_soft for hops in (0, 2, 5, 10, 20, 200)]
+candidates = [NDLSLabels(max_hops=hops)(data).y_soft for hops in (0, 2, 5, 10, 20)]
 y_soft = max(candidates, key=lambda scores: accuracy(scores[val], val))
 
 print(f'Validation accuracy: {accuracy(y_soft[val], val):.1%}')

@@ -165,7 +165,7 @@ class NDLSLabels(_Smoothing):
 
     This is NDLS-L (functional name: :obj:`ndls_labels`). It takes the arguments of
     :class:`NDLSFeatures`, replaces ``data.y_soft`` and leaves ``data.hops`` alone.
-    Rows of probabilities still sum to 1 at ``r=0``, but not otherwise.
+    Rows of probabilities still sum to 1 at the default ``r=0``, but not otherwise.
 
     Args:
         known: The name of a mask or index attribute, such as ``'train_mask'``. Those
@@ -178,8 +178,8 @@ class NDLSLabels(_Smoothing):
     """
 
     eps: float = 0.05
-    max_hops: int = 200
-    r: float = 0.5
+    max_hops: int = 10
+    r: float = 0.0
     alpha: float = 0.0
     _: KW_ONLY
     attr: str = 'y_soft'
