@@ -57,7 +57,9 @@ def test_label_smoothing_is_ndls_labels_and_is_kept_only_where_it_gains():
     assert gained > tuned.evaluate(graph, 'val')['accuracy']
 
     graph['paper'].y_soft = tuned.predict_proba(graph)
-    expected = NDLSLabels(r=0.0, **settings._asdict())(graph)['paper'].y_soft
+    eps, max_hops, alpha, _ = settings
+    transform = NDLSLabels(eps=eps, max_hops=max_hops, alpha=alpha, r=0.0)
+    expected = transform(graph)['paper'].y_soft
     torch.testing.assert_close(smoothed, expected, atol=1e-3, rtol=0)
 
     unrelated = academic(num_papers=270, on_topic=0.0)

@@ -18,11 +18,13 @@ class EncoderContext:
         prepare: The fitted transform that makes the encoder's input.
         channels: The width of its embeddings.
         scorers: The pre-trained scorer of each relation into a target type.
+        trained: Whether a :class:`Trainer` has trained it.
     """
 
     prepare: PrepareGraph
     channels: int
     scorers: dict[EdgeType, Module] = field(default_factory=dict)
+    trained: bool = False
 
 
 def context_of(encoder: Module) -> EncoderContext:

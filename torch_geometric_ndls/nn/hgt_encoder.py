@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self, overload
 
 import torch
@@ -89,7 +90,8 @@ class HGTEncoder(HGT):
         with seeded(0):
             encoder = self.for_graph(graph, prepare, **self.settings)
         encoder.load_state_dict(encoder.state_dict() | self.state_dict())
-        context_of(encoder).scorers = context_of(self).scorers
+        context = replace(context_of(self), prepare=encoder.prepare)
+        setattr(encoder, CONTEXT_ATTR, context)
         return encoder.to(next(self.parameters()).device).train(self.training)
 
     @overload  # type: ignore[override]

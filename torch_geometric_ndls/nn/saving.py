@@ -96,4 +96,5 @@ class EncoderModel(Module):
                 f'and decoders that it was saved with. {error}'
             ) from error
         model.history = config['history']
+        context_of(encoder).trained = bool(model.history)
         return model.eval()

@@ -8,6 +8,7 @@ from torch.nn import Module
 
 from ..graph.hetero import Graph
 from ..graph.time import SCALED_TIME
+from ..nn.context import context_of
 from ..nn.encoding import adapted_copy
 from ..sampler.budget import BudgetSampler
 from ..seeding import seeded
@@ -22,6 +23,8 @@ from .trainer import Trainer
 MAX_VAL_ROWS = 4096
 EPOCHS, MIN_STEPS = 20, 200
 DEFAULTS = {'lr': 1e-3, 'patience': 4}
+# Larger steps would overwrite what a trained encoder knows.
+TRAINED_LR_SHARE = 0.3
 
 
 def finetune(
@@ -50,8 +53,9 @@ def finetune(
         smooth_labels: Whether to try NDLS on the predictions of a node task. It is
             kept if it gains on the validation split.
         **settings: The arguments of :class:`Trainer` and :class:`Sampling`. Here
-            ``lr`` defaults to 1e-3, ``patience`` to 4, and ``max_steps`` to 20 epochs,
-            but between 200 and 10,000.
+            ``lr`` defaults to 1e-3, ``encoder_lr_share`` to 0.3 for an encoder that
+            was trained before, ``patience`` to 4, and ``max_steps`` to 20 epochs, but
+            between 200 and 10,000.
 
     Raises:
         ValueError: If the graph or a setting is bad, before any training.
@@ -68,7 +72,9 @@ def finetune(
         task.setup(graph, encoder, seed)
     batches = _Batches(task, sampling, seed)
     steps = default_steps(EPOCHS * batches.rows.per_epoch, MIN_STEPS)
-    trainer = Trainer(**{**DEFAULTS, 'max_steps': steps, **for_trainer})
+    share = TRAINED_LR_SHARE if context_of(encoder).trained else 1.0
+    defaults = {**DEFAULTS, 'max_steps': steps, 'encoder_lr_share': share}
+    trainer = Trainer(**{**defaults, **for_trainer})
 
     model = FineTuned(encoder, task)
     trainable = [p for p in encoder.parameters() if p.requires_grad]

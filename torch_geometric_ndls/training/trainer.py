@@ -15,6 +15,7 @@ from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, Dataset
 
+from ..nn.context import context_of
 from ..nn.encoding import evaluating
 from ..nn.saving import EncoderModel, History
 from ..progress import progress_bar
@@ -26,6 +27,14 @@ WARMUP_SHARE = 0.05
 # The streams of random numbers that one seed gives.
 SAMPLING, DROPOUT, VALIDATION = range(3)
 
+_POSITIVE_SETTINGS = (
+    'max_steps',
+    'lr',
+    'encoder_lr_share',
+    'max_grad_norm',
+    'eval_every',
+    'patience',
+)
 # These may differ between the parts of a resumed run.
 _FREE_SETTINGS = ('device', 'num_workers', 'checkpoint_dir', 'progress', 'callback')
 
@@ -41,6 +50,7 @@ class Trainer:
     Args:
         max_steps: The number of batches.
         lr: The greatest learning rate.
+        encoder_lr_share: The share of it that applies to the encoder.
         weight_decay: AdamW's decay.
         max_grad_norm: Where gradients are clipped.
         eval_every: The steps between evaluations and checkpoints. By default a tenth
@@ -59,6 +69,7 @@ class Trainer:
 
     max_steps: int = 1000
     lr: float = 2e-3
+    encoder_lr_share: float = 1.0
     weight_decay: float = 0.01
     max_grad_norm: float = 1.0
     eval_every: int | None = None
@@ -72,7 +83,7 @@ class Trainer:
     callback: Callable[[dict[str, float]], object] | None = None
 
     def __post_init__(self) -> None:
-        for name in ('max_steps', 'lr', 'max_grad_norm', 'eval_every', 'patience'):
+        for name in _POSITIVE_SETTINGS:
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise ValueError(f'{name!r} must be positive (got {value})')
 
@@ -103,10 +114,7 @@ class Trainer:
         """
         device = torch.device(self.device)
         model.to(device)
-        parameters = [p for p in model.parameters() if p.requires_grad]
-        optimizer = torch.optim.AdamW(
-            parameters, self.lr, weight_decay=self.weight_decay, fused=True
-        )
+        optimizer = self._optimizer(model)
         network: Module = model
         if dist.is_initialized():
             # A relation may be missing from one rank's batch.
@@ -158,7 +166,20 @@ class Trainer:
         model.zero_grad()
         model.eval()
         model.history = state.history
+        context_of(model.encoder).trained = True
         return state.history
+
+    def _optimizer(self, model: EncoderModel) -> torch.optim.Optimizer:
+        in_encoder = set(model.encoder.parameters())
+        trained = [p for p in model.parameters() if p.requires_grad]
+        groups = [
+            {'params': [p for p in trained if (p in in_encoder) == side], 'peak': peak}
+            for side, peak in (
+                (True, self.lr * self.encoder_lr_share),
+                (False, self.lr),
+            )
+        ]
+        return torch.optim.AdamW(groups, weight_decay=self.weight_decay, fused=True)
 
     def _step(
         self, network: Module, optimizer: torch.optim.Optimizer, batch: Any, step: int
@@ -166,9 +187,9 @@ class Trainer:
         losses = self._forward(network, batch)
         optimizer.zero_grad()
         losses['loss'].backward()
-        (group,) = optimizer.param_groups
+        parameters = [p for group in optimizer.param_groups for p in group['params']]
         norm = torch.nn.utils.clip_grad_norm_(
-            group['params'], self.max_grad_norm, foreach=True
+            parameters, self.max_grad_norm, foreach=True
         )
         values = {name: value.item() for name, value in losses.items()}
         if not math.isfinite(values['loss'] + norm.item()):
@@ -177,9 +198,9 @@ class Trainer:
                 f"{norm.item()}. Nothing was saved over; try a lower 'lr'"
             )
         warmup = min((step + 1) / (WARMUP_SHARE * self.max_steps), 1)
-        group['lr'] = (
-            self.lr * warmup * (1 + math.cos(math.pi * step / self.max_steps)) / 2
-        )
+        decay = (1 + math.cos(math.pi * step / self.max_steps)) / 2
+        for group in optimizer.param_groups:
+            group['lr'] = group['peak'] * warmup * decay
         optimizer.step()
         return values
 
