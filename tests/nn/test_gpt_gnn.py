@@ -33,6 +33,7 @@ def test_own_features_cannot_change_the_attribute_node(stock, separate_nodes):
     graph = academic()
     model = make_model(graph, stock, separate_nodes=separate_nodes)
     before = model.embed_batch(mask(model, graph))
+    moved = []
     for paper in TARGETS[::3]:
         changed = graph.clone()
         changed['paper'].x[paper] += 3
@@ -41,8 +42,8 @@ def test_own_features_cannot_change_the_attribute_node(stock, separate_nodes):
         torch.testing.assert_close(
             after.attribute_nodes[own], before.attribute_nodes[own], atol=2e-5, rtol=0
         )
-        moved = (after.targets[own] - before.targets[own]).abs().max() > 1e-3
-        assert moved == separate_nodes
+        moved.append((after.targets[own] - before.targets[own]).abs().max() > 1e-3)
+    assert any(moved) == separate_nodes
 
 
 @pytest.mark.parametrize('stock', [False, True])

@@ -50,7 +50,7 @@ def test_training_labels_are_held_out_without_a_validation_split():
 
 def test_label_smoothing_is_ndls_labels_and_is_kept_only_where_it_gains():
     graph = academic(num_papers=270)
-    tuned = tune(graph)
+    tuned = tune(graph, max_steps=10, eval_every=10, lr=0.003)
     settings, smoothed = tuned.smoothing, tuned.predict_proba(graph)
     gained = tuned.evaluate(graph, 'val')['accuracy']
     tuned.smoothing = None

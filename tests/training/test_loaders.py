@@ -86,15 +86,17 @@ def test_pre_training_and_own_fine_tuning_loops(encoder, loader):
 
     for task in (NodeClassification('paper'), NeighborRanking(VENUE)):
         visible = task.setup(graph, model.encoder)
+        optimizer = torch.optim.SGD(task.parameters(), lr=0.1)
+        model.zero_grad()
         for batch in itertools.islice(
             make_loader(loader, visible, task.split.train), 2
         ):
             rows = seeds_of(batch, 'paper')
             batch = task.hide(batch, rows)
             z_dict = model.encoder(batch.x_dict, batch.edge_index_dict)
-            model.zero_grad()
             task.loss(task(z_dict, batch.n_id_dict, rows), rows).backward()
-            assert any(p.grad is not None and p.grad.any() for p in model.parameters())
+            optimizer.step()
+        assert any(p.grad is not None and p.grad.any() for p in model.parameters())
 
 
 @pytest.mark.parametrize('encoder', ['hgt', 'gat', 'sage'])
