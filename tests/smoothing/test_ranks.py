@@ -23,6 +23,8 @@ def on_each_rank(rank, folder, x, settings, expected):
     assert smooth(x[:, 0], **settings).equal(expected[:, 0])  # One rank has no column.
     with pytest.raises(ValueError, match='The ranks differ in their features'):
         smooth(x + rank, **settings)
+    with pytest.raises((ValueError, RuntimeError)[rank], match='x holds NaN'):
+        smooth(x / rank, **settings)
 
     smooth_file(folder / 'x.npy', folder / 'out.npy', **settings)
     assert np.array_equal(np.load(folder / 'out.npy'), expected)

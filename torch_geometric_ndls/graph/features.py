@@ -1,5 +1,7 @@
 """Reads node features, in whichever form a store holds them."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse
 import torch
@@ -33,7 +35,7 @@ def read_matrix(x: object, num_nodes: int, name: str) -> Tensor:
     if isinstance(x, scipy.sparse.spmatrix | scipy.sparse.sparray):
         x = scipy.sparse.coo_array(x).toarray()
     if isinstance(x, np.ndarray) and x.dtype.kind in 'biuf':
-        x = torch.from_numpy(np.require(x, requirements='CW'))
+        x = torch.from_numpy(np.require(x, requirements=['C', 'W']))
     if not isinstance(x, Tensor | SparseTensor):
         raise ValueError(f'{name} must be a tensor of numbers (got {type(x).__name__})')
 
@@ -54,7 +56,7 @@ def read_matrix(x: object, num_nodes: int, name: str) -> Tensor:
 
 def count_rows(x: object, name: str) -> int:
     """The number of rows of features in any form."""
-    shape = x.sizes() if isinstance(x, SparseTensor) else getattr(x, 'shape', ())
+    shape: Any = x.sizes() if isinstance(x, SparseTensor) else getattr(x, 'shape', ())
     if len(shape) == 0:
         raise ValueError(f'{name} must be a tensor with one row per node')
     return int(shape[0])

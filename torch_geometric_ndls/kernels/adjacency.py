@@ -144,7 +144,7 @@ def label_components(ptr: Array, index: Array, label: Array) -> None:
     for row in range(len(label)):
         root = row
         for position in range(ptr[row], ptr[row + 1]):
-            other = np.int64(index[position])
+            other: Any = np.int64(index[position])
             if other > row:
                 continue
             while label[other] != other:

@@ -1,12 +1,17 @@
 """The one way in which this package compiles a function."""
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
+import numba.extending
 
 P = ParamSpec('P')
 R = TypeVar('R')
+
+# numba's annotations lack some options, and count an intrinsic's typing context.
+_njit: Callable[..., Any] = numba.njit
+intrinsic: Callable[..., Callable[..., Any]] = numba.extending.intrinsic
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
@@ -17,9 +22,9 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """
     options = {'nogil': True, 'error_model': 'numpy'}
     try:
-        compiled = numba.njit(cache=True, **options)(function)
+        compiled = _njit(cache=True, **options)(function)
     except RuntimeError:  # A read-only install, and no writable home either.
-        compiled = numba.njit(**options)(function)
+        compiled = _njit(**options)(function)
     return cast(Callable[P, R], compiled)
 
 
@@ -28,7 +33,7 @@ def inline(function: Callable[P, R]) -> Callable[P, R]:
 
     Without numba's runtime, passing an array costs no atomic reference count.
     """
-    compiled = numba.njit(
+    compiled = _njit(
         forceinline=True,
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,

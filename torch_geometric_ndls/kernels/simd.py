@@ -14,13 +14,13 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import (
-    intrinsic,
     lower_builtin,
     models,
     register_model,
     type_callable,
 )
 
+from .jit import intrinsic
 from .memory import CACHE_LINE
 
 INT32 = ir.IntType(32)
@@ -98,11 +98,6 @@ def _define(result: Any, emit: Callable[[_Call], Any], *arguments: Any) -> Any:
     return result(*arguments), lambda *call: emit(_Call(*call))
 
 
-def _intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
-    compiled: Callable[..., Any] = intrinsic(typer)
-    return compiled
-
-
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
     type_callable(function)(lambda _: lambda a, b: a if isinstance(a, Vector) else None)
 
@@ -119,19 +114,19 @@ _define_operator(operator.sub, 'fsub')
 _define_operator(operator.mul, 'fmul')
 
 
-@_intrinsic
+@intrinsic
 def at(_: Any, array: Any, position: Any) -> Any:
     """``array[position]`` of a contiguous vector."""
     return _define(array.dtype, lambda c: c.builder.load(c.address()), array, position)
 
 
-@_intrinsic
+@intrinsic
 def zeros(_: Any, lanes: Any) -> Any:
     """A vector of zeros."""
     return _define(_vector_type([lanes]), lambda c: c.type.llvm(None), lanes)
 
 
-@_intrinsic
+@intrinsic
 def load(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
     """The start of a row, whose columns must be adjacent in memory."""
 
@@ -141,7 +136,7 @@ def load(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
     return _define(_vector_type([lanes]), emit, matrix, row, lanes)
 
 
-@_intrinsic
+@intrinsic
 def store(_: Any, matrix: Any, row: Any, value: Any) -> Any:
     """Overwrites the start of a row."""
 
@@ -151,7 +146,7 @@ def store(_: Any, matrix: Any, row: Any, value: Any) -> Any:
     return _define(types.void, emit, matrix, row, value)
 
 
-@_intrinsic
+@intrinsic
 def prefetch(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
     """Asks the CPU to bring the start of a row into its cache."""
 
@@ -164,7 +159,7 @@ def prefetch(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
     return _define(types.void, emit, matrix, row, lanes)
 
 
-@_intrinsic
+@intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``."""
 
@@ -174,25 +169,25 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _define(a, emit, a, b, c)
 
 
-@_intrinsic
+@intrinsic
 def absolute(_: Any, a: Any) -> Any:
     """The magnitude of each lane."""
     return _define(a, lambda c: c.math('fabs', c.vector(0)), a)
 
 
-@_intrinsic
+@intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Any:
     """The lesser value in each lane."""
     return _define(a, lambda c: c.pick('<'), a, b)
 
 
-@_intrinsic
+@intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """The greater value in each lane."""
     return _define(a, lambda c: c.pick('>'), a, b)
 
 
-@_intrinsic
+@intrinsic
 def flush(_: Any, a: Any) -> Any:
     """Zeroes the lanes that are close to denormal, on which CPUs are slow."""
 
@@ -204,7 +199,7 @@ def flush(_: Any, a: Any) -> Any:
     return _define(a, emit, a)
 
 
-@_intrinsic
+@intrinsic
 def lane_sum(_: Any, a: Any) -> Any:
     """The sum of all lanes."""
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 
-from .jit import inline
+from .jit import inline, intrinsic
 from .simd import at
 from .threads import ThreadPool
 from .walk import Array

@@ -81,7 +81,9 @@ def smooth_in_memory(
     if 0 in shape or len(task.hops) == 0:
         return [x[: shape[0]].to(dtype, copy=True) for _ in task.hops]
 
-    ranges, ranks = Ranges.scan(x, name), Ranks(group)
+    ranks = Ranks(group)
+    with ranks.together():
+        ranges = Ranges.scan(x, name)
     ranks.check_same(lambda: task.describe(x))
     outs = [
         allocate_tensor(shape, dtype) if x.is_cpu else x.new_empty(shape, dtype=dtype)
