@@ -193,7 +193,7 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
         decided = decide(probabilities, multilabel)
         return decided if multilabel else self.classes_.to(decided.device)[decided]
 
-    def score(
+    def score(  # type: ignore[override]
         self,
         data: Graph,
         rows: str | Tensor = 'test_mask',

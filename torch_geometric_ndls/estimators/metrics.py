@@ -1,5 +1,6 @@
 """How predictions are compared with labels."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -67,5 +68,5 @@ def _sharpen(probabilities: Tensor, multilabel: bool) -> Tensor:
         logits = probabilities.clamp(min=LEAST_PROBABILITY).log()
         margins = -logits.topk(2).values.diff()
     typical = margins.median().clamp(min=LEAST_PROBABILITY)
-    logits = logits * len(logits) ** 0.5 / (SOFTNESS * typical)
+    logits = logits * math.sqrt(len(logits)) / (SOFTNESS * typical)
     return logits.sigmoid() if multilabel else logits.softmax(dim=1)

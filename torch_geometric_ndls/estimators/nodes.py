@@ -32,7 +32,7 @@ class Nodes:
         edge_types: Sequence[EdgeType] | None,
         r: float,
     ) -> None:
-        stores = {NODE: data} if isinstance(data, Data) else _node_stores(data)
+        stores = _node_stores(data)
         if node_type is None:
             node_type = _labelled_type(stores)
         if node_type not in stores:
@@ -44,9 +44,8 @@ class Nodes:
         if 'x' not in self.store:
             raise ValueError(f"{self.name} has no features: set 'x'")
         x, name = self.store['x'], f'{self.name}.x'
-        size = (
-            self.store.num_nodes if 'num_nodes' in self.store else count_rows(x, name)
-        )
+        is_sized = 'num_nodes' in self.store
+        size = self.store['num_nodes'] if is_sized else count_rows(x, name)
         self.x = Rows.read(x, size, name)
         self.device = x.device if isinstance(x, Tensor) else torch.device('cpu')
         self._data, self._edge_types, self._r = data, edge_types, r
@@ -87,11 +86,13 @@ class Nodes:
         return found
 
 
-def _node_stores(data: Graph) -> dict[NodeType, Data]:
+def _node_stores(data: Graph) -> dict[NodeType, splits.Store]:
+    if isinstance(data, Data):
+        return {NODE: data}
     return dict(as_hetero(data).node_items())
 
 
-def _labelled_type(stores: dict[NodeType, Data]) -> NodeType:
+def _labelled_type(stores: dict[NodeType, splits.Store]) -> NodeType:
     found = [
         node_type
         for node_type, store in stores.items()

@@ -59,12 +59,13 @@ class Rows:
     def take(self, positions: Tensor | slice) -> Tensor:
         """Reads rows as float32, or as float64 if their type has more digits."""
         index = positions if self.index is None else self.index[positions]
-        if isinstance(self.matrix, Tensor):
-            is_slice = isinstance(index, slice)
-            x = self.matrix[index] if is_slice else self.matrix.index_select(0, index)
-        else:
+        if not isinstance(self.matrix, Tensor):
             key = index if isinstance(index, slice) else index.numpy()
             x = torch.from_numpy(np.array(self.matrix[key]))
+        elif isinstance(index, slice):
+            x = self.matrix[index]
+        else:
+            x = self.matrix.index_select(0, index)
         is_wide = x.dtype in (torch.float64, torch.int64, torch.int32)
         x = x.double() if is_wide else x.float()
         return x if self.transform is None else self.transform(x)

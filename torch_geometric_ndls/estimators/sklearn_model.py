@@ -32,7 +32,7 @@ class SklearnModel:
 
         if train.targets.dim() == 2:
             columns, y = None, train.targets.long()
-            tags = get_tags(estimator)
+            tags: Any = get_tags(estimator)
             if tags.target_tags.single_output and not tags.classifier_tags.multi_label:
                 estimator = OneVsRestClassifier(estimator)
         else:  # A sample of the rows may miss classes, and XGBoost accepts no gaps.
