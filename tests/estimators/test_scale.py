@@ -27,7 +27,8 @@ def test_a_mapped_file_trains_as_in_memory_and_is_never_loaded(tmp_path, monkeyp
     monkeypatch.setattr(features, 'BASIS_ROWS', 256)
     data = communities(9000, width=400)
     on_disk = mapped(data, tmp_path)
-    clf = fixed(small_mlp(epochs=1), feature_eps=None, components=(8, None))
+    no_edges = {'feature_eps': None, 'label_eps': None}
+    clf = fixed(small_mlp(epochs=1), components=(8, None), **no_edges)
     expected = clf.fit(data).predict_proba(data)
 
     def load_few(self, load=rows.Rows.load):

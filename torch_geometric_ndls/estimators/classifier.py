@@ -110,7 +110,7 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
             ValueError: If a setting or the graph is invalid.
         """
         model = read_model(self.estimator)
-        choices = read_choices(self.get_params(deep=False), model)
+        choices = read_choices(vars(self), model)
         check_fraction(self.r, 'r')
         check_count(self.seed, 0, 'seed')
         nodes = Nodes(data, self.node_type, self.edge_types, self.r)
@@ -263,7 +263,7 @@ def _describe(
 ) -> dict[str, object]:
     """What ranks must agree on to take the same steps."""
     arrays = labels.train, labels.val, labels.train_targets, labels.val_targets
-    params = classifier.get_params()
+    params = classifier.get_params()  # type: ignore[no-untyped-call]
     params.pop('estimator__device', None)
     return {
         'settings': repr({key: params[key] for key in params if key != 'estimator'}),
