@@ -1,9 +1,6 @@
 import itertools
 import math
-import signal
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -13,7 +10,6 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader, Dataset
 
 from ..nn.context import context_of
 from ..nn.encoding import evaluating
@@ -22,6 +18,9 @@ from ..progress import progress_bar
 from ..seeding import seeded
 from ..storage import PathLike
 from .checkpoint import Checkpoint, Progress
+from .interrupts import deferred_interrupt
+from .ranks import num_ranks, on_any_rank, rank
+from .stream import stream_batches
 
 WARMUP_SHARE = 0.05
 # The streams of random numbers that one seed gives.
@@ -123,24 +122,24 @@ class Trainer:
         state, checkpoint = Progress(), None
         if self.checkpoint_dir is not None:
             run = {k: v for k, v in vars(self).items() if k not in _FREE_SETTINGS}
-            run['ranks'] = _num_ranks()
+            run['ranks'] = num_ranks()
             checkpoint = Checkpoint(
                 self.checkpoint_dir, model, optimizer, {**run, **identity()}
             )
             state = checkpoint.resume()
 
-        show = self.progress if _rank() == 0 else False
+        show = self.progress if rank() == 0 else False
         every = self.eval_every or min(math.ceil(self.max_steps / 10), 500)
         stream = self._stream(batches, state.step, device)
         with (
             progress_bar(show, total=self.max_steps, initial=state.step) as bar,
-            _deferred_interrupt() as interrupt,
+            deferred_interrupt() as interrupt,
         ):
             model.train()
             while state.step < self.max_steps and not self._stalled(
                 state.history, monitor
             ):
-                with seeded(self.seed, DROPOUT, state.step, _rank(), device=device):
+                with seeded(self.seed, DROPOUT, state.step, rank(), device=device):
                     losses = self._step(network, optimizer, next(stream), state.step)
                 state.recent.append(losses)
                 state.step += 1
@@ -152,10 +151,10 @@ class Trainer:
                     bar.set_postfix(
                         {k: v for k, v in state.history[-1].items() if k != 'step'}
                     )
-                stop = _on_any_rank(interrupt.is_set(), device)
-                if checkpoint is not None and (due or stop) and _rank() == 0:
+                stop = on_any_rank(interrupt.is_set(), device)
+                if checkpoint is not None and (due or stop) and rank() == 0:
                     checkpoint.save(state)
-                if due and self.callback is not None and _rank() == 0:
+                if due and self.callback is not None and rank() == 0:
                     self.callback(dict(state.history[-1]))
                 if stop:
                     raise KeyboardInterrupt
@@ -252,37 +251,11 @@ class Trainer:
             return itertools.chain.from_iterable(
                 itertools.repeat(batches, self.max_steps)
             )
-        ranks = _num_ranks()
         workers = self.num_workers
-        loader = DataLoader(
-            _SeededBatches(batches, self.seed),
-            batch_size=None,
-            sampler=range(start * ranks + _rank(), self.max_steps * ranks, ranks),
-            num_workers=2 * (device.type != 'cpu') if workers is None else workers,
-            collate_fn=_unchanged,
-            generator=torch.Generator(),
-            worker_init_fn=_ignore_interrupt,
-        )
-        return iter(loader)
-
-
-@dataclass
-class _SeededBatches(Dataset[Any]):
-    make: Callable[[int], Any]
-    seed: int
-
-    def __getitem__(self, index: int) -> Any:
-        with seeded(self.seed, SAMPLING, index):
-            return self.make(index)
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
-
-
-def _ignore_interrupt(_: int) -> None:
-    """Keeps a worker alive while the main process finishes its step."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if workers is None:
+            workers = 0 if device.type == 'cpu' else 2
+        steps = range(start, self.max_steps)
+        return stream_batches(batches, steps, (self.seed, SAMPLING), workers)
 
 
 def _means(entries: History) -> dict[str, float]:
@@ -298,41 +271,3 @@ def _since_best(history: History, monitor: str) -> int:
         for entry in reversed(history)
     ]
     return badness.index(min(badness)) if badness else 0
-
-
-@contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Lets the step finish after a first Ctrl-C, so that no half update is saved."""
-    interrupt = threading.Event()
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    ):
-        yield interrupt
-        return
-
-    def defer(*_: object) -> None:
-        interrupt.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    signal.signal(signal.SIGINT, defer)
-    try:
-        yield interrupt
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def _rank() -> int:
-    return dist.get_rank() if dist.is_initialized() else 0
-
-
-def _num_ranks() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
-
-
-def _on_any_rank(flag: bool, device: torch.device) -> bool:
-    if not dist.is_initialized():
-        return flag
-    count = torch.tensor(int(flag), device=device)
-    dist.all_reduce(count)
-    return bool(count)
