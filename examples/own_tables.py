@@ -58,5 +58,5 @@ tuned.save(args.root / 'genre_model')
 
 tuned = FineTuned.load(args.root / 'genre_model')
 print(tuned.evaluate(graph, 'test'))
-movies['guess'] = genres.columns[tuned.predict_proba(graph).argmax(dim=1)]
+movies['guess'] = genres.columns[tuned.predict_proba(graph).argmax(dim=1).numpy()]
 print(movies[graph['movie'].test_mask.numpy()].tail())

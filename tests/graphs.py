@@ -54,9 +54,9 @@ def small_encoder(graph, time_attr=None, **kwargs):
 
 
 class StockHGT(torch.nn.Module):
-    def __init__(self, graph):
+    def __init__(self, graph, metadata=None):
         super().__init__()
-        metadata = PrepareGraph()(graph).metadata()
+        metadata = metadata or PrepareGraph()(graph).metadata()
         self.convs = torch.nn.ModuleList(HGTConv(-1, 16, metadata) for _ in range(2))
 
     def forward(self, x_dict, edge_index_dict):

@@ -8,7 +8,7 @@ import torch
 @contextmanager
 def seeded(*keys: int, device: torch.device | None = None) -> Iterator[None]:
     """Seeds torch's generators from ``keys``, and puts their state back afterwards."""
-    entropy = [len(keys), *(key % 2**64 for key in keys)]
+    entropy = [len(keys), *(int(key) % 2**64 for key in keys)]
     seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
     if device is None or device.type == 'cpu':
         with torch.random.fork_rng(devices=[]):

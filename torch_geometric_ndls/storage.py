@@ -54,7 +54,7 @@ def write_folder(path: PathLike, saved: Saved) -> None:
     torch.save(saved.tensors, buffer)
     digest = hashlib.sha256(buffer.getbuffer()).hexdigest()
     manifest = {'format': FORMAT, 'version': VERSION, 'sha256': digest, **saved.config}
-    text = json.dumps(manifest, indent=1)
+    text = to_json(manifest)
 
     folder.mkdir(parents=True, exist_ok=True)
     tensor_file = _tensor_file(folder, digest)
@@ -66,6 +66,11 @@ def write_folder(path: PathLike, saved: Saved) -> None:
             folder / MANIFEST,
         ):
             file.unlink()
+
+
+def to_json(config: dict[str, Any]) -> str:
+    """Also writes the scalars of NumPy and torch."""
+    return json.dumps(config, indent=1, default=lambda scalar: scalar.item())
 
 
 def read_folder(path: PathLike) -> Saved:

@@ -1,3 +1,6 @@
+import warnings
+from contextlib import nullcontext
+
 import pytest
 import torch
 
@@ -11,7 +14,13 @@ from tests.graphs import (
     same_weights,
     small_encoder,
 )
-from torch_geometric_ndls import CandidateRanking, NeighborRanking, finetune, pretrain
+from torch_geometric_ndls import (
+    GPTGNN,
+    CandidateRanking,
+    NeighborRanking,
+    finetune,
+    pretrain,
+)
 
 
 def visible_papers(graph, time_attr):
@@ -47,7 +56,9 @@ def test_parallel_relations_are_hidden_unless_kept():
 
 def test_the_head_starts_from_the_pre_trained_scorer():
     graph = academic()
-    model = pretrain(graph, 'paper', encoder=small_encoder(graph), **QUICK)
+    model = pretrain(
+        graph, 'paper', encoder=small_encoder(graph, 'year'), max_time=2005, **QUICK
+    )
     task = NeighborRanking(VENUE)
     task.setup(graph, model.encoder)
     scorer = model.scorers['venue', 'rev_in', 'paper']
@@ -92,3 +103,25 @@ def test_listed_candidates_equal_groups():
     assert first.evaluate(graph) == pytest.approx(second.evaluate(graph))
     with pytest.raises(ValueError, match='exactly one'):
         CandidateRanking(BY)
+
+
+@pytest.mark.parametrize(
+    ('max_time', 'leaked'), [(None, {'val', 'test'}), (2006, {'val'}), (2005, set())]
+)
+def test_answers_that_pre_training_saw_are_never_scored(max_time, leaked, tmp_path):
+    graph = academic()
+    encoder = small_encoder(graph, 'year')
+    pretrain(graph, 'paper', encoder=encoder, max_time=max_time, **QUICK).save(tmp_path)
+    graph[VENUE].edge_index = graph[VENUE].edge_index.flip(1)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter('always')
+        encoder = GPTGNN.load(tmp_path).encoder
+        tuned = finetune(encoder, graph, NeighborRanking(VENUE), **QUICK)
+    assert any('inflated' in str(w.message) for w in caught) == bool(leaked)
+    for split in ('val', 'test'):
+        with (
+            pytest.raises(ValueError, match='max_time')
+            if split in leaked
+            else nullcontext()
+        ):
+            tuned.evaluate(graph, split)

@@ -126,8 +126,9 @@ def test_predictions_agree_with_probabilities_and_metrics(tuned):
     graph = labelled_graph()
     predicted, probabilities = model.predict(graph), proba(model, graph)
     assert probabilities.size(1) == len(model.classes_)
-    rows = torch.tensor([80, 3, 80])
-    assert model.predict(graph, rows).equal(predicted[rows])
+    rows = torch.tensor([80, 3, 30, 80])
+    some = model.predict_proba(graph, rows).to_dense()
+    torch.testing.assert_close(some, probabilities[rows])
     metrics = model.evaluate(graph)
     if name == 'multilabel':
         assert predicted.equal((probabilities > 0.5).long())

@@ -15,7 +15,14 @@ def train(folder):
     graph[CITES].edge_index = graph[CITES].edge_index[:, 40:41]
     settings = {**QUICK, 'max_steps': 9, 'eval_every': 5, 'width': 8, 'depth': 1}
     encoder = small_encoder(graph, 'year', num_layers=2)
-    model = pretrain(graph, 'paper', encoder=encoder, checkpoint_dir=folder, **settings)
+    model = pretrain(
+        graph,
+        'paper',
+        encoder=encoder,
+        max_time=2005,
+        checkpoint_dir=folder,
+        **settings,
+    )
     task = NeighborRanking(VENUE)
     return model, finetune(model.encoder, graph, task, smooth_labels=False, **settings)
 

@@ -50,7 +50,9 @@ def test_training_labels_are_held_out_without_a_validation_split():
 
 def test_label_smoothing_is_ndls_labels_and_is_kept_only_where_it_gains():
     graph = academic(num_papers=270)
-    tuned = tune(graph, max_steps=10, eval_every=10, lr=0.003)
+    encoder = small_encoder(graph)
+    encoder.register_forward_pre_hook(lambda _, args: (args[0], {}))  # No messages.
+    tuned = finetune(encoder, graph, TASK, max_steps=15, eval_every=15, lr=0.02)
     settings, smoothed = tuned.smoothing, tuned.predict_proba(graph)
     gained = tuned.evaluate(graph, 'val')['accuracy']
     tuned.smoothing = None

@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torch_geometric.transforms as T
@@ -12,10 +13,13 @@ from torch_geometric.data import Data, HeteroData
 from tests.graphs import BY, CITES, QUICK, VENUE, academic, same_weights, small_encoder
 from torch_geometric_ndls import (
     GPTGNN,
+    EdgeClassification,
+    NeighborRanking,
     NodeClassification,
     embed,
     finetune,
     pretrain,
+    transfer_split,
 )
 
 
@@ -86,8 +90,78 @@ def test_adj_t_stands_in_for_edge_index(model):
     )
 
 
+@pytest.mark.parametrize('convert', [np.asarray, pd.Series, list])
+def test_columns_may_be_arrays_series_or_lists(convert):
+    def train(convert_numbers, convert_texts):
+        graph = academic()
+        graph[BY].year = convert_numbers(
+            graph['paper'].year[graph[BY].edge_index[0]].tolist()
+        )
+        graph['paper'].title = convert_texts(graph['paper'].title)
+        settings = {'time_attr': 'year', 'max_time': 2005, 'text_attr': 'title'}
+        return pretrain(
+            graph, 'paper', encoder=small_encoder(graph), **settings, **QUICK
+        )
+
+    assert same_weights(train(convert, convert), train(torch.tensor, list))
+
+
+def test_a_list_gives_the_number_of_nodes(model):
+    graph = academic()
+    del graph['venue']
+    graph['venue'].name = list('abcdefgh')
+    assert embed(model.encoder, graph, 'venue').shape == (8, 16)
+
+
+def test_missing_times_are_pointed_out(model):
+    graph = academic()
+    del graph['paper'].year
+    with pytest.warns(UserWarning, match="lacks 'year'"):
+        embed(model.encoder, graph, 'paper')
+
+
+def test_a_whole_model_is_no_encoder(model):
+    with pytest.raises(ValueError, match=r'model\.encoder'):
+        embed(model, academic(), 'paper')
+
+
+def test_no_grad_float64_and_numpy_settings(tmp_path):
+    graph, settings = academic(), {name: np.int64(x) for name, x in QUICK.items()}
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.no_grad():
+            model = pretrain(
+                graph,
+                'paper',
+                text_attr='title',
+                queue_size=np.int64(2),
+                time_attr='year',
+                max_time=np.int64(2005),
+                checkpoint_dir=tmp_path,
+                **settings,
+            )
+            tuned = finetune(model.encoder, graph, NeighborRanking(VENUE), **settings)
+        assert tuned.predict_proba(graph).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert GPTGNN.load(tmp_path).queue_size == 2
+
+
+def test_the_edges_of_a_data_are_split_and_classified():
+    edge_index = academic()[CITES].edge_index.repeat(1, 2).roll(1)
+    data = Data(x=academic()['paper'].x, edge_index=edge_index, y=edge_index[0] % 2)
+    data.train_idx = torch.arange(100, 140)
+    tuned = finetune(small_encoder(data), data, EdgeClassification(), **QUICK)
+    assert tuned.predict(data).shape == (180,)
+    split = transfer_split(data, ('node', 'to', 'node')).finetune
+    assert split.train_mask.shape == (180,)
+    assert 'train_idx' not in split
+
+
 def test_the_unit_of_features_changes_nothing():
-    scaled = on('paper', 'x', lambda x: x * 1024 + 4096)(academic())
+    scaled = on('paper', 'x', lambda x: x * 2.0 ** torch.arange(0, 16, 2) + 64)(
+        academic()
+    )
     first, second = (
         pretrain(g, 'paper', **QUICK).history for g in (academic(), scaled)
     )
@@ -214,7 +288,9 @@ def test_new_types_are_listed_and_missing_ones_are_empty(model):
         (None, {'node_type': 'papers'}, r"\['paper', 'author', 'venue'\]"),
         (None, {'node_type': None}, r"\['paper', 'author', 'venue'\]"),
         (None, {'epochs': 3}, "'epochs'.*'max_steps'"),
-        (None, {'max_steps': 0}, 'max_steps'),
+        (None, {'max_steps': 1e3}, 'max_steps'),
+        (None, {'seed': None}, 'seed'),
+        (None, {'node_type': 'author', 'mask_ratio': 0}, 'nothing to generate'),
         (None, {'batch_size': 0}, 'batch_size'),
         (None, {'attribute_weight': 2}, 'attribute_weight'),
         (None, {'objective': 'gae'}, 'GraphAutoencoder'),

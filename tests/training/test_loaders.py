@@ -1,5 +1,6 @@
 """Every encoder trains on the batches of every loader."""
 
+import copy
 import itertools
 
 import pytest
@@ -15,7 +16,16 @@ from torch_geometric.loader import (
 )
 from torch_geometric.nn import GAT, GCN, GraphSAGE, to_hetero
 
-from tests.graphs import BY, CITES, QUICK, VENUE, StockHGT, academic, small_encoder
+from tests.graphs import (
+    BY,
+    CITES,
+    QUICK,
+    VENUE,
+    StockHGT,
+    academic,
+    same_weights,
+    small_encoder,
+)
 from torch_geometric_ndls import (
     GPTGNN,
     BudgetSampler,
@@ -102,7 +112,15 @@ def test_pre_training_and_own_fine_tuning_loops(encoder, loader):
 @pytest.mark.parametrize('encoder', ['hgt', 'gat', 'sage'])
 def test_own_encoders_under_pretrain_and_finetune(encoder):
     graph = academic()
-    model = pretrain(graph, 'paper', encoder=ENCODERS[encoder](graph), **QUICK)
+    model = pretrain(
+        graph,
+        'paper',
+        encoder=ENCODERS[encoder](graph),
+        time_attr='year',
+        max_time=2005,
+        **QUICK,
+    )
+    assert copy.deepcopy(model).prepare.time_attr == 'year'
     for start in (model.encoder, ENCODERS[encoder](graph)):
         tuned = finetune(start, graph, NeighborRanking(VENUE), **QUICK)
         assert tuned.predict_proba(graph).shape == (90, 6)
@@ -123,3 +141,26 @@ def test_a_homogeneous_graph_with_a_plain_gnn(own):
     assert model(next(iter(loader)))['loss'] > 0
     tuned = finetune(model.encoder, data, NodeClassification(), **QUICK)
     assert tuned.predict(data).shape == (90,)
+
+
+def test_stock_layers_keep_the_order_that_they_were_built_for(tmp_path):
+    graph = academic()
+    node_types, edge_types = PrepareGraph()(graph).metadata()
+    backwards = node_types[::-1], edge_types[::-1]
+    model = GPTGNN.for_graph(graph, 'paper', StockHGT(graph, backwards))
+    assert model.prepare(graph).metadata() == backwards
+    model.save(tmp_path)
+    with pytest.raises(ValueError, match='order of types'):
+        GPTGNN.load(tmp_path, encoder=StockHGT(graph))
+    with pytest.raises(ValueError, match=r'PrepareGraph\(\)\(graph\).metadata'):
+        GPTGNN.for_graph(graph, 'paper', StockHGT(graph, graph.metadata()))
+    with pytest.raises(ValueError, match='x_dict, edge_index_dict'):
+        GPTGNN.for_graph(graph, 'paper', GCN(8, 16, 2))
+
+
+def test_a_frozen_encoder_keeps_its_batch_norm():
+    graph = academic()
+    data = Data(edge_index=graph[CITES].edge_index, **graph['paper'])
+    encoder = GCN(8, 16, 2, norm='batch_norm')
+    tuned = finetune(encoder, data, NodeClassification(), freeze_encoder=True, **QUICK)
+    assert same_weights(tuned.encoder, encoder)

@@ -65,17 +65,22 @@ def test_the_best_weights_are_kept():
     graph, snapshots = academic(), []
     encoder = small_encoder(graph)
 
-    def snapshot(_):
+    def snapshot_then_spoil(entry):
         snapshots.append(embed(encoder, graph, 'venue'))
+        if entry['step'] == 2:
+            encoder.layers[-1].norms['paper'].weight.data *= 1000
 
-    settings = {**QUICK, 'max_steps': 8, 'eval_every': 1, 'lr': 2.0}
-    model = pretrain(graph, 'paper', encoder=encoder, callback=snapshot, **settings)
+    settings = {**QUICK, 'max_steps': 4, 'eval_every': 1}
+    model = pretrain(
+        graph, 'paper', encoder=encoder, callback=snapshot_then_spoil, **settings
+    )
     best = np.argmin([entry['val_loss'] for entry in model.history])
-    assert best < 7
+    assert best < 2
     assert embed(model.encoder, graph, 'venue').equal(snapshots[best])
 
 
-def test_labels_and_all_past_the_cut_off_change_nothing():
+@pytest.mark.parametrize('make_encoder', [lambda graph: None, small_encoder])
+def test_labels_and_all_past_the_cut_off_change_nothing(make_encoder):
     graph, other = academic(), academic()
     late = graph['paper'].year > 2005
     other['paper'].y = None
@@ -93,7 +98,12 @@ def test_labels_and_all_past_the_cut_off_change_nothing():
     )
 
     settings = {'time_attr': 'year', 'max_time': 2005, 'text_attr': 'title', **QUICK}
-    assert same_weights(*(pretrain(g, 'paper', **settings) for g in (graph, other)))
+    assert same_weights(
+        *(
+            pretrain(g, 'paper', encoder=make_encoder(g), **settings)
+            for g in (graph, other)
+        )
+    )
 
 
 def test_the_seed_alone_decides_and_global_state_stays(capsys):
@@ -132,9 +142,8 @@ def test_several_target_types_take_turns():
 def test_the_other_objectives_train_and_load(objective, tmp_path):
     graph = academic()
     encoder = small_encoder(graph, num_layers=1)
-    settings = {**LONGER, 'max_steps': 20}
-    model = pretrain(graph, 'paper', encoder=encoder, objective=objective, **settings)
-    assert model.history[-1]['loss'] < model.history[0]['loss']
+    model = pretrain(graph, 'paper', encoder=encoder, objective=objective, **LONGER)
+    assert model.history[-1]['val_loss'] < model.history[0]['val_loss']
     model.save(tmp_path)
     assert same_weights(objective.load(tmp_path), model)
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torch_geometric.transforms as T
 
 from tests.graphs import BY, VENUE, academic, pairs
 from torch_geometric_ndls import transfer_split
@@ -60,3 +61,15 @@ def test_later_edges_take_their_untimed_mirrors_along():
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         transfer_split(academic(), 'paper', **settings)
+
+
+def test_a_field_of_edges_takes_its_timed_mirrors_along():
+    graph = academic()
+    del graph['paper'].year
+    paper, author = graph[BY].edge_index
+    graph[BY].time = paper
+    settings = {'times': (59, 69, 79), 'field': author < 15}
+    one_way = transfer_split(graph, BY, **settings).pretrain
+    both_ways = transfer_split(T.ToUndirected()(graph), BY, **settings).pretrain
+    mirror = both_ways['author', 'rev_by', 'paper'].edge_index
+    assert mirror.flip(0).equal(one_way[BY].edge_index)

@@ -114,3 +114,12 @@ def test_a_changed_width_is_refused():
     graph['paper'].x = torch.zeros(90, 9)
     with pytest.raises(ValueError, match=r"data\['paper'\].x has 9 features.* 8"):
         prepare(graph)
+
+
+def test_empty_relations_are_not_taken_for_mirrors():
+    graph, invites = academic(), ('venue', 'invites', 'paper')
+    graph[VENUE].edge_index = graph[invites].edge_index = torch.empty(2, 0).long()
+    graph['lab'].num_nodes = 2
+    prepare = PrepareGraph().fit(graph)
+    assert prepare.schema.mirrors[VENUE] == ('venue', 'rev_in', 'paper')
+    assert PrepareGraph()(prepare(graph)).metadata() == prepare(graph).metadata()

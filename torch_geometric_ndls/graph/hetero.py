@@ -1,5 +1,7 @@
 """Turns any graph into a checked ``HeteroData``, the one form that GNN code sees."""
 
+from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -38,8 +40,8 @@ def as_hetero(data: Graph) -> HeteroData:
     graph = HeteroData()
     sizes = {}
     for node_type, nodes in data.node_items():
-        graph[node_type].update(dict(nodes.items()))
-        sizes[node_type] = _stated_num_nodes(nodes)
+        graph[node_type].update(_read_attrs(nodes))
+        sizes[node_type] = _stated_num_nodes(graph[node_type])
 
     least_sizes = dict.fromkeys(sizes, 0)
     for edge_type, store in data.edge_items():
@@ -47,7 +49,7 @@ def as_hetero(data: Graph) -> HeteroData:
         limits = [sizes.get(node_type) for node_type in (src, dst)]
         num_src, num_dst = (_ANY_SIZE if n is None else n for n in limits)
         edge_index, _ = read_edges(store, num_src, num_dst, store_name(edge_type))
-        graph[edge_type].update({k: v for k, v in store.items() if k != 'adj_t'})
+        graph[edge_type].update(_read_attrs(store))
         graph[edge_type].edge_index = edge_index
         for node_type, index in zip((src, dst), edge_index, strict=True):
             used = int(index.max()) + 1 if len(index) else 0
@@ -55,7 +57,8 @@ def as_hetero(data: Graph) -> HeteroData:
 
     for node_type, least in least_sizes.items():
         size = sizes.get(node_type)
-        graph[node_type].num_nodes = least if size is None else size
+        # Indexing could find a relation of the same name.
+        graph.get_node_store(node_type).num_nodes = least if size is None else size
     return graph
 
 
@@ -95,6 +98,15 @@ def resolve_node_type(graph: HeteroData, node_type: NodeType | None) -> NodeType
     return node_type
 
 
+def read_edge_type(value: Sequence[str]) -> EdgeType:
+    """Checks the form of a relation's name, which JSON holds as a list."""
+    if isinstance(value, str) or len(value) != 3:
+        raise ValueError(
+            f'An edge type is (source, relation, destination), not {value!r}'
+        )
+    return value[0], value[1], value[2]
+
+
 def resolve_edge_type(graph: HeteroData, edge_type: EdgeType | None) -> EdgeType:
     """Checks a relation, which may be left out for a homogeneous graph."""
     if edge_type is None and is_homogeneous(graph):
@@ -117,11 +129,12 @@ def _from_homogeneous(data: Data) -> HeteroData:
     num_nodes = _stated_num_nodes(data._store)
     limit = _ANY_SIZE if num_nodes is None else num_nodes
     edge_index, _ = read_edges(data._store, limit, limit, 'data')
-    num_edges = edge_index.size(1)
+    num_edges, attrs = edge_index.size(1), _read_attrs(data._store)
     if num_nodes is None:
         num_nodes = int(edge_index.max()) + 1 if num_edges else 0
-        if isinstance(data.y, Tensor) and data.y.dim() and len(data.y) != num_edges:
-            num_nodes = max(num_nodes, len(data.y))
+        y = attrs.get('y')
+        if isinstance(y, Tensor) and y.dim() and len(y) != num_edges:
+            num_nodes = max(num_nodes, len(y))
 
     def on_edges(key: str, value: Any) -> bool:
         if key == 'x' or getattr(value, 'shape', ())[:1] != (num_edges,):
@@ -131,12 +144,28 @@ def _from_homogeneous(data: Data) -> HeteroData:
         return num_edges != num_nodes and not key.endswith(('_idx', '_index', '_id'))
 
     graph = HeteroData()
-    for key, value in data.items():
-        if key not in ('edge_index', 'adj_t'):
-            graph[EDGE if on_edges(key, value) else NODE][key] = value
+    for key, value in attrs.items():
+        graph[EDGE if on_edges(key, value) else NODE][key] = value
     graph[NODE].num_nodes = num_nodes
     graph[EDGE].edge_index = edge_index
     return graph
+
+
+def _read_attrs(store: BaseStorage) -> dict[str, Any]:
+    """All but the edges, with arrays, columns and lists of numbers as tensors."""
+    attrs = {k: v for k, v in store.items() if k not in ('edge_index', 'adj_t')}
+    for key, value in attrs.items():
+        if key == 'x' or isinstance(value, Tensor):
+            continue
+        if isinstance(value, list | tuple) and all(isinstance(v, Real) for v in value):
+            value = np.array(value)
+        if hasattr(value, '__array__'):
+            attrs[key] = array = np.asarray(value)
+            if array.dtype.kind in 'biuf':
+                attrs[key] = torch.from_numpy(
+                    np.require(array, requirements=['C', 'W'])
+                )
+    return attrs
 
 
 def _stated_num_nodes(store: BaseStorage) -> int | None:
@@ -153,7 +182,7 @@ def _stated_num_nodes(store: BaseStorage) -> int | None:
         lengths = [
             len(value)
             for key, value in store.items()
-            if (isinstance(value, Tensor) and value.dim() > 0)
+            if (isinstance(value, list) or getattr(value, 'ndim', 0) > 0)
             and not key.endswith(('_idx', '_index'))
         ]
         return max(lengths, default=None)

@@ -13,12 +13,14 @@ from .subgraph import has_rows
 
 Mirrors = dict[EdgeType, EdgeType]
 
+_LOOP = 'self'
+
 
 def find_mirrors(graph: HeteroData, known: Mapping[EdgeType, EdgeType]) -> Mirrors:
     """Extends ``known`` to every relation, naming the mirrors that are missing.
 
     A mirror is recognised by its edges, under any name. The result lists the known
-    relations, then the graph's own, then those that :func:`add_mirrors` will make.
+    relations, then the others in alphabetical order.
     """
     if is_homogeneous(graph):
         return {**known, EDGE: EDGE}
@@ -34,6 +36,7 @@ def find_mirrors(graph: HeteroData, known: Mapping[EdgeType, EdgeType]) -> Mirro
             if other in graph.edge_types
         )
     ]
+    unpaired.sort(key=lambda t: (len(t[1]), t))  # Each before its `rev_` relation.
     mirrors = {**known, **{edge_type: edge_type for edge_type in unpaired}}
     while unpaired:
         src, relation, dst = edge_type = unpaired.pop(0)
@@ -52,9 +55,9 @@ def find_mirrors(graph: HeteroData, known: Mapping[EdgeType, EdgeType]) -> Mirro
     # Stock layers give no output for a type that no relation leads to.
     for node_type in graph.node_types:
         if all(edge_type[2] != node_type for edge_type in mirrors):
-            loop = (node_type, 'self', node_type)
+            loop = (node_type, _LOOP, node_type)
             mirrors[loop] = loop
-    return mirrors
+    return {**known, **dict(sorted(mirrors.items()))}
 
 
 def add_mirrors(graph: HeteroData, mirrors: Mirrors, time_attr: str) -> HeteroData:
@@ -78,6 +81,8 @@ def add_mirrors(graph: HeteroData, mirrors: Mirrors, time_attr: str) -> HeteroDa
 def _mirrors(graph: HeteroData, first: EdgeType, second: EdgeType) -> bool:
     if first[::2] != second[::-2]:
         return False
+    if graph[first].num_edges == 0:  # Later edges may go any way.
+        return first == second and first[1] == _LOOP
     forward, backward = graph[first].edge_index, graph[second].edge_index.flip(0)
     return bool(pair_keys(*forward).unique().equal(pair_keys(*backward).unique()))
 

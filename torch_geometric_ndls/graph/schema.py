@@ -1,7 +1,7 @@
 """What a model must remember of a graph in order to read others like it."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -35,8 +35,12 @@ class Schema:
     added: tuple[EdgeType, ...] = ()
     time_scale: float | None = None
 
+    @property
+    def metadata(self) -> tuple[list[NodeType], list[EdgeType]]:
+        return list(self.widths), list(self.mirrors)
+
     def extended(
-        self, graph: HeteroData, times: Times, replace: Collection[NodeType]
+        self, graph: HeteroData, times: Times, replaced: Collection[NodeType]
     ) -> 'Schema':
         """Adds the types of ``graph`` that are new; known ones stay as they are.
 
@@ -48,7 +52,7 @@ class Schema:
         for node_type, store in graph.node_items():
             is_given = 'x' in store and LAYOUT_ATTR not in store
             width = 0
-            if is_given and node_type not in replace:
+            if is_given and node_type not in replaced:
                 width = int(np.prod(np.shape(store.x)[1:]))
             expected = given.get(node_type, 0)
             if node_type in self.widths and width != expected and store.num_nodes:
@@ -60,7 +64,7 @@ class Schema:
                 given[node_type] = width
 
         widths, derived = dict(self.widths), dict(self.derived)
-        for node_type in graph.node_types:
+        for node_type in sorted(graph.node_types):
             if node_type in given:
                 widths[node_type] = given[node_type]
             elif node_type not in derived:
@@ -71,6 +75,15 @@ class Schema:
         present = {*self.mirrors, *graph.edge_types}
         added = (*self.added, *(t for t in mirrors if t not in present))
         return Schema(widths, derived, mirrors, added, self.time_scale or _scale(times))
+
+    def ordered(
+        self, node_types: Sequence[NodeType], edge_types: Sequence[EdgeType]
+    ) -> 'Schema':
+        """The same types in another order."""
+        widths = {t: self.widths[t] for t in node_types}
+        return replace(
+            self, widths=widths, mirrors={t: self.mirrors[t] for t in edge_types}
+        )
 
     def new_in(self, other: 'Schema') -> list[NodeType | EdgeType]:
         """The node and edge types that only ``other`` has."""

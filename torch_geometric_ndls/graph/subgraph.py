@@ -42,7 +42,7 @@ def part_of(graph: HeteroData, masks: Masks) -> HeteroData:
     for edge_type, edges in graph.edge_items():
         keep = masks.get(edge_type)
         if keep is None:
-            keep = ~_only_in_dropped(graph, edge_type, masks)
+            keep = ~only_in_dropped(graph, edge_type, masks)
         for node_type, index in zip(edge_type[::2], edges.edge_index, strict=True):
             if node_type in masks:
                 keep = keep & masks[node_type][index]
@@ -100,7 +100,7 @@ def keep_rows(store: BaseStorage, mask: Tensor) -> None:
             store[key] = select(value)
 
 
-def _only_in_dropped(graph: HeteroData, edge_type: EdgeType, masks: Masks) -> Tensor:
+def only_in_dropped(graph: HeteroData, edge_type: EdgeType, masks: Masks) -> Tensor:
     """Marks the edges whose ends are joined by masked edges, none of them kept."""
     keys = pair_keys(*graph[edge_type].edge_index)
     dropped, kept = torch.zeros(2, len(keys), dtype=torch.bool)

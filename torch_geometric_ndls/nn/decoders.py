@@ -28,7 +28,7 @@ class VectorDecoder(Module):
 
     def forward(self, z: Tensor, x: Tensor) -> Tensor:
         """Returns the loss of generating the standardised rows ``x`` from ``z``."""
-        return F.mse_loss(self.mlp(z).float(), x)
+        return F.mse_loss(self.mlp(z).to(x), x)
 
 
 class TextDecoder(Module):
@@ -53,7 +53,7 @@ class TextDecoder(Module):
         tokens, present = tokens[:, :length].long(), present[:, :length]
         previous = F.pad(tokens[:, :-1].clamp(min=0), (1, 0), value=BOUNDARY)
         with torch.autocast(z.device.type, enabled=False):  # Few CPUs have it in bf16.
-            hidden, cell = self.start(z.float())[None].chunk(2, dim=-1)
+            hidden, cell = self.start(z.to(self.start.weight))[None].chunk(2, dim=-1)
             states, _ = self.lstm(
                 self.embedding(previous), (hidden.tanh(), cell.contiguous())
             )

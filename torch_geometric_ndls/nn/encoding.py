@@ -11,11 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import HeteroData
+from torch_geometric.nn import HGTConv
+from torch_geometric.typing import Metadata
 
-from ..graph.hetero import EDGE, NODE, Graph, NodeType
-from ..graph.time import SCALED_TIME
+from ..graph.exposure import Exposure
+from ..graph.hetero import EDGE, NODE, Graph, NodeType, as_hetero
+from ..graph.time import DEFAULT_TIME_ATTR, SCALED_TIME
 from ..transforms.prepare_graph import PrepareGraph
-from .context import CONTEXT_ATTR, EncoderContext, context_of
+from .context import EncoderContext, context_of, find_context, set_context
 from .hgt_encoder import HGTEncoder, Masked
 
 Embeddings = dict[NodeType, Tensor]
@@ -46,30 +49,56 @@ def encode(
 
 def adopt(encoder: Module, prepare: PrepareGraph) -> None:
     """Ties a user's module to a fitted transform, initialising its lazy weights."""
+    if any(find_context(part) for part in encoder.children()) and hasattr(
+        encoder, 'history'
+    ):
+        raise ValueError('Pass `model.encoder`, not the whole model')
+    for metadata in _stock_metadata(encoder):
+        if [sorted(types) for types in metadata] != [
+            sorted(types) for types in prepare.schema.metadata
+        ]:
+            raise ValueError(
+                f'The encoder was built for {metadata}, but must be built for '
+                f'PrepareGraph()(graph).metadata(): {prepare.schema.metadata}'
+            )
+        prepare.schema = prepare.schema.ordered(*metadata)
     probe = HeteroData()
     for node_type, width in prepare.schema.widths.items():
         probe[node_type].x = torch.zeros(2, width)
     for edge_type in prepare.schema.mirrors:
         probe[edge_type].edge_index = torch.tensor([[0, 1], [1, 0]])
-    with evaluating(encoder):
-        z = _run_own_encoder(encoder, prepare, probe.to(device_of(encoder)))
+    try:
+        with evaluating(encoder):
+            z = _run_own_encoder(encoder, prepare, probe.to(device_of(encoder)))
+    except (AttributeError, KeyError, RuntimeError, TypeError) as error:
+        raise ValueError(
+            f'The encoder failed on a prepared graph ({error!r}). It must take '
+            f'(x_dict, edge_index_dict), or (x, edge_index) for a Data, with the '
+            f'widths {prepare.schema.widths} and the relations '
+            f'{list(prepare.schema.mirrors)}'
+        ) from error
     widths = {t: value.size(-1) for t, value in z.items() if value is not None}
     if len(set(widths.values())) != 1:
         raise ValueError(
             f'The encoder must give all node types one width (got {widths})'
         )
-    setattr(encoder, CONTEXT_ATTR, EncoderContext(prepare, max(widths.values())))
+    set_context(encoder, EncoderContext(prepare, max(widths.values())))
 
 
 def adapted_copy(encoder: Module, graph: Graph, time_attr: str | None = None) -> Module:
     """A copy of an encoder that can read ``graph``, warning of any new types."""
-    context = getattr(encoder, CONTEXT_ATTR, None)
-    if context is None:
+    if (context := find_context(encoder)) is None:
         encoder = copy.deepcopy(encoder)
         adopt(encoder, PrepareGraph(time_attr).fit(graph))
         return encoder
 
     prepare = context.prepare.fit(graph, time_attr=time_attr)
+    reads_times = isinstance(encoder, HGTEncoder) and prepare.schema.time_scale
+    if reads_times and not prepare.times(as_hetero(graph)):
+        attr = prepare.time_attr or DEFAULT_TIME_ATTR
+        warnings.warn(
+            f'The graph lacks {attr!r}: all time gaps count as 0', stacklevel=3
+        )
     new = context.prepare.schema.new_in(prepare.schema)
     if new and isinstance(encoder, HGTEncoder):
         warnings.warn(f'New types get untrained weights: {new}', stacklevel=3)
@@ -80,13 +109,14 @@ def adapted_copy(encoder: Module, graph: Graph, time_attr: str | None = None) ->
         )
         prepare.schema = context.prepare.schema
     encoder = copy.deepcopy(encoder)
-    setattr(encoder, CONTEXT_ATTR, replace(context, prepare=prepare))
+    set_context(encoder, replace(context, prepare=prepare))
     return encoder
 
 
 def encoder_to_json(encoder: Module) -> dict[str, Any]:
     return {
         'prepare': context_of(encoder).prepare.to_json(),
+        'exposures': [x._asdict() for x in context_of(encoder).exposures],
         'hgt': encoder.settings if isinstance(encoder, HGTEncoder) else None,
     }
 
@@ -99,13 +129,20 @@ def encoder_from_json(saved: dict[str, Any], own: Module | None) -> Module:
             raise ValueError(
                 "The model was saved with an HGTEncoder: leave out 'encoder'"
             )
-        return HGTEncoder(prepare, **saved['hgt'])
-    if own is None:
+        own = HGTEncoder(prepare, **saved['hgt'])
+    elif own is None:
         raise ValueError(
             'The model was saved with your own encoder: build it again and pass it '
             'as load(path, encoder=module)'
         )
-    adopt(own, prepare)
+    elif any(built != prepare.schema.metadata for built in _stock_metadata(own)):
+        raise ValueError(
+            f"The weights of PyG's HGTConv depend on the order of types: build the "
+            f'encoder for {prepare.schema.metadata}'
+        )
+    else:
+        adopt(own, prepare)
+    context_of(own).exposures = tuple(Exposure(**x) for x in saved['exposures'])
     return own
 
 
@@ -124,6 +161,12 @@ def evaluating(module: Module) -> Iterator[None]:
     finally:
         for part, training in modes:
             part.training = training
+
+
+def _stock_metadata(encoder: Module) -> list[Metadata]:
+    """What PyG's HGT layers were built for. They silently depend on its order."""
+    layers = (part for part in encoder.modules() if isinstance(part, HGTConv))
+    return [(list(layer.node_types), list(layer.edge_types)) for layer in layers]
 
 
 def _run_own_encoder(

@@ -11,7 +11,7 @@ from ..graph.hetero import EDGE, NODE, EdgeType, Graph, NodeType
 from ..graph.time import Times
 from ..seeding import seeded
 from ..transforms.prepare_graph import PrepareGraph
-from .context import CONTEXT_ATTR, EncoderContext, context_of
+from .context import EncoderContext, context_of, set_context
 from .hgt import HGT
 from .scaling import column_stats
 
@@ -57,7 +57,7 @@ class HGTEncoder(HGT):
             heads,
             dropout,
         )
-        setattr(self, CONTEXT_ATTR, EncoderContext(prepare, hidden_channels))
+        set_context(self, EncoderContext(prepare, hidden_channels))
 
     @classmethod
     def for_graph(
@@ -85,13 +85,27 @@ class HGTEncoder(HGT):
         names = ('hidden_channels', 'num_layers', 'heads', 'dropout')
         return {name: getattr(self, name) for name in names}
 
+    def refitted(self, graph: Graph, prepare: PrepareGraph) -> Self:
+        """Takes all scales from ``graph``. It is a new encoder if its types change."""
+        prepare = prepare.fit(graph)
+        old, new = self.prepare.schema, prepare.schema
+        if (old.widths, old.derived, old.mirrors) != (
+            new.widths,
+            new.derived,
+            new.mirrors,
+        ):
+            return self.for_graph(graph, prepare, **self.settings)
+        context_of(self).prepare = prepare
+        self._fit_input_stats(prepare.to_hetero(graph))
+        return self
+
     def extended(self, graph: Graph, prepare: PrepareGraph) -> Self:
         """A copy that also has freshly initialised weights for new types."""
         with seeded(0):
             encoder = self.for_graph(graph, prepare, **self.settings)
         encoder.load_state_dict(encoder.state_dict() | self.state_dict())
         context = replace(context_of(self), prepare=encoder.prepare)
-        setattr(encoder, CONTEXT_ATTR, context)
+        set_context(encoder, context)
         return encoder.to(next(self.parameters()).device).train(self.training)
 
     @overload  # type: ignore[override]
@@ -131,11 +145,12 @@ class HGTEncoder(HGT):
             output: The rows to return, by type. Only what they need is computed.
             masked: For some types, rows and a vector that stands in for their features.
         """
-        if isinstance(x_dict, Tensor):
+        if not isinstance(edge_index_dict, Mapping):
             times: Times = {}
-            if time_dict is not None:
+            if time_dict is not None and x_dict is not None:
                 times[NODE if len(time_dict) == len(x_dict) else EDGE] = time_dict
-            return self.forward({NODE: x_dict}, {EDGE: edge_index_dict}, times)[NODE]
+            x_dict = {} if x_dict is None else {NODE: x_dict}
+            return self.forward(x_dict, {EDGE: edge_index_dict}, times)[NODE]
         self._check_prepared(x_dict, edge_index_dict)
         x_dict = {t: self._amplify_means(t, x) for t, x in x_dict.items()}
         return super().forward(
@@ -155,7 +170,7 @@ class HGTEncoder(HGT):
         x = x - stats.mean
         gains = []
         for edge_type, columns, degree in layout_columns(layout):
-            energy = x[:, columns].square() @ stats.scale[columns].pow(-2)
+            energy = x[:, columns].square() @ stats.scale[columns].to(x).pow(-2)
             linked = x[:, degree] + stats.mean[degree] > 0
             gain = (layout[edge_type] / (energy + 1)).sqrt() * linked
             gains += [

@@ -11,7 +11,7 @@ from ..graph.hetero import EdgeType, Graph, NodeType, as_hetero, resolve_node_ty
 from ..graph.lookup import locate
 from ..sampler.masking import MaskedBatch, MaskTargets
 from ..transforms.prepare_graph import PrepareGraph
-from .context import CONTEXT_ATTR, context_of
+from .context import context_of, find_context
 from .encoding import adapted_copy, adopt, encode
 from .hgt_encoder import HGTEncoder, Masked
 from .ranking import mean_ranks
@@ -76,24 +76,12 @@ class Objective(EncoderModel):
         targets = resolve_targets(graph, node_types)
         if encoder is None:
             encoder = HGTEncoder.for_graph(graph, prepare)
-        elif not hasattr(encoder, CONTEXT_ATTR):
+        elif (context := find_context(encoder)) is None:
             adopt(encoder, (prepare or PrepareGraph()).fit(graph))
+        elif prepare and isinstance(encoder, HGTEncoder) and not context.trained:
+            encoder = encoder.refitted(graph, prepare)
         else:
-            context = context_of(encoder)
-            if prepare and set(prepare.replace_features) - set(
-                context.prepare.replace_features
-            ):
-                raise ValueError(
-                    f'The encoder was built with replace_features='
-                    f'{context.prepare.replace_features}, not '
-                    f'{prepare.replace_features}'
-                )
-            time_attr = prepare.time_attr if prepare else None
-            fitted = context.prepare.fit(graph, time_attr=time_attr)
-            if context.prepare.schema.new_in(fitted.schema):
-                encoder = adapted_copy(encoder, graph, fitted.time_attr)
-            else:
-                context.prepare = fitted
+            encoder = _continued(encoder, graph, prepare or context.prepare)
         return cls(encoder, targets, **settings)
 
     def masker(
@@ -132,6 +120,22 @@ class Objective(EncoderModel):
         parts = z[batch.node_type].index_select(0, slot).split([len(x) for x in own])
         z[batch.node_type] = parts[2]
         return BatchEmbeddings(parts[0], parts[1], {t: z[t] for t in batch.candidates})
+
+
+def _continued(encoder: Module, graph: Graph, wanted: PrepareGraph) -> Module:
+    """An encoder that keeps what it knows: itself, unless ``graph`` has new types."""
+    context = context_of(encoder)
+    if set(wanted.replace_features) - set(context.prepare.replace_features):
+        raise ValueError(
+            f'The encoder was built with replace_features='
+            f'{context.prepare.replace_features}, not {wanted.replace_features}: '
+            f'start from a new one'
+        )
+    fitted = context.prepare.fit(graph, time_attr=wanted.time_attr)
+    if context.prepare.schema.new_in(fitted.schema):
+        return adapted_copy(encoder, graph, fitted.time_attr)
+    context.prepare = fitted
+    return encoder
 
 
 def resolve_targets(graph: Graph, node_types: NodeTypes) -> list[NodeType]:

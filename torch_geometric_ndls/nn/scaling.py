@@ -5,13 +5,18 @@ from torch import Tensor
 
 
 def column_stats(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each column's mean and scale.
+    """Each column's mean and scale, which is its deviation.
 
-    The scale is the deviation, but at least that of the median column, so that rare
-    words and near-constant columns are not blown up.
+    Of the columns that are mostly 0, the rarer half is scaled as if it were as common
+    as their median, so that rare words are not blown up.
     """
     if len(x) == 0:
         return x.new_zeros(x.size(1)), x.new_ones(x.size(1))
-    deviation, mean = torch.std_mean(x, dim=0, correction=0)
-    varying = deviation[deviation > 0]
-    return mean, deviation.clamp(min=float(varying.median()) if len(varying) else 1.0)
+    scale, mean = torch.std_mean(x, dim=0, correction=0)
+    count = x.count_nonzero(dim=0)
+    varies = x.amax(dim=0) > x.amin(dim=0)
+    unseen = 1.0
+    if (sparse := varies & (count < len(x) / 2)).any():
+        scale *= (count[sparse].median() / count).clamp(min=1).sqrt()
+        unseen = float(scale[sparse].median())
+    return mean, scale.where(varies, mean.abs().where(mean != 0, unseen))

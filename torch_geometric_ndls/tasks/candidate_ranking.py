@@ -62,6 +62,7 @@ class CandidateRanking(EdgeRanking):
     ) -> None:
         super().attach(graph, prepare, hidden)
         graph, dst = prepare.add_mirrors(graph), self.relation[2]
+        self.num_rows = self.edge_index.size(1)
         if self.group_attr is not None:
             group = _read_ids(graph, dst, self.group_attr, len(self.classes)).flatten()
             if len(group) != len(self.classes):
@@ -74,9 +75,8 @@ class CandidateRanking(EdgeRanking):
             )
             self._members = Groups(self._group, len(ids))
         elif self.candidates_attr is not None:
-            num_edges = self.edge_index.size(1)
             self._rivals = _read_ids(
-                graph, self.relation, self.candidates_attr, num_edges
+                graph, self.relation, self.candidates_attr, self.num_rows
             )
             if (self._rivals >= len(self.classes)).any():
                 raise ValueError(
@@ -99,9 +99,6 @@ class CandidateRanking(EdgeRanking):
             torch.isin(place, row[has_edge & is_true])
             & torch.isin(place, row[has_edge & ~is_true])
         ]
-
-    def num_rows(self, graph: HeteroData) -> int:
-        return int(self.edge_index.size(1))
 
     def rows_of(self, graph: HeteroData, split: str) -> Tensor | None:
         queries = super().rows_of(graph, split)

@@ -1,5 +1,6 @@
 """Tasks whose labels are an attribute of nodes or edges."""
 
+import copy
 from typing import Any
 
 import torch
@@ -9,8 +10,11 @@ from torch.nn import GELU, Linear, Sequential
 from torch_geometric.data import HeteroData
 
 from ..graph.hetero import (
+    NODE,
     EdgeType,
     NodeType,
+    is_homogeneous,
+    read_edge_type,
     resolve_edge_type,
     resolve_node_type,
     store_name,
@@ -123,6 +127,7 @@ class NodeClassification(_Classification):
         self, graph: HeteroData, prepare: PrepareGraph, hidden: Tensor | None = None
     ) -> None:
         self.smoothed_type = self._type = resolve_node_type(graph, self.node_type)
+        self.num_rows = graph[self._type].num_nodes
         super().attach(graph, prepare)
 
     def build_head(self, context: EncoderContext) -> None:
@@ -154,7 +159,7 @@ class EdgeClassification(_Classification):
         self, edge_type: EdgeType | None = None, label_attr: str = 'y'
     ) -> None:
         super().__init__(label_attr)
-        self.edge_type = edge_type and (edge_type[0], edge_type[1], edge_type[2])
+        self.edge_type = None if edge_type is None else read_edge_type(edge_type)
 
     def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
         return distinct_seeds(*self._ends(rows))
@@ -169,8 +174,9 @@ class EdgeClassification(_Classification):
     ) -> None:
         self._type = resolve_edge_type(graph, self.edge_type)
         self.edge_index = graph[self._type].edge_index
+        self.num_rows = self.edge_index.size(1)
         held_out = held_out_rows(*self._split_store(graph), hidden)
-        self._visible = ~torch.isin(torch.arange(self.edge_index.size(1)), held_out)
+        self._visible = ~torch.isin(torch.arange(self.num_rows), held_out)
         edges = self._revealing_edges(Incidence(graph), held_out)
         super().attach(without_edges(graph, edges), prepare)
 
@@ -191,7 +197,11 @@ class EdgeClassification(_Classification):
 
     def _split_store(self, graph: HeteroData) -> tuple[Store, int, str]:
         edge_type = resolve_edge_type(graph, self.edge_type)
-        return graph[edge_type], graph[edge_type].num_edges, store_name(edge_type)
+        store = copy.copy(graph[edge_type])
+        if is_homogeneous(graph):  # A Data does not say what its indices point to.
+            nodes = graph[NODE].items()
+            store.update({k: v for k, v in nodes if k.endswith(('_idx', '_index'))})
+        return store, store.num_edges, store_name(edge_type)
 
     def _revealing_edges(
         self, incidence: Incidence, rows: Tensor

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch_geometric.data import HeteroData
 
-from ..graph.hetero import EdgeType, resolve_edge_type, store_name
+from ..graph.hetero import EdgeType, read_edge_type, resolve_edge_type, store_name
 from ..graph.lookup import DESTINATION, SOURCE, Groups, Incidence, locate
 from ..graph.splits import Split, Store, read_rows, read_split
 from ..nn.context import EncoderContext
@@ -50,8 +50,8 @@ class EdgeRanking(Task):
 
     def __init__(self, edge_type: EdgeType | None, keep: Iterable[EdgeType]) -> None:
         super().__init__()
-        self.edge_type = edge_type and (edge_type[0], edge_type[1], edge_type[2])
-        self.keep = [(src, relation, dst) for src, relation, dst in keep]
+        self.edge_type = None if edge_type is None else read_edge_type(edge_type)
+        self.keep = [read_edge_type(kept) for kept in keep]
         self.history_end: float | None = None
 
     def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
@@ -112,7 +112,7 @@ class EdgeRanking(Task):
         shown[unknown[self.relation]] = False
         marks = torch.stack([shown & recent[index[0]], shown])
         counts = torch.zeros(2, graph[dst].num_nodes).index_add_(
-            1, index[1], marks.float()
+            1, index[1], marks.to(torch.get_default_dtype())
         )
         by_query = Groups(index[0], graph[src].num_nodes)
         self.edges = _Edges(by_query, visible & (by_query.size > 0), marks, counts)
@@ -121,6 +121,29 @@ class EdgeRanking(Task):
 
     def is_visible(self, rows: Tensor) -> Tensor:
         return self.edges.visible[self._queries(rows)]
+
+    def hidden_with(self, rows: Tensor) -> Tensor:
+        return self._queries(rows)
+
+    def find_leak(
+        self, graph: HeteroData, context: EncoderContext, rows: Tensor | None = None
+    ) -> str | None:
+        graph = context.prepare.add_mirrors(graph)
+        if rows is None:
+            more = self._queries(self.split.val)
+            queries = held_out_rows(*self._split_store(graph), more)
+        else:
+            queries = self._queries(rows)
+        _, answers = self.edges.by_query(queries)
+        for exposure in context.exposures:
+            if exposure.seen_edges(graph, self.relation)[answers].any():
+                return (
+                    f'The encoder was pre-trained on {self.relation} edges that are '
+                    f'validation or test answers, so scores on them are inflated. '
+                    f"Pre-train with an earlier 'max_time', or on the first graph of "
+                    f'transfer_split().'
+                )
+        return None
 
     def answers_of(self, rows: Tensor) -> Tensor:
         return self.edge_index[:, self.edges.by_query(self._queries(rows))[1]]
@@ -197,7 +220,7 @@ class EdgeRanking(Task):
         column = locate(columns, self.edge_index[1, ids])
         row, ids, column = (part[column >= 0] for part in (row, ids, column))
         counts = self.edges.counts[:, None, columns].repeat(1, len(queries), 1)
-        own = self.edges.marks[:, ids].float()
+        own = self.edges.marks[:, ids].to(counts)
         counts.flatten(1).index_add_(1, row * len(columns) + column, own, alpha=-1)
         return counts
 

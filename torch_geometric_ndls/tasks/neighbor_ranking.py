@@ -52,6 +52,7 @@ class NeighborRanking(EdgeRanking):
     ) -> None:
         super().attach(graph, prepare, hidden)
         self.smoothed_type = self.relation[0]
+        self.num_rows = len(self.edges.visible)
         self._held_out = held_out_rows(*self._split_store(graph), hidden)
 
     def reveal(self, graph: HeteroData, rows: Tensor) -> Tensor:

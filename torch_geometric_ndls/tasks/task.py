@@ -1,3 +1,4 @@
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar, cast
@@ -12,7 +13,8 @@ from ..graph.hetero import EdgeType, Graph, NodeType, as_cpu_hetero, as_homogene
 from ..graph.lookup import Incidence, locate, pair_keys
 from ..graph.splits import Split, Store, read_rows
 from ..graph.subgraph import keep_edges
-from ..nn.context import EncoderContext, context_of
+from ..nn.context import EncoderContext, context_of, find_context
+from ..nn.encoding import adopt
 from ..sampler.batch import read_batch, sample_batch
 from ..sampler.budget import BudgetSampler
 from ..transforms.prepare_graph import PrepareGraph
@@ -51,9 +53,11 @@ class Task(Module, ABC):
         split: The training and validation rows, after :meth:`setup`.
         classes: What the columns of a prediction stand for.
         graph: The prepared graph, without the edges that stay hidden.
+        num_rows: The number of rows that can be predicted.
     """
 
     monitor: str
+    num_rows: int
     split: Split
     classes: Tensor
     graph: HeteroData
@@ -66,19 +70,24 @@ class Task(Module, ABC):
 
         Args:
             data: The graph as you hold it, with its training and validation splits.
-            encoder: A pre-trained encoder, or an :class:`HGTEncoder`.
+            encoder: A pre-trained encoder, an :class:`HGTEncoder` or your own.
             seed: Picks validation rows if there are none.
 
         Returns:
             The prepared graph to sample from, without the edges that stay hidden.
         """
-        graph, context = as_cpu_hetero(data), context_of(encoder)
+        graph = as_cpu_hetero(data)
+        if find_context(encoder) is None:
+            adopt(encoder, PrepareGraph().fit(graph))
+        context = context_of(encoder)
         split = self._fit(graph, context.prepare, seed)
         self.attach(graph, context.prepare, hidden=split.val)
         known = self.reveal(graph, torch.cat(split))
         self.split = Split(*(rows[torch.isin(rows, known)] for rows in split))
         if len(self.split.train) == 0:
             raise ValueError(f'No row of the training split has an answer for {self}')
+        if leak := self.find_leak(graph, context):
+            warnings.warn(f'{leak} evaluate() will refuse these rows.', stacklevel=3)
         self.build_head(context)
         return as_homogeneous(self.graph) if isinstance(data, Data) else self.graph
 
@@ -145,9 +154,11 @@ class Task(Module, ABC):
         """The relations that label smoothing walks on."""
         return list(self.graph.edge_types)
 
-    def num_rows(self, graph: HeteroData) -> int:
-        """The number of rows that can be predicted."""
-        return self._split_store(graph)[1]
+    def find_leak(
+        self, graph: HeteroData, context: EncoderContext, rows: Tensor | None = None
+    ) -> str | None:
+        """Says so if pre-training saw answers of ``rows``, by default held-out ones."""
+        return None
 
     def rows_of(self, graph: HeteroData, split: str) -> Tensor | None:
         """The rows of a split, if the graph has it."""
@@ -189,7 +200,11 @@ class Task(Module, ABC):
 
     def rows_per_chunk(self) -> int:
         """How many rows to score at once."""
-        return torch.iinfo(torch.int).max
+        return 2**14
+
+    def hidden_with(self, rows: Tensor) -> Tensor:
+        """A number for each row, which rows share whose edges are hidden as one."""
+        return rows
 
     @abstractmethod
     def _fit(self, graph: HeteroData, prepare: PrepareGraph, seed: int) -> Split:

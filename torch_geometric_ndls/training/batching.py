@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..seeding import seeded
+from ..smoothing.checks import check_count
 
 MAX_DEFAULT_STEPS = 10_000
 
@@ -29,8 +30,7 @@ class Sampling:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value < 1:
-                raise ValueError(f'{name!r} must be positive (got {value})')
+            check_count(value, 1, name)
 
 
 class ShuffledRows:

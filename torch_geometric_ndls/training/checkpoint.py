@@ -12,7 +12,7 @@ from torch_geometric.data import HeteroData
 
 from ..graph.hetero import store_items, store_name
 from ..nn.saving import EncoderModel, History
-from ..storage import PathLike, Saved, has_saved, read_folder, write_folder
+from ..storage import PathLike, Saved, has_saved, read_folder, to_json, write_folder
 
 
 @dataclass
@@ -52,7 +52,9 @@ class Checkpoint:
         identity: Mapping[str, Any],
     ) -> None:
         self.folder, self.model, self.optimizer = folder, model, optimizer
-        self.config = json.loads(json.dumps({**model.describe(), 'run': identity}))
+        shapes = {name: list(x.shape) for name, x in model.state_dict().items()}
+        identity = {**identity, "the weights' names and shapes": _text_digest(shapes)}
+        self.config = json.loads(to_json({**model.describe(), 'run': identity}))
 
     def save(self, progress: Progress) -> None:
         current = self.model.state_dict()
@@ -107,6 +109,10 @@ def digest(*tensors: Tensor) -> str:
             tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data
         )
     return f'{list(tensors[0].shape)} #{checksum.hexdigest()[:12]}'
+
+
+def _text_digest(value: object) -> str:
+    return f'#{hashlib.sha256(str(value).encode()).hexdigest()[:12]}'
 
 
 def _differences(saved: Any, now: Any, name: str = '') -> Iterator[str]:

@@ -64,6 +64,13 @@ class FineTuned(EncoderModel):
         """What the columns of :meth:`predict_proba` stand for."""
         return self.task.classes
 
+    def train(self, mode: bool = True) -> Self:
+        """A frozen encoder stays in evaluation mode, so that its buffers stay too."""
+        super().train(mode)
+        if not any(p.requires_grad for p in self.encoder.parameters()):
+            self.encoder.eval()
+        return self
+
     def forward(self, batch: TaskBatch) -> dict[str, Tensor]:
         """The loss of a batch, and in evaluation mode its metrics."""
         device = next(iter(batch.graph.x_dict.values())).device
@@ -111,7 +118,11 @@ class FineTuned(EncoderModel):
         return run.sparse() if isinstance(run.task, CandidateRanking) else run.dense()
 
     def evaluate(self, graph: Graph, split: str = 'test') -> dict[str, float]:
-        """The task's metrics on a split, and the ``share`` of it that was scored."""
+        """The task's metrics on a split, and the ``share`` of it that was scored.
+
+        Raises:
+            ValueError: If the split has no answers, or pre-training saw some of them.
+        """
         run = _Run(self, graph, None, None)
         rows = run.task.rows_of(run.graph, split)
         if rows is not None:
@@ -120,8 +131,14 @@ class FineTuned(EncoderModel):
             raise ValueError(
                 f"The graph has no '{split}_mask' with answers for {run.task}"
             )
+        if leak := run.task.find_leak(run.graph, context_of(run.encoder), run.rows):
+            raise ValueError(leak)
         totals: dict[str, float] = {}
-        for places, proba, columns in run.chunks():
+        # F1 is no mean over rows, so only ranking metrics are taken chunk by chunk.
+        is_ranking = isinstance(run.task, EdgeRanking)
+        for places, proba, columns in (
+            run.chunks() if is_ranking else [_whole(run.dense())]
+        ):
             for name, value in run.task.measure(
                 proba, columns, run.rows[places]
             ).items():
@@ -167,7 +184,7 @@ class _Run:
         self.task = copy.copy(model.task)
         self.task.attach(self.graph, context_of(self.encoder).prepare)
 
-        num_rows = self.task.num_rows(self.graph)
+        num_rows = self.task.num_rows
         self.rows = torch.arange(num_rows)
         if rows is not None:
             self.rows = read_rows(rows, num_rows)
@@ -184,7 +201,7 @@ class _Run:
             proba = predict_smoothed(
                 self.encoder, self.task, self.rows, self.smoothing, self.known
             )
-            yield torch.arange(len(proba)), proba, torch.arange(proba.size(1))
+            yield _whole(proba)
 
     def dense(self) -> Tensor:
         shape = len(self.rows), len(self.task.classes)
@@ -205,3 +222,7 @@ class _Run:
         return torch.sparse_coo_tensor(
             torch.cat(indices, dim=1), torch.cat(values), shape, check_invariants=False
         ).coalesce()
+
+
+def _whole(proba: Tensor) -> Chunk:
+    return torch.arange(len(proba)), proba, torch.arange(proba.size(1))

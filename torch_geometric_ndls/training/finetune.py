@@ -64,6 +64,10 @@ def finetune(
         >>> tuned = finetune(model.encoder, graph, NodeClassification('paper'))
         >>> tuned.predict(graph)
     """
+    if not isinstance(task, Task):
+        raise ValueError(
+            f"'task' must be a task, such as NodeClassification('paper') (got {task!r})"
+        )
     for_trainer, for_sampling, _ = route_keywords(settings, Trainer, Sampling)
     sampling, seed = Sampling(**for_sampling), Trainer(**for_trainer).seed
     with seeded(seed):
@@ -72,7 +76,8 @@ def finetune(
         task.setup(graph, encoder, seed)
     batches = _Batches(task, sampling, seed)
     steps = default_steps(EPOCHS * batches.rows.per_epoch, MIN_STEPS)
-    share = TRAINED_LR_SHARE if context_of(encoder).trained else 1.0
+    trained = context_of(encoder).trained
+    share = TRAINED_LR_SHARE if trained else 1.0
     defaults = {**DEFAULTS, 'max_steps': steps, 'encoder_lr_share': share}
     trainer = Trainer(**{**defaults, **for_trainer})
 
@@ -88,7 +93,7 @@ def finetune(
         identity=lambda: {
             **batches.identity(),
             'freeze_encoder': freeze_encoder,
-            "the encoder's weights": digest(*encoder.state_dict().values()),
+            "the encoder's weights": trained and digest(*encoder.state_dict().values()),
         },
     )
     for parameter in trainable:

@@ -14,7 +14,7 @@ from ..seeding import seeded
 from ..tasks import Task
 
 # Rows whose own edges are visible are predicted in this many passes, each of which
-# hides the edges of the rows that it predicts.
+# hides the edges of a fixed share of them.
 FOLDS = 4
 
 # Positions among the predicted rows, their probabilities, and the columns of those.
@@ -50,20 +50,23 @@ def embed(encoder: Module, graph: Graph, node_type: NodeType | None = None) -> T
 def predict_chunks(encoder: Module, task: Task, rows: Tensor) -> Iterator[Chunk]:
     """Predicts ``rows``, each without the edges that give it away."""
     device = device_of(encoder)
-    visible = task.is_visible(rows)
-    fold = torch.where(visible, 1 + rows % FOLDS, 0)
-    for number in fold.unique():
-        places = (fold == number).nonzero()[:, 0]
+    every = torch.arange(task.num_rows)
+    fold = torch.where(task.is_visible(every), 1 + task.hidden_with(every) % FOLDS, 0)
+    for number in fold[rows].unique():
+        places = (fold[rows] == number).nonzero()[:, 0]
         batch = whole_batch(task.graph)
         if number > 0:
-            batch = task.hide(batch, rows[places].unique())
+            batch = task.hide(batch, every[fold == number])
         seeds = task.seeds(rows[places], sampled=False)
         with evaluating(encoder):
             on_device = {t: ids.to(device) for t, ids in seeds.items()}
             z = encode(encoder, batch.to(device), on_device)
         for chunk in places.split(task.rows_per_chunk()):
+            # Only this chunk's nodes, or each chunk would search all embeddings.
+            own = task.seeds(rows[chunk], sampled=False)
+            own_z = {t: z[t][torch.searchsorted(seeds[t], own[t])] for t in own}
             with evaluating(task):
-                scores = task(z, seeds, rows[chunk])
+                scores = task(own_z, own, rows[chunk])
             yield chunk, task.probabilities(scores), scores.columns
 
 
@@ -78,5 +81,5 @@ def gather_dense(chunks: Iterator[Chunk], shape: tuple[int, int]) -> Tensor:
     """Joins chunks into one matrix."""
     out = torch.zeros(shape)
     for places, proba, columns in chunks:
-        out[places[:, None], columns] = proba
+        out[places[:, None], columns] = proba.to(out)
     return out

@@ -37,7 +37,7 @@ def choose_smoothing(encoder: Module, task: Task) -> LabelSmoothing | None:
     val = task.split.val
     if task.smoothed_type is None or len(val) == 0:
         return None
-    if task.num_rows(task.graph) * len(task.classes) > MAX_SCORES:
+    if task.num_rows * len(task.classes) > MAX_SCORES:
         return None
     scores, is_known = _sources(encoder, task, val[:0])
     smoother, columns = _smoother(task), torch.arange(len(task.classes))
@@ -63,6 +63,11 @@ def predict_smoothed(
     encoder: Module, task: Task, rows: Tensor, smoothing: LabelSmoothing, known: Tensor
 ) -> Tensor:
     """The smoothed probabilities of ``rows``; ``known`` rows spread their labels."""
+    if (count := task.num_rows * len(task.classes)) > MAX_SCORES:
+        raise ValueError(
+            f'Label smoothing would hold {4 * count / 2**30:.1f} GB of scores on this '
+            f'graph: set `tuned.smoothing = None`'
+        )
     scores, is_known = _sources(encoder, task, known)
     scores[is_known] *= smoothing.known_weight
     smoother = _smoother(task)
@@ -78,7 +83,7 @@ def predict_smoothed(
 
 def _sources(encoder: Module, task: Task, known: Tensor) -> tuple[Tensor, Tensor]:
     """All nodes' predictions, with the answers of the nodes that it also marks."""
-    rows = torch.arange(task.num_rows(task.graph))
+    rows = torch.arange(task.num_rows)
     is_known = task.is_visible(rows).index_fill(0, known, True)
     scores = torch.empty(len(rows), len(task.classes))
     if is_known.any():

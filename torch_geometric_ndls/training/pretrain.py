@@ -9,10 +9,11 @@ from torch.nn import Module
 from torch_geometric.data import HeteroData
 
 from ..graph.derived import LAYOUT_ATTR
+from ..graph.exposure import Exposure
 from ..graph.hetero import Graph, NodeType, as_cpu_hetero, store_name
 from ..graph.subgraph import masks_until, part_of
 from ..graph.time import DEFAULT_TIME_ATTR, SCALED_TIME
-from ..nn.context import CONTEXT_ATTR, context_of
+from ..nn.context import context_of, find_context
 from ..nn.gpt_gnn import GPTGNN
 from ..nn.objective import NodeTypes, Objective, resolve_targets
 from ..sampler.batch import sample_batch
@@ -26,6 +27,7 @@ from .trainer import Trainer
 
 HELD_OUT_SHARE = 0.05
 MAX_HELD_OUT = 1024
+MAX_MASKINGS = 5
 # Targets send nothing to other nodes, so a batch must leave most of a graph in place.
 MAX_BATCH_SHARE = 0.125
 EPOCHS, MIN_STEPS = 8, 400
@@ -95,16 +97,21 @@ def pretrain(
         settings, Trainer, Sampling, others=own_settings
     )
     sampling, seed = Sampling(**for_sampling), Trainer(**for_trainer).seed
-    if time_attr is None and encoder is not None and hasattr(encoder, CONTEXT_ATTR):
-        time_attr = context_of(encoder).prepare.time_attr
+    if encoder is not None and (context := find_context(encoder)):
+        time_attr = time_attr or context.prepare.time_attr
+        replace_features = replace_features or context.prepare.replace_features
 
     graph = _inputs_only(graph, time_attr, settings.get('text_attr'))
     targets = resolve_targets(graph, node_type)
     prepare = PrepareGraph(time_attr, replace_features).fit(graph, max_time=max_time)
+    exposure = Exposure.to(prepare.add_mirrors(graph), time_attr, max_time)
     if max_time is not None:
         graph = part_of(graph, masks_until(graph, time_attr, max_time))
     with seeded(seed):
         model = objective.for_graph(graph, targets, encoder, prepare, **for_objective)
+    context = context_of(model.encoder)
+    if exposure not in context.exposures:
+        context.exposures += (exposure,)
     batches = _Batches(model, graph, sampling, seed)
     _check_something_to_learn(model, batches.graph)
 
@@ -150,7 +157,9 @@ class _Batches:
 
     def validation(self) -> Iterator[MaskedBatch]:
         for node_type, nodes in self.held_out.items():
-            for targets in even_parts(nodes, self.sizes[node_type]):
+            # Few nodes are masked several times, or chance would pick the weights.
+            repeats = min(MAX_HELD_OUT // len(nodes), MAX_MASKINGS)
+            for targets in even_parts(nodes, self.sizes[node_type]) * repeats:
                 yield self._make(node_type, targets, {})
 
     def identity(self) -> dict[str, Any]:
@@ -188,15 +197,15 @@ def _inputs_only(graph: Graph, time_attr: str | None, text_attr: Any) -> HeteroD
 
 
 def _check_something_to_learn(model: Objective, graph: HeteroData) -> None:
+    gpt = model if isinstance(model, GPTGNN) else None
     for node_type in model.node_types:
-        is_gpt = isinstance(model, GPTGNN)
-        if isinstance(model, GPTGNN) and node_type in model.generators:
+        if gpt and node_type in gpt.generators:
             continue
+        name = store_name(node_type)
         if not any(s.num_edges for t, s in graph.edge_items() if t[2] == node_type):
-            raise ValueError(f'{store_name(node_type)} has no edges to learn from')
-        if is_gpt and model.attribute_weight:
-            warnings.warn(
-                f'{store_name(node_type)} has no attributes, so only edges are '
-                f'generated',
-                stacklevel=3,
-            )
+            raise ValueError(f'{name} has no edges to learn from')
+        if gpt and gpt.mask_ratio == 0:
+            raise ValueError(f'With mask_ratio=0, {name} has nothing to generate')
+        if gpt and gpt.attribute_weight:
+            message = f'{name} has no attributes, so only edges are generated'
+            warnings.warn(message, stacklevel=3)

@@ -16,6 +16,7 @@ from ..nn.encoding import evaluating
 from ..nn.saving import EncoderModel, History
 from ..progress import progress_bar
 from ..seeding import seeded
+from ..smoothing.checks import check_count
 from ..storage import PathLike
 from .checkpoint import Checkpoint, Progress
 from .interrupts import deferred_interrupt
@@ -26,14 +27,6 @@ WARMUP_SHARE = 0.05
 # The streams of random numbers that one seed gives.
 SAMPLING, DROPOUT, VALIDATION = range(3)
 
-_POSITIVE_SETTINGS = (
-    'max_steps',
-    'lr',
-    'encoder_lr_share',
-    'max_grad_norm',
-    'eval_every',
-    'patience',
-)
 # These may differ between the parts of a resumed run.
 _FREE_SETTINGS = ('device', 'num_workers', 'checkpoint_dir', 'progress', 'callback')
 
@@ -82,9 +75,14 @@ class Trainer:
     callback: Callable[[dict[str, float]], object] | None = None
 
     def __post_init__(self) -> None:
-        for name in _POSITIVE_SETTINGS:
-            if (value := getattr(self, name)) is not None and not value > 0:
+        for name in ('lr', 'encoder_lr_share', 'max_grad_norm'):
+            if not (value := getattr(self, name)) > 0:
                 raise ValueError(f'{name!r} must be positive (got {value})')
+        check_count(self.max_steps, 1, 'max_steps')
+        check_count(self.seed, 0, 'seed')
+        for name, least in (('eval_every', 1), ('patience', 1), ('num_workers', 0)):
+            if (value := getattr(self, name)) is not None:
+                check_count(value, least, name)
 
     def fit(
         self,
@@ -183,7 +181,8 @@ class Trainer:
     def _step(
         self, network: Module, optimizer: torch.optim.Optimizer, batch: Any, step: int
     ) -> dict[str, float]:
-        losses = self._forward(network, batch)
+        with torch.enable_grad():
+            losses = self._forward(network, batch)
         optimizer.zero_grad()
         losses['loss'].backward()
         parameters = [p for group in optimizer.param_groups for p in group['params']]

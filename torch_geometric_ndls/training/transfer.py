@@ -1,5 +1,6 @@
 """Splits a graph into a part to pre-train on and labelled rows to fine-tune on."""
 
+import re
 from typing import NamedTuple
 
 import torch
@@ -16,9 +17,11 @@ from ..graph.hetero import (
     resolve_node_type,
     store_name,
 )
-from ..graph.subgraph import masks_until, part_of
+from ..graph.subgraph import masks_until, only_in_dropped, part_of
 from ..graph.time import read_times, up_to
 from ..seeding import seeded
+
+_SPLIT_ATTR = re.compile(r'(train|val|valid|test|known)_(mask|idx|index)')
 
 
 class TransferSplit(NamedTuple):
@@ -101,6 +104,11 @@ def transfer_split(
         until = [up_to(read_times(whole, time_attr)[key], time) for time in times]
     if field is not None:
         masks[key] = masks.get(key, True) & ~field
+        for other in masks:  # Mirrors with times of their own.
+            if other != key and isinstance(other, tuple):
+                masks[other] = masks[other] & ~only_in_dropped(
+                    whole, other, {key: ~field}
+                )
     part = part_of(whole, masks)
 
     labelled = torch.ones(count, dtype=torch.bool) if field is None else field
@@ -109,6 +117,10 @@ def transfer_split(
         train = train[
             torch.randperm(len(train))[: max(round(label_fraction * len(train)), 1)]
         ]
+    # The stores of a Data are merged again, so all of its old splits must go.
+    for store in whole.stores if isinstance(graph, Data) else [whole[key]]:
+        for attr in filter(_SPLIT_ATTR.fullmatch, list(store)):
+            del store[attr]
     store = whole[key]
     store.train_mask = torch.zeros_like(labelled).index_fill_(0, train, True)
     store.val_mask = labelled & until[2] & ~until[1]

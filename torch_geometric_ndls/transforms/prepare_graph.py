@@ -2,7 +2,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.datapipes import functional_transform
@@ -33,12 +32,12 @@ class PrepareGraph(BaseTransform):
       neighbours' features and :math:`\log(1 + \text{degree})`. No weight belongs to
       a node id, so a model works on new nodes.
     - Times are written to ``scaled_time`` in float64, whatever their unit.
-    - ``x`` becomes dense float32, and lists and string arrays, which PyG's loaders
-      cannot slice, are left out.
+    - ``x`` becomes dense, in torch's default type. Lists and arrays of strings, which
+      PyG's loaders cannot slice, are left out.
 
-    The result is on the CPU, and applying the transform again changes nothing.
-    ``model.prepare`` is a fitted one: it gives every graph the types, their order
-    and the time scale that the model was trained with.
+    The result is on the CPU, with its types in alphabetical order, and applying the
+    transform again changes nothing. ``model.prepare`` is a fitted one: it gives every
+    graph the types, their order and the time scale that the model was trained with.
 
     Args:
         time_attr: The node or edge attribute that holds times. By default
@@ -110,7 +109,8 @@ class PrepareGraph(BaseTransform):
             if node_type not in schema.derived:
                 x = source[node_type].x if store.num_nodes else torch.empty(0, width)
                 name = f'{store_name(node_type)}.x'
-                store.x = read_features(x, store.num_nodes, name).detach().float()
+                x = read_features(x, store.num_nodes, name).detach()
+                store.x = x.to(torch.get_default_dtype())
         for edge_type, store in source.edge_items():
             graph[edge_type].update(_sliceable(store.items()))
 
@@ -162,9 +162,7 @@ class PrepareGraph(BaseTransform):
 def _sliceable(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     kept: dict[str, Any] = {}
     for key, value in items:
-        if isinstance(value, np.ndarray) and value.dtype.kind in 'biuf':
-            kept[key] = torch.tensor(value)
-        elif isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor):
             if value.layout == torch.strided and key != SCALED_TIME:
                 kept[key] = value
         elif isinstance(value, str | int | float):

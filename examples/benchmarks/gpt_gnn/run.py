@@ -33,13 +33,17 @@ def run_cell(problem, method, seed, args):
         return problem.simple(problem.graph)
     limit = {'max_steps': args.steps} if args.steps else {}
     folder = args.cache / 'models' / problem.source / method
+    start, cached = time.process_time(), folder.exists()
     encoder = METHODS[method](problem, folder, seed, **limit)
+    cell = {} if cached else {'pre-training s': time.process_time() - start}
+    start = time.process_time()
     smooth = method in ('scratch', 'gpt-gnn', 'supervised', 'no-messages')
     tuned = finetune(
         encoder, problem.graph, problem.task, seed=seed, smooth_labels=smooth, **limit
     )
 
-    cell = {'steps': tuned.history[-1]['step']}
+    cell['fine-tuning s'] = time.process_time() - start
+    cell['steps'] = tuned.history[-1]['step']
     smoothing, tuned.smoothing = tuned.smoothing, None
     for split in ('val', 'test'):
         metrics = tuned.evaluate(problem.graph, split)
@@ -54,10 +58,9 @@ def run_cell(problem, method, seed, args):
 def cached_cell(load, name, method, seed, args):
     file = args.cache / name / f'{method}-{seed}.json'
     if not file.exists():
-        start = time.process_time()
         cell = run_cell(load(name), method, seed, args)
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps({**cell, 'seconds': time.process_time() - start}))
+        file.write_text(json.dumps(cell))
     return json.loads(file.read_text())
 
 
@@ -79,7 +82,7 @@ def main():
     args.cache = args.root / 'gpt_gnn_results' / f'steps={args.steps or "default"}'
 
     load = cache(lambda name: PROBLEMS[name](args.root))
-    keys = ['val', 'share', 'steps', 'seconds']
+    keys = ['val', 'share', 'steps', 'pre-training s', 'fine-tuning s']
     keys += [] if args.validation else ['test', 'smoothed']
     print('problem', 'method', *keys, sep=' | ')
     for name in args.problems:
