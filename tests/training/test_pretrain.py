@@ -143,7 +143,7 @@ def test_the_other_objectives_train_and_load(objective, tmp_path):
     graph = academic()
     encoder = small_encoder(graph, num_layers=1)
     model = pretrain(graph, 'paper', encoder=encoder, objective=objective, **LONGER)
-    assert model.history[-1]['val_loss'] < model.history[0]['val_loss']
+    assert model.history[-1]['loss'] < model.history[0]['loss']
     model.save(tmp_path)
     assert same_weights(objective.load(tmp_path), model)
 

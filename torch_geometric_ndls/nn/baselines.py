@@ -90,6 +90,7 @@ class GraphInfomax(Objective):
             for graph in (batch.graph, shuffled)
         )
         summary = self.discriminators[batch.node_type](real.mean(dim=0).sigmoid())
+        summary = summary / self.channels**0.5
         losses = F.softplus(-real @ summary) + F.softplus(fake @ summary)
         return {'loss': losses.float().mean()}
 
