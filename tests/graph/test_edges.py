@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 import torch_geometric.transforms as T
@@ -15,7 +16,13 @@ def triples(edge_index, weight):
 
 
 @pytest.mark.parametrize(
-    'edges', [EDGES.int(), EDGES.t().contiguous().t(), EdgeIndex(EDGES)]
+    'edges',
+    [
+        EDGES.int(),
+        EDGES.t().contiguous().t(),
+        EdgeIndex(EDGES),
+        EDGES.flip(0).numpy().astype('uint32')[::-1],
+    ],
 )
 def test_every_edge_index_becomes_plain_int64(edges):
     edge_index, weight = read_edges(Data(edge_index=edges), 3, 2, 'data')
@@ -33,6 +40,14 @@ def test_adj_t_is_transposed_back(layout):
     assert triples(*read_edges(store, 3, 2, 'store')) == triples(EDGES, WEIGHT)
 
 
+@pytest.mark.filterwarnings('error')
+def test_a_mapped_edge_index_is_not_copied(tmp_path):
+    np.save(tmp_path / 'edges.npy', EDGES.numpy())
+    mapped = np.load(tmp_path / 'edges.npy', mmap_mode='r')
+    edge_index, _ = read_edges(Data(edge_index=mapped), 3, 2, 'data')
+    assert edge_index.equal(EDGES) and edge_index.data_ptr() == mapped.ctypes.data
+
+
 def test_a_store_without_edges():
     assert read_edges(Data(num_nodes=3), 3, 3, 'data')[0].shape == (2, 0)
 
@@ -48,6 +63,7 @@ def test_a_store_without_edges():
         ({'edge_index': EDGES, 'edge_weight': WEIGHT / 0}, 'edge_weight .* NaN'),
         ({'edge_index': EDGES, 'edge_weight': WEIGHT[:2]}, 'each of the 3 edges'),
         ({'adj_t': [[0, 1]]}, 'data.adj_t must be'),
+        ({'adj': torch.ones(3, 2)}, "edges as 'adj'"),
     ],
 )
 def test_bad_edges_are_named(attrs, message):

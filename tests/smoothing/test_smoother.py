@@ -1,10 +1,11 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch_geometric.data import HeteroData
 
-from torch_geometric_ndls import Smoother
+from torch_geometric_ndls import Smoother, local_smoothing_iterations
 
 
 @pytest.mark.parametrize('grad', [False, True], ids=['cpu', 'torch'])
@@ -52,3 +53,32 @@ def test_an_unknown_node_type_lists_the_known_ones():
     with pytest.raises(ValueError, match=r"one of \['a', 'b'\]"):
         Smoother.from_data(data, 'c')
     assert Smoother.from_data(data, 'b').smooth(torch.ones(0, 2), 3).shape == (0, 2)
+
+
+@pytest.mark.parametrize('dtype', [torch.bool, torch.uint8, torch.long, torch.float])
+@pytest.mark.parametrize('shape', [(4,), (4, 1)])
+def test_a_mask_of_any_type_is_no_index(dtype, shape):
+    smoother = Smoother.from_edge_index(torch.tensor([[0, 1, 2], [1, 2, 3]]))
+    x, mask = torch.randn(4, 7), torch.tensor([0, 0, 1, 1], dtype=dtype).view(shape)
+    assert smoother.smooth(x, 2, rows=mask).equal(smoother.smooth(x, 2)[2:])
+
+
+def test_numpy_input_equals_torch_input(random_graph):
+    edge_index, num_nodes, _ = random_graph(0, 300)
+    hops = local_smoothing_iterations(edge_index.numpy(), num_nodes, seed=np.int64(3))
+    smoother, x = Smoother.from_edge_index(edge_index, num_nodes), torch.randn(300, 7)
+    assert hops.equal(smoother.hops(seed=3))
+    unsigned = hops.numpy().astype(np.uint32)
+    assert smoother.smooth(x, unsigned).equal(smoother.smooth(x, hops))
+
+
+def test_a_memory_limit_is_a_number():
+    edge_index = torch.tensor([[0], [1]])
+    smoother = Smoother.from_edge_index(edge_index)
+    for call in (
+        lambda limit: local_smoothing_iterations(edge_index, memory_limit=limit),
+        lambda limit: smoother.hops(memory_limit=limit),
+        lambda limit: smoother.smooth_file('x.npy', 'y.npy', 1, memory_limit=limit),
+    ):
+        with pytest.raises(ValueError, match='number of bytes'):
+            call('4GB')

@@ -194,6 +194,11 @@ def test_known_labels_are_written_in_and_no_others_read(y):
     assert data.y_soft.equal(graph(20).y_soft)
 
 
+def test_known_is_a_name():
+    with pytest.raises(ValueError, match='name of an attribute'):
+        NDLSLabels(known=torch.ones(3, dtype=torch.bool))
+
+
 def test_known_labels_need_matching_probabilities():
     data, transform = graph(20), NDLSLabels(known='train_idx')
     data.y = torch.arange(20)
@@ -217,6 +222,7 @@ def test_known_labels_need_matching_probabilities():
         ({'node_types': 'papers'}, r"one of \['paper', 'venue', 'author'\]"),
         ({'node_types': ['author']}, r"data\['author'\] has no attribute 'x'"),
         ({'edge_types': [('a', 'b', 'c')]}, "one of .*'writes'"),
+        ({'edge_types': ('author', 'writes', 'paper')}, 'a list of relations'),
         ({'attr': 'broken'}, r"data\['paper'\].broken holds NaN"),
         ({'attr': 'short'}, r"data\['paper'\].short has 3 rows"),
     ],

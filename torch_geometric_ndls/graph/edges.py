@@ -1,12 +1,13 @@
 """Reads the edges of a PyG store, in whichever form it holds them."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.data.storage import BaseStorage
 from torch_geometric.typing import SparseTensor
 
-from .features import check_finite, is_integer
+from .features import check_finite, is_integer, view_array
 
 
 def read_edges(
@@ -33,6 +34,11 @@ def read_edges(
         )
     if 'adj_t' in store:
         return read_adj_t(store['adj_t'], num_src, num_dst, f'{name}.adj_t')
+    if 'adj' in store:
+        raise ValueError(
+            f"{name} holds its edges as 'adj'; give them as 'edge_index', or "
+            f"transposed as 'adj_t'"
+        )
     return torch.empty(2, 0, dtype=torch.long), None
 
 
@@ -69,6 +75,8 @@ def check_edge_index(
     """
     if isinstance(edge_index, EdgeIndex):
         edge_index = edge_index.as_tensor()
+    if isinstance(edge_index, np.ndarray) and edge_index.dtype.kind in 'iuf':
+        edge_index = view_array(np.ascontiguousarray(edge_index))
     if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
         raise ValueError(
             f'{name} must be a dense tensor of shape [2, num_edges] '

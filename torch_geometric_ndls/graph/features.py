@@ -1,10 +1,12 @@
 """Reads node features, in whichever form a store holds them."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
@@ -52,6 +54,13 @@ def read_matrix(x: object, num_nodes: int, name: str) -> Tensor:
             f'{name} has {dense.size(0)} rows, but there are {num_nodes} nodes'
         )
     return dense.unsqueeze(1) if dense.dim() == 1 else dense
+
+
+def view_array(array: NDArray[Any]) -> Tensor:
+    """A tensor on an array's memory, which may be read-only: never write to it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings('ignore', 'The given NumPy array is not writable')
+        return torch.from_numpy(array)
 
 
 def count_rows(x: object, name: str) -> int:

@@ -27,6 +27,11 @@ def check_count(value: int, least: int, name: str) -> None:
         )
 
 
+def check_memory_limit(limit: int | None) -> None:
+    if not (limit is None or (isinstance(limit, Real) and limit > 0)):
+        raise ValueError(f'memory_limit must be a number of bytes (got {limit!r})')
+
+
 def read_hops(hops: int | Tensor, num_nodes: int) -> Tensor:
     """Returns one int16 hop count per node, on the CPU."""
     hops = torch.as_tensor(hops).cpu()
@@ -38,7 +43,7 @@ def read_hops(hops: int | Tensor, num_nodes: int) -> Tensor:
     if hops.numel() > 0:
         if not is_integer(hops):
             raise ValueError(f'hops must hold integers (got {hops.dtype})')
-        low, high = int(hops.min()), int(hops.max())
+        low, high = map(int, hops.long().aminmax())
         if low < 0 or high > MAX_HOPS:
             raise ValueError(
                 f'hops must be from 0 to {MAX_HOPS} (got {low if low < 0 else high})'
@@ -49,10 +54,15 @@ def read_hops(hops: int | Tensor, num_nodes: int) -> Tensor:
 def read_rows(rows: Tensor, num_nodes: int) -> Tensor:
     """Returns the int64 row numbers that a mask or an index selects, on the CPU."""
     rows = torch.as_tensor(rows).cpu()
-    if rows.dtype == torch.bool and rows.shape == (num_nodes,):
-        return rows.nonzero().flatten()
+    if rows.shape in ((num_nodes,), (num_nodes, 1)) and (
+        rows.dtype == torch.bool
+        # As an index, these would be the first two nodes over and over.
+        or (num_nodes > 2 and ((rows == 0) | (rows == 1)).all())
+    ):
+        return rows.nonzero()[:, 0]
     if rows.dim() != 1 or not is_integer(rows):
         raise ValueError(f'rows must be a mask of {num_nodes} nodes, or their numbers')
+    rows = rows.long()
     if ((rows < 0) | (rows >= num_nodes)).any():
         raise ValueError(f'rows must be from 0 to {num_nodes - 1}')
-    return rows.long()
+    return rows

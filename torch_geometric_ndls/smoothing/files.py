@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import uuid
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +19,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from ..graph.features import read_matrix
+from ..graph.features import read_matrix, view_array
 from ..kernels.memory import check_fits
 from ..progress import progress_bar
 from .dispatch import make_engine
@@ -92,10 +91,7 @@ def smooth_out_of_core(
 def open_npy(path: Path) -> Tensor:
     """Maps a ``.npy`` file of numbers. The tensor must not be written to."""
     try:
-        array = np.lib.format.open_memmap(path, mode='r')
-        with warnings.catch_warnings():
-            warnings.filterwarnings('ignore', 'The given NumPy array is not writable')
-            return torch.from_numpy(array)
+        return view_array(np.lib.format.open_memmap(path, mode='r'))
     except (TypeError, ValueError) as error:
         raise ValueError(f'{path} is no complete .npy of numbers: {error}') from error
 

@@ -79,7 +79,7 @@ def local_smoothing_iterations(
     )
     if isinstance(edge_index, SparseTensor):
         return hops.to(edge_index.storage.col().device)
-    return hops.to(edge_index.device)
+    return hops.to(edge_index.device) if isinstance(edge_index, Tensor) else hops
 
 
 def smooth(

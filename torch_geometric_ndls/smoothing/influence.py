@@ -44,7 +44,7 @@ class Influence:
         self.order[ends[label] - self.size + self.rank] = np.arange(num_nodes)
 
         largest = int(sizes.max())
-        self.adjacency, self.r, self.seed = adjacency, r, seed % 2**63
+        self.adjacency, self.r, self.seed = adjacency, r, int(seed) % 2**63
         self.num_probes = num_probes or largest
         self.width = min(w for w in WIDTHS if w >= min(num_probes or 64, WIDTHS[-1]))
         self.firsts = range(0, min(self.num_probes, largest), self.width)

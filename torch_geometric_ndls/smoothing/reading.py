@@ -18,7 +18,7 @@ from ..graph.hetero import (
     store_name,
 )
 from .adjacency import MAX_NODES, Adjacency, Relation
-from .checks import check_count
+from .checks import check_count, check_memory_limit
 
 
 def read_graph(
@@ -35,6 +35,11 @@ def read_graph(
         spans[name] = range(num_nodes, num_nodes + graph[name].num_nodes)
         num_nodes = spans[name].stop
 
+    if edge_types and all(isinstance(part, str) for part in edge_types):
+        raise ValueError(
+            f'edge_types must be a list of relations from {graph.edge_types} '
+            f'(got {edge_types!r})'
+        )
     relations = []
     for edge_type in graph.edge_types if edge_types is None else edge_types:
         # Config files hold lists in place of tuples.
@@ -54,6 +59,7 @@ def read_edge_index(
     memory_limit: int | None = None,
 ) -> Adjacency:
     """Returns the adjacency of an ``edge_index`` or a sparse ``adj_t``."""
+    check_memory_limit(memory_limit)
     if num_nodes is not None:
         check_count(num_nodes, 0, 'num_nodes')
     limit = MAX_NODES if num_nodes is None else num_nodes

@@ -139,6 +139,7 @@ class Smoother:
         checks.check_count(max_hops, 0, 'max_hops')
         checks.check_count(num_probes, 1, 'num_probes')
         checks.check_count(seed, 0, 'seed')
+        checks.check_memory_limit(memory_limit)
         if 0 in (self.num_nodes, len(eps), max_hops):
             return [torch.zeros(self.num_nodes, dtype=torch.long) for _ in eps]
         influence = Influence(
@@ -207,6 +208,7 @@ class Smoother:
         """Smooths one ``.npy`` file into another; see :func:`smooth_file`."""
         from .files import smooth_out_of_core
 
+        checks.check_memory_limit(memory_limit)
         task = make_task(
             self.adjacency, self.nodes, self.r, [hops], alpha, memory_limit=memory_limit
         )

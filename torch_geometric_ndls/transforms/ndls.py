@@ -185,6 +185,14 @@ class NDLSLabels(_Smoothing):
     attr: str = 'y_soft'
     known: str | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.known, str | None):
+            raise ValueError(
+                f"known must be the name of an attribute, such as 'train_mask' "
+                f'(got {type(self.known).__name__})'
+            )
+
     def _read(self, store: BaseStorage, num_nodes: int, node_type: NodeType) -> Tensor:
         scores = super()._read(store, num_nodes, node_type)
         if self.known is None:
