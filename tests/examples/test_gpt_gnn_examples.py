@@ -79,7 +79,11 @@ def test_accuracy_benchmark(run_example, acl_root, real_data):
 
 def test_distributed_pretraining(run_example, real_data, monkeypatch):
     one_rank = {'RANK': '0', 'LOCAL_RANK': '0', 'WORLD_SIZE': '1'}
-    for name, value in {**one_rank, 'MASTER_ADDR': '127.0.0.1', 'MASTER_PORT': '0'}.items():
+    for name, value in {
+        **one_rank,
+        'MASTER_ADDR': '127.0.0.1',
+        'MASTER_PORT': '0',
+    }.items():
         monkeypatch.setenv(name, value)
     root = real_data('MovieTweetings').parent
     assert 'val_loss' in run_example('distributed_pretraining.py', root=root, steps=1)

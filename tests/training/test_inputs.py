@@ -9,6 +9,7 @@ import torch
 import torch_geometric.transforms as T
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 from tests.graphs import BY, CITES, QUICK, VENUE, academic, same_weights, small_encoder
 from torch_geometric_ndls import (
@@ -70,6 +71,12 @@ def with_extras(graph):
         on('paper', 'x', lambda x: x.to_sparse_csr()),
         on('paper', 'x', lambda x: x.t().contiguous().t()),
         on('paper', 'x', lambda x: x.numpy()),
+        pytest.param(
+            on('paper', 'x', SparseTensor.from_dense),
+            marks=pytest.mark.skipif(
+                not WITH_TORCH_SPARSE, reason='needs torch-sparse'
+            ),
+        ),
         on('paper', 'year', lambda year: year.float()[:, None]),
         lambda graph: rebuilt(graph, step=-1),
         with_own_mirror,

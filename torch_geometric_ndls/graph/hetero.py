@@ -11,6 +11,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import BaseStorage, NodeStorage
 
 from .edges import read_edges
+from .features import count_rows
 
 NodeType = str
 EdgeType = tuple[str, str, str]
@@ -174,7 +175,8 @@ def _stated_num_nodes(store: BaseStorage) -> int | None:
         return int(store['num_nodes'])
     for key in ('x', 'pos', 'n_id', 'batch'):
         if key in store:
-            return int(np.shape(store[key])[0])
+            value = store[key]
+            return len(value) if isinstance(value, list) else count_rows(value, key)
     if 'adj_t' in store:
         return int(store['adj_t'].size(0))
     if isinstance(store, NodeStorage) and 'edge_index' not in store:

@@ -1,5 +1,6 @@
 """What a model must remember of a graph in order to read others like it."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch_geometric.data import HeteroData
+from torch_geometric.typing import SparseTensor
 
 from .derived import LAYOUT_ATTR, Layout, layout_width
 from .hetero import EdgeType, NodeType, store_name
@@ -53,7 +55,7 @@ class Schema:
             is_given = 'x' in store and LAYOUT_ATTR not in store
             width = 0
             if is_given and node_type not in replaced:
-                width = int(np.prod(np.shape(store.x)[1:]))
+                width = _width(store.x)
             expected = given.get(node_type, 0)
             if node_type in self.widths and width != expected and store.num_nodes:
                 raise ValueError(
@@ -112,6 +114,11 @@ class Schema:
             added=tuple(tuple(edge_type) for edge_type in saved['added']),
             time_scale=saved['time_scale'],
         )
+
+
+def _width(x: Any) -> int:
+    shape = x.sizes() if isinstance(x, SparseTensor) else np.shape(x)
+    return math.prod(shape[1:])
 
 
 def _scale(times: Times) -> float | None:

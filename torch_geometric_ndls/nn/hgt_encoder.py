@@ -180,7 +180,7 @@ class HGTEncoder(HGT):
         return torch.addcmul(stats.mean, x, torch.cat(gains, dim=1))
 
     def _check_prepared(
-        self, x_dict: dict[NodeType, Tensor], edge_index_dict: dict[EdgeType, Tensor]
+        self, x_dict: dict[NodeType, Tensor], edge_index_dict: Mapping[EdgeType, Tensor]
     ) -> None:
         schema = self.prepare.schema
         faults = [
