@@ -14,6 +14,8 @@ from torch_geometric.utils import degree
 
 from torch_geometric_ndls.nn.dropout import fast_dropout
 
+WIDTH = 64
+
 
 class SparseMatrix:
     """A constant matrix with a fast, differentiable product."""
@@ -85,36 +87,31 @@ def with_fast_product(conv, data):
     return conv
 
 
+def convolutions(data, sizes, p):
+    convs = nn.ModuleList(
+        with_fast_product(gnn.GCNConv(WIDTH, size, normalize=False), data)
+        for size in sizes
+    )
+    convs[0].lin = SparseInput(data.x, WIDTH, p)
+    return convs
+
+
 class GCN(nn.Module):
-    depth = 2
-
-    def __init__(self, data, classes, p, width=64):
+    def __init__(self, data, classes, p):
         super().__init__()
-        sizes = [width] * self.depth + [self.out_width(width, classes)]
-        self.convs = nn.ModuleList(
-            with_fast_product(gnn.GCNConv(width, size, normalize=False), data)
-            for size in sizes[1:]
-        )
-        self.convs[0].lin, self.p = SparseInput(data.x, width, p), p
-
-    def out_width(self, width, classes):
-        return classes
+        self.convs, self.p = convolutions(data, [WIDTH, classes], p), p
 
     def forward(self, data):
         x = self.convs[0](None, data.edge_index).relu()
         return self.convs[1](dropout(x, self.p, self.training), data.edge_index)
 
 
-class JKNet(GCN):
-    depth = 4
-
-    def __init__(self, data, classes, p, width=32):
-        super().__init__(data, classes, p, width)
+class JKNet(nn.Module):
+    def __init__(self, data, classes, p, depth):
+        super().__init__()
+        self.convs, self.p = convolutions(data, [WIDTH] * depth, p), p
         self.jump = gnn.JumpingKnowledge('cat')
-        self.head = nn.Linear(self.depth * width, classes)
-
-    def out_width(self, width, classes):
-        return width
+        self.head = nn.Linear(depth * WIDTH, classes)
 
     def forward(self, data):
         xs = [None]
@@ -128,8 +125,8 @@ class GAT(nn.Module):
     def __init__(self, data, classes, p):
         super().__init__()
         self.first = gnn.GATConv(1, 8, heads=8, dropout=p)
-        self.first.lin, self.p = SparseInput(data.x, 64, p), p
-        self.second = gnn.GATConv(64, classes, dropout=p)
+        self.first.lin, self.p = SparseInput(data.x, WIDTH, p), p
+        self.second = gnn.GATConv(WIDTH, classes, dropout=p)
 
     def forward(self, data):
         x = F.elu(self.first(data.x, data.edge_index))
@@ -139,8 +136,8 @@ class GAT(nn.Module):
 class APPNP(nn.Module):
     def __init__(self, data, classes, p):
         super().__init__()
-        self.first, self.p = SparseInput(data.x, 64, p), p
-        self.second = nn.Linear(64, classes)
+        self.first, self.p = SparseInput(data.x, WIDTH, p), p
+        self.second = nn.Linear(WIDTH, classes)
         self.conv = with_fast_product(gnn.APPNP(10, 0.1, normalize=False), data)
 
     def transform(self):
@@ -169,14 +166,14 @@ class DAGNN(APPNP):
 class GraphSAGE(nn.Module):
     """Two mean-aggregating layers, which narrow their input before they average."""
 
-    def __init__(self, data, classes, p, width=64):
+    def __init__(self, data, classes, p):
         super().__init__()
         target = data.edge_index[1]
         weight = 1 / degree(target, data.num_nodes)[target]
         self.mean = sparse_adjacency(data, data.edge_index, weight)
-        self.first, self.p = SparseInput(data.x, 2 * width, p), p
-        self.bias = nn.Parameter(torch.zeros(width))
-        self.second = nn.Linear(width, 2 * classes)
+        self.first, self.p = SparseInput(data.x, 2 * WIDTH, p), p
+        self.bias = nn.Parameter(torch.zeros(WIDTH))
+        self.second = nn.Linear(WIDTH, 2 * classes)
 
     def combine(self, x):
         own, sent = x.chunk(2, dim=1)
@@ -243,7 +240,7 @@ def fit_rows(model, x, data, epochs, lr, decay):
 class MLP(nn.Module):
     def __init__(self, features, classes, p):
         super().__init__()
-        self.mlp, self.p = gnn.MLP([features, 64, classes], dropout=p, norm=None), p
+        self.mlp, self.p = gnn.MLP([features, WIDTH, classes], dropout=p, norm=None), p
 
     def forward(self, x):
         return self.mlp(dropout(x, self.p, self.training))
@@ -319,6 +316,6 @@ def table(epochs):
             full_graph(DAGNN),
             usual(1000, decay=[5e-3, 2e-2], hops=[10, 20]),
         ),
-        'JK-Net': (full_graph(JKNet), usual(500)),
+        'JK-Net': (full_graph(JKNet), usual(500, decay=[5e-4, 2e-3], depth=[2, 3])),
         'GAT': (full_graph(GAT), usual(300, p=[0.6, 0.3])),
     }

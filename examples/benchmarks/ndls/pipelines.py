@@ -18,7 +18,7 @@ FIXED_DEPTH = {
     'label_eps': (TINY_EPS, None),
     'label_hops': (2, 1, 4, 10, 20),
 }
-LABEL_GRID = grid(eps=[0.05, 0.015], max_hops=[10, 200], r=[0.0, 0.5])
+LABEL_GRID = grid(eps=[0.3, 0.1, 0.05, 0.015], max_hops=[10, 200], r=[0.5])
 
 
 def fitter(bench, estimator=None, **settings):
