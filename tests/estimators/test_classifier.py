@@ -198,6 +198,13 @@ def test_one_label_per_class_and_no_validation():
     assert clf.score(club, ~club.train_mask) > 0.5  # The largest class has 0.4.
 
 
+def test_progress_is_shown_only_on_request(data, capsys):
+    fixed().fit(data)
+    assert capsys.readouterr() == ('', '')
+    fixed().fit(data, progress=True)
+    assert 'models' in capsys.readouterr().err
+
+
 def test_scikit_learn_conventions(data, tmp_path):
     clf = fixed().set_params(estimator__epochs=10, seed=3)
     assert is_classifier(clf)

@@ -1,7 +1,7 @@
 """What the classifier asks of a base model, which sees rows and no graph."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 import torch.distributed as dist
@@ -34,6 +34,19 @@ class Examples(NamedTuple):
 class BaseModel(Protocol):
     def train(self, train: Examples, val: Examples, run: 'Run') -> Predictor:
         """Returns a new fitted model, which learns from ``train`` alone."""
+
+
+@dataclass(frozen=True)
+class CountedModel:
+    """Advances a progress bar with each fit."""
+
+    model: BaseModel
+    bar: Any
+
+    def train(self, train: Examples, val: Examples, run: 'Run') -> Predictor:
+        predictor = self.model.train(train, val, run)
+        self.bar.update()
+        return predictor
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,18 @@ from torch.distributed import ProcessGroup
 
 from ..graph.hetero import EdgeType, Graph, NodeType
 from ..graph.labels import Labels, encode, read_labelled_rows, read_labels
+from ..progress import progress_bar
 from ..smoothing.adjacency import checksum
 from ..smoothing.checks import check_count, check_fraction
 from ..smoothing.ranks import Ranks
-from .base import Run
+from .base import BaseModel, CountedModel, Run
 from .choices import FEATURE_SETTINGS, read_choices, read_model
 from .features import FeatureSearch
 from .labels import with_known
 from .metrics import decide, evaluate
 from .nodes import Nodes
 from .retraining import train_rounds
+from .search import Choices
 
 Eps = float | Sequence[float | None] | None
 
@@ -95,7 +97,13 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
     r: float = 0.5
     seed: int = 0
 
-    def fit(self, data: Graph, *, group: ProcessGroup | None = None) -> Self:
+    def fit(
+        self,
+        data: Graph,
+        *,
+        group: ProcessGroup | None = None,
+        progress: bool | None = None,
+    ) -> Self:
         """Learns from a graph's training nodes, and chooses on its validation nodes.
 
         Args:
@@ -105,6 +113,7 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
                 read in batches.
             group: A process group whose ranks all make this same call. They share
                 each batch of a torch model, and end with the same weights.
+            progress: Whether to count the fitted models. By default only on a terminal.
 
         Raises:
             ValueError: If a setting or the graph is invalid.
@@ -129,7 +138,13 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
             (*choices['feature_eps'], *choices['label_eps']),
             max(*choices['feature_hops'], *choices['label_hops']),
         )
+        with progress_bar(progress, desc='NDLS', unit=' models', leave=False) as bar:
+            self._search(nodes, labels, choices, CountedModel(model, bar), run)
+        return self
 
+    def _search(
+        self, nodes: Nodes, labels: Labels, choices: Choices, model: BaseModel, run: Run
+    ) -> None:
         feature_choices = {name: choices[name] for name in FEATURE_SETTINGS}
         finder = FeatureSearch(nodes, labels, feature_choices, model, run)
         features, predictor = finder.choose()
@@ -158,7 +173,6 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
             name: nodes.count_capped(stage.eps, stage.max_hops)
             for name, stage in (('features', features), ('labels', best.plain.result))
         }
-        return self
 
     def predict_proba(
         self,
