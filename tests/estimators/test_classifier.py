@@ -81,7 +81,7 @@ def test_defaults_beat_the_base_model_and_say_what_they_chose(prepare):
 
 
 def test_it_picks_no_smoothing_where_neighbours_mislead():
-    data = communities(900, homophily=0.0)
+    data = communities(6000, homophily=0.0)
     clf = NDLSClassifier(LogisticRegression(), alpha=0.0).fit(data)
     assert clf.best_params_['feature_eps'] is clf.best_params_['label_eps'] is None
     assert clf.known_params_ is None

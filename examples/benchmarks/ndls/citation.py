@@ -96,7 +96,8 @@ def plot(results):
             ax.scatter(
                 *point, s=150 if name == DEFAULT else 50, marker=marker, label=name
             )
-        ax.set(xscale='log', xlabel='CPU seconds per run')
+        ax.set(xscale='log', xlim=(0.1, 100), xlabel='CPU seconds per run')
+        ax.xaxis.set_major_formatter('{x:g}')
     figure.legend(*panels[0].get_legend_handles_labels(), loc='outside right center')
     return figure
 
