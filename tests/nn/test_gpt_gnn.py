@@ -81,8 +81,9 @@ def test_no_negative_is_a_true_neighbour_in_the_batch_or_the_queue():
     queued_neighbours = 0
     for batch in loader:
         scores = model.score_edges(batch, model.embed_batch(batch))
-        targets = batch.graph['paper'].n_id[batch.targets].tolist()
-        for (src, _, _), (_, _, is_negative) in scores.items():
+        for relation, (_, _, is_negative) in scores.items():
+            src, rows = relation[0], batch.masked[relation][0].unique()
+            targets = batch.graph['paper'].n_id[batch.targets[rows]].tolist()
             ids = candidate_ids(batch, src)
             queued = model.queues[src].read(ids)[1].tolist()
             links = {(t, t) for t in targets if src == 'paper'}

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import GELU, LSTM, Embedding, Linear, Module, Sequential
 
+from .linear import linear
+
 # Token ids are shifted by one, so that this marks both the start and the end.
 BOUNDARY = 0
 PADDING = -1
@@ -57,7 +59,7 @@ class TextDecoder(Module):
             states, _ = self.lstm(
                 self.embedding(previous), (hidden.tanh(), cell.contiguous())
             )
-        logits = self.out(states[present]).float()
+        logits = linear(states[present], self.out.weight, self.out.bias).float()
         total = F.cross_entropy(logits, tokens[present], reduction='sum')
         return total / max(len(logits), 1)
 
@@ -85,7 +87,8 @@ class CosineScorer(Module):
     def forward(self, queries: Tensor, candidates: Tensor) -> Tensor:
         """Returns the scores of all pairs, ``[num_queries, num_candidates]``."""
         queries = F.normalize(self.query(queries)) / self.temperature
-        return queries @ F.normalize(self.candidate(candidates)).t()
+        candidates = linear(candidates, self.candidate.weight, self.candidate.bias)
+        return queries @ F.normalize(candidates).t()
 
     def extra_repr(self) -> str:
         return f'temperature={self.temperature}'

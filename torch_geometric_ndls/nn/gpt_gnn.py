@@ -203,7 +203,10 @@ class GPTGNN(Objective):
     def score_edges(
         self, batch: MaskedBatch, z: BatchEmbeddings
     ) -> dict[EdgeType, EdgeScores]:
-        """Scores each relation's masked edges against the batch's and queued nodes."""
+        """Scores each relation's masked edges against the batch's and queued nodes.
+
+        A relation's rows are the targets that have such edges, in their order.
+        """
         scores = {}
         for node_type, candidates in z.candidates.items():
             ids = candidate_ids(batch, node_type)
@@ -215,10 +218,15 @@ class GPTGNN(Objective):
                 candidates = torch.cat([candidates, candidates.mean(dim=0) + offsets])
                 ids = torch.cat([ids, queued_ids])
             is_negative = find_negatives(batch, node_type, ids)
-            for edge_type, positives in batch.masked.items():
+            for edge_type, (target, column) in batch.masked.items():
                 if edge_type[0] == node_type:
-                    logits = self.scorers[edge_type](z.targets, candidates)
-                    scores[edge_type] = EdgeScores(logits, positives, is_negative)
+                    rows, row = target.unique(return_inverse=True)
+                    queries = z.targets.index_select(0, rows)
+                    scores[edge_type] = EdgeScores(
+                        self.scorers[edge_type](queries, candidates),
+                        torch.stack([row, column]),
+                        is_negative.index_select(0, rows),
+                    )
         return scores
 
     def settings(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class BatchEmbeddings(NamedTuple):
 
 
 class EdgeScores(NamedTuple):
-    """One relation's logits, ``[num_targets, num_candidates]``, and what they mean."""
+    """One relation's logits, ``[num_queries, num_candidates]``, and what they mean."""
 
     logits: Tensor
     positives: Tensor

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
@@ -30,10 +31,10 @@ def read_batch(batch: Graph) -> HeteroData:
             raise ValueError(
                 f"The batch has no 'n_id' for {node_type!r}: sample it with a loader"
             )
+        if np.diff(np.sort(store.n_id.numpy())).all():
+            continue
         first = locate(store.n_id, store.n_id)
         is_first = first == torch.arange(len(first))
-        if is_first.all():
-            continue
         keep_rows(store, is_first)
         store.num_nodes = len(store.n_id)
         new_id = (is_first.cumsum(0) - 1)[first]

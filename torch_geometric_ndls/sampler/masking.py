@@ -267,7 +267,8 @@ class _Links:
     observed: Tensor
 
     def is_observed(self, keys: Tensor) -> Tensor:
-        return locate(self.keys[self.observed], keys) >= 0
+        """Takes the keys of edges into the targets."""
+        return self.observed[torch.searchsorted(self.keys, keys)]
 
 
 def _separate(graph: HeteroData, node_type: NodeType, rows: Tensor) -> Tensor:
