@@ -79,6 +79,11 @@ def test_after_a_search_on_a_sample_all_rows_train(data, monkeypatch):
     assert clf.estimator_.n_samples_fit_ == data.train_mask.sum()
 
 
+def test_without_weights_guesses_are_no_more_than_labels(data):
+    fitted = fixed(KNeighborsClassifier()).fit(data).estimator_
+    assert 1.5 < fitted.n_samples_fit_ / data.train_mask.sum() < 2.5
+
+
 def test_divergence_is_an_error(data):
     with pytest.raises(FloatingPointError, match='diverged'):
         fixed(small_mlp(lr=1e30)).fit(data)

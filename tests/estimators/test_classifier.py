@@ -38,7 +38,8 @@ def dense_smoothing(x, data, eps, max_hops, r=0.5):
 def test_the_three_stages_match_dense_numpy(data, known):
     data.x = data.x.double()
     x, train, y = data.x.numpy(), data.train_mask.numpy(), data.y.numpy()
-    x = 0.9 * dense_smoothing(x, data, 0.1, 5) + 0.1 * x
+    totals = dense_smoothing(np.ones((len(x), 1)), data, 0.1, 5)
+    x = 0.9 * dense_smoothing(x, data, 0.1, 5) / totals + 0.1 * x
     scores = LogisticRegression().fit(x[train], y[train]).predict_proba(x)
     if known:
         scores[train] = np.eye(3)[y[train]]

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LinearRegression
+from torch_geometric.nn import GCNConv
 
 from tests.estimators.problems import changed, communities, fixed, small_mlp
 from torch_geometric_ndls import NDLSClassifier, TorchModel
@@ -64,6 +66,26 @@ def test_columns_may_have_any_unit_and_offset():
     x = X.double() * torch.logspace(-4, 4, X.size(1)) + 1.6e9
     result = probabilities(changed(DATA, x=x))
     torch.testing.assert_close(result, probabilities(DATA), atol=1e-2, rtol=0)
+
+
+def test_an_offset_does_not_change_unscaled_smoothing():
+    clf = fixed(LinearDiscriminantAnalysis(), scaling=None, rounds=0)
+    shifted = changed(DATA, x=X.double() + 100)
+    result = clf.fit(shifted).predict_proba(shifted)
+    expected = clf.fit(DATA).predict_proba(DATA)
+    torch.testing.assert_close(result, expected, atol=1e-3, rtol=0)
+
+
+def test_a_named_index_keeps_its_order():
+    clf, rows = fixed().fit(DATA), torch.tensor([7, 2, 7, 4])
+    data = changed(DATA, test_mask=None, test_idx=rows)
+    assert clf.predict_proba(data, rows='test_idx').equal(clf.predict_proba(data)[rows])
+
+
+def test_a_numpy_seed_and_inference_mode_change_nothing():
+    with torch.inference_mode():
+        result = probabilities(changed(DATA, x=X.clone()), seed=np.int64(3))
+    assert result.equal(probabilities(DATA, seed=3))
 
 
 def test_predictions_are_the_users_class_ids():
@@ -140,6 +162,8 @@ def test_bad_graphs_are_refused(attrs, message):
         ({'estimator': TorchModel(epochs=0)}, 'epochs'),
         ({'estimator': TorchModel(hidden=64)}, 'hidden'),
         ({'estimator': torch.nn.Linear(12, 5)}, 'each of the 3 classes'),
+        ({'estimator': torch.nn.Linear(5, 3)}, 'rows of 12 features'),
+        ({'estimator': GCNConv(12, 3)}, 'no graph'),
     ],
 )
 def test_bad_settings_are_refused(settings, message):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Batch, Data, HeteroData
 
 from torch_geometric_ndls.graph.splits import read_rows, read_split
 
@@ -24,6 +24,17 @@ def test_every_form_gives_the_same_rows(attr, value):
     train, val = read_split(data, 5, 0, 'data')
     assert (train.tolist(), val.tolist()) == ([0, 2], [4])
     assert read_rows(data, 'test', 5, 'data') is None
+
+
+def test_a_batch_needs_row_numbers_that_it_has_shifted():
+    def batch(**split):
+        return Batch.from_data_list([Data(num_nodes=5, **split)] * 2)
+
+    rows = MASK.nonzero()[:, 0]
+    for shifted in batch(train_mask=MASK), batch(train_index=rows):
+        assert read_rows(shifted, 'train', 10, 'data').tolist() == [0, 2, 5, 7]
+    with pytest.raises(ValueError, match='a Batch shifts'):
+        read_rows(batch(train_idx=rows), 'train', 10, 'data')
 
 
 def test_rows_are_held_out_of_an_edge_store_by_seed():

@@ -97,6 +97,7 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
     r: float = 0.5
     seed: int = 0
 
+    @torch.inference_mode(False)
     def fit(
         self,
         data: Graph,
@@ -129,10 +130,11 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
                 f'it whole: smooth it with smooth_file and set feature_eps=None, or '
                 f'load it with numpy.array'
             )
-        labels = read_labels(nodes.store, len(nodes.x), self.seed, nodes.name)
+        seed = int(self.seed)
+        labels = read_labels(nodes.store, len(nodes.x), seed, nodes.name)
         if len(labels.val) == 0:  # Nothing could tell the candidates apart.
             choices = {name: values[:1] for name, values in choices.items()}
-        run = Run(len(labels.classes), self.seed, Ranks(group))
+        run = Run(len(labels.classes), seed, Ranks(group))
         run.ranks.check_same(lambda: _describe(self, nodes, labels))
         nodes.find_hops(
             (*choices['feature_eps'], *choices['label_eps']),
@@ -188,7 +190,8 @@ class NDLSClassifier(ClassifierMixin, BaseEstimator):
             known: The nodes whose labels in ``y`` may be read and spread, as a mask,
                 an index or an attribute's name such as ``'train_mask'``. By default
                 no label is read.
-            rows: The nodes to return, given in the same ways. By default all.
+            rows: The nodes to return, given in the same ways, in the order of an
+                index. By default all.
         """
         nodes = self._read(data)
         wanted = None if rows is None else nodes.read_rows(rows, 'rows')

@@ -34,8 +34,15 @@ class FeatureStage:
         x = replace(nodes.x, transform=self.scaling)
         if self.eps is None:
             return x
-        hops = nodes.hops(self.eps, self.max_hops)
-        return Rows(nodes.smoother.smooth(x.load(), hops, self.alpha))
+        whole, hops = x.load(), [nodes.hops(self.eps, self.max_hops)]
+        return Rows(self.smooth(nodes, whole, hops)[0].lerp_(whole, self.alpha))
+
+    def smooth(
+        self, nodes: Nodes, x: Tensor, hops: list[Tensor], rows: Tensor | None = None
+    ) -> list[Tensor]:
+        if self.scaling is None:  # Else an offset would become a function of degree.
+            return nodes.average(x, hops, rows)
+        return nodes.smoother.smooth_many(x, hops, rows=rows)
 
 
 class FeatureSearch:
@@ -93,7 +100,7 @@ class FeatureSearch:
             yield from [x.select(self.rows).load()] * len(stages)
             return
         whole, hops = x.load(), [self.nodes.hops(*depth) for depth in depths]
-        smoothed = self.nodes.smoother.smooth_many(whole, hops, rows=self.rows)
+        smoothed = stages[0].smooth(self.nodes, whole, hops, self.rows)
         plain = whole[self.rows]
         del whole
         for stage in stages:

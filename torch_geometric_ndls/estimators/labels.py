@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from ..graph.labels import UNSEEN_CLASS, Labels
@@ -63,10 +62,7 @@ def _smooth(
 ) -> list[Tensor]:
     if not any(counts.any() for counts in hops):
         return [probabilities if rows is None else probabilities[rows]] * len(hops)
-    if not multilabel:
-        results = nodes.smoother.smooth_many(probabilities, hops, rows=rows)
-        return [out.div_(out.sum(dim=1, keepdim=True)) for out in results]
-    # Unless r is 0, a node's weights do not sum to 1. A column of ones finds the sum.
-    padded = torch.nn.functional.pad(probabilities, (0, 1), value=1)
-    results = nodes.smoother.smooth_many(padded, hops, rows=rows)
-    return [(out[:, :-1] / out[:, -1:]).clamp_(0, 1) for out in results]
+    if multilabel:
+        return [out.clamp_(0, 1) for out in nodes.average(probabilities, hops, rows)]
+    results = nodes.smoother.smooth_many(probabilities, hops, rows=rows)
+    return [out.div_(out.sum(dim=1, keepdim=True)) for out in results]

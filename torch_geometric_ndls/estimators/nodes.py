@@ -69,11 +69,19 @@ class Nodes:
             return torch.zeros(len(self.x), dtype=torch.short)
         return self._hops[eps].clamp(max=max_hops)
 
+    def average(
+        self, x: Tensor, hops: Sequence[Tensor], rows: Tensor | None = None
+    ) -> list[Tensor]:
+        """Smooths with weights that sum to 1, which they do not unless ``r`` is 0."""
+        results = self.smoother.smooth_many(x, hops, rows=rows)
+        totals = self.smoother.smooth_many(x.new_ones(len(x), 1), hops, rows=rows)
+        return list(map(Tensor.div_, results, totals))
+
     def count_capped(self, eps: float | None, max_hops: int) -> int:
         return 0 if eps is None else int((self._hops[eps] >= max_hops).sum())
 
     def read_rows(self, rows: str | Tensor, argument: str) -> Tensor:
-        """The nodes that a mask, an index or the name of a split selects."""
+        """The nodes of a mask, an index or a named split. An index keeps its order."""
         size = len(self.x)
         if not isinstance(rows, str):
             return checks.read_rows(rows, size)
@@ -83,6 +91,8 @@ class Nodes:
                 f'{argument} must name an attribute of {self.name} that ends in '
                 f"'_mask', '_idx' or '_index' (got {rows!r})"
             )
+        if rows in self.store and len(found):
+            return checks.read_rows(torch.as_tensor(self.store[rows]).flatten(), size)
         return found
 
 

@@ -29,18 +29,23 @@ class SklearnModel:
             if key.endswith('random_state') and value is None
         ]
         estimator.set_params(**dict.fromkeys(unseeded, run.seed))
+        multilabel = train.targets.dim() == 2
+        tags: Any = get_tags(estimator)
+        is_single = tags.target_tags.single_output
+        if multilabel and is_single and not tags.classifier_tags.multi_label:
+            estimator = OneVsRestClassifier(estimator)
 
-        if train.targets.dim() == 2:
-            columns, y = None, train.targets.long()
-            tags: Any = get_tags(estimator)
-            if tags.target_tags.single_output and not tags.classifier_tags.multi_label:
-                estimator = OneVsRestClassifier(estimator)
-        else:  # A sample of the rows may miss classes, and XGBoost accepts no gaps.
-            columns, y = train.targets.unique(return_inverse=True)
+        x, y, weights = train
         options = {}
-        if train.weights is not None and has_fit_parameter(estimator, 'sample_weight'):
-            options['sample_weight'] = train.weights.numpy()
-        estimator.fit(train.x.load().numpy(), y.numpy(), **options)
+        if weights is not None and has_fit_parameter(estimator, 'sample_weight'):
+            options['sample_weight'] = weights.numpy()
+        elif weights is not None:  # Each row is taken with its weight's chance.
+            generator = torch.Generator().manual_seed(run.seed)
+            rows = weights.bernoulli(generator=generator).nonzero()[:, 0]
+            x, y = x.select(rows), y[rows]
+        # A sample of the rows may miss classes, and XGBoost accepts no gaps.
+        columns, y = (None, y.long()) if multilabel else y.unique(return_inverse=True)
+        estimator.fit(x.load().numpy(), y.numpy(), **options)
         return FittedEstimator(estimator, columns, run.num_classes)
 
 

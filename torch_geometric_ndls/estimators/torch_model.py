@@ -118,7 +118,13 @@ class TorchModel(BaseEstimator):
             hidden = default if self.hidden is None else self.hidden
             module = MLP([x.size(1), *hidden, num_classes], self.dropout)
         module = module.to(self.device).float().eval()
-        shape = module(x.to(self.device)).shape  # This also sizes lazy layers.
+        try:
+            shape = module(x.to(self.device)).shape  # This also sizes lazy layers.
+        except (TypeError, RuntimeError) as error:
+            raise ValueError(
+                f'The module must take rows of {x.size(1)} features, and no graph '
+                f'({error})'
+            ) from error
         if shape != (len(x), num_classes):
             raise ValueError(
                 f'The module must return one logit for each of the {num_classes} '

@@ -66,7 +66,7 @@ def read_rows(store: Store, split: str, num_rows: int, name: str) -> Tensor | No
     ``{split}_idx`` or ``{split}_index``.
     """
     found = {
-        attr: _to_rows(torch.as_tensor(store[attr]).cpu(), num_rows, name, attr)
+        attr: _to_rows(store, attr, num_rows, name)
         for prefix in _SPELLINGS.get(split, (split,))
         for attr in (f'{prefix}_mask', f'{prefix}_idx', f'{prefix}_index')
         if attr in store
@@ -91,7 +91,8 @@ def hold_out(rows: Tensor, seed: int, groups: Tensor | None = None) -> Split:
     return Split(rows[~held], rows[held])
 
 
-def _to_rows(value: Tensor, num_rows: int, name: str, attr: str) -> Tensor:
+def _to_rows(store: Store, attr: str, num_rows: int, name: str) -> Tensor:
+    value = torch.as_tensor(store[attr]).cpu()
     if value.dim() == 2 and value.size(1) == 1:
         value = value[:, 0]
     if value.dim() != 1:
@@ -112,6 +113,11 @@ def _to_rows(value: Tensor, num_rows: int, name: str, attr: str) -> Tensor:
         return value.nonzero()[:, 0]
     if len(value) and value.is_floating_point():
         raise ValueError(f'{name}.{attr} must be a mask or integer row numbers')
+    if 'index' not in attr and 'ptr' in store and len(store['ptr']) > 2:
+        raise ValueError(
+            f'{name}.{attr} holds row numbers, which a Batch shifts for each graph '
+            f"only under a name with 'index': rename it, or use a mask"
+        )
     rows: Tensor = value.long().unique()
     if len(rows) and (rows[0] < 0 or rows[-1] >= num_rows):
         raise ValueError(
