@@ -2,7 +2,8 @@
 
     python examples/benchmarks/gpt_gnn/run.py --root data
 
-Every pre-trained model and every result is cached, so a stopped run goes on.
+Every pre-trained model and every result is cached, so a stopped run goes on. Delete
+ROOT/gpt_gnn_results after a change to the code.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""Baselines from PyG's layers, on row-normalised features as in their papers."""
+"""Baselines from PyG's layers.
+
+Each tries 16 settings, about as many as the classifier fits models: half on the
+features of its paper, and half with rare columns weighted up as the classifier does.
+"""
 
 import copy
 
@@ -208,22 +212,34 @@ def fit(model, logits, data, epochs, lr, decay, patience=100):
     return logits(slice(None)).softmax(dim=1)
 
 
-def prepare(data):
+def weigh_rare_columns(x, seen):
+    """Rows of one length: the mean length in `seen`, so the same decays suit."""
+    variance = seen.var(dim=0)
+    weights = variance.pow(-0.25).where(variance > 0, 0)
+    return F.normalize(x * weights) * seen.norm(dim=1).mean()
+
+
+def prepare(data, weighted):
     data = copy.copy(data)
     data.x = F.normalize(data.x, p=1)
+    if weighted:
+        data.x = weigh_rare_columns(data.x, data.x)
     return data, int(data.y[data.train_mask].max()) + 1
 
 
 def full_graph(model_class):
-    def train(data, seed, epochs, decay, **settings):
-        data, classes = prepare(data)
+    def train(data, seed, epochs, weighted, decay, **settings):
+        data, classes = prepare(data, weighted)
         model = model_class(data, classes, **settings)
         return fit(model, lambda mask: model(data)[mask], data, epochs, 0.01, decay)
 
     return train
 
 
-def inductive_sage(data, seed, epochs, decay, p):
+def inductive_sage(data, seed, epochs, weighted, decay, p):
+    if weighted:
+        data = copy.copy(data)
+        data.x = weigh_rare_columns(data.x, without_test_nodes(data).x)
     seen, classes = without_test_nodes(data), int(data.y[data.train_mask].max()) + 1
     model = GraphSAGE(seen, classes, p)
     fit(model, lambda mask: model()[mask], seen, epochs, 0.01, decay, patience=20)
@@ -246,15 +262,15 @@ class MLP(nn.Module):
         return self.mlp(dropout(x, self.p, self.training))
 
 
-def mlp(data, seed, epochs, decay, p):
-    data, classes = prepare(data)
+def mlp(data, seed, epochs, weighted, decay, p):
+    data, classes = prepare(data, weighted)
     model = MLP(data.num_features, classes, p)
     return fit_rows(model, data.x, data, epochs, 0.01, decay)
 
 
 def linear(make_conv):
-    def train(data, seed, epochs, decay, hops):
-        data, classes = prepare(data)
+    def train(data, seed, epochs, weighted, decay, hops):
+        data, classes = prepare(data, weighted)
         conv = with_fast_product(make_conv(hops), data)
         conv.lin = nn.Identity()  # Propagate once, then train on rows alone.
         x = conv(data.x, data.edge_index)
@@ -279,8 +295,8 @@ class SIGN(nn.Module):
         return self.head(dropout(x.relu(), 0.5, self.training))
 
 
-def sign(data, seed, epochs, decay, hops):
-    data, classes = prepare(data)
+def sign(data, seed, epochs, weighted, decay, hops):
+    data, classes = prepare(data, weighted)
     data = T.SIGN(hops)(data)
     x = torch.stack([data.x] + [data[f'x{hop + 1}'] for hop in range(hops)], dim=1)
     return fit_rows(SIGN(x.size(2), classes, hops), x, data, epochs, 0.01, decay)
@@ -292,18 +308,21 @@ def correct_and_smooth(data, scores, correction, smoothing):
     return post.smooth(post.correct(scores, *known), *known)
 
 
-CORRECT_AND_SMOOTH_GRID = grid(correction=[0.5, 0.95], smoothing=[0.7, 0.8, 0.9, 0.95])
+CORRECT_AND_SMOOTH_GRID = grid(
+    correction=[0.5, 0.7, 0.9, 0.95], smoothing=[0.7, 0.8, 0.9, 0.95]
+)
 
 
 def table(epochs):
-    """Each baseline's training function and its eight settings."""
+    """Each baseline's training function and its settings."""
 
     def usual(cap, **choices):
         choices = {'decay': [5e-4, 1e-4, 2e-3, 5e-3], 'p': [0.5, 0.8]} | choices
-        return grid(epochs=[epochs(cap)], **choices)
+        return grid(epochs=[epochs(cap)], **choices, weighted=[False, True])
 
     def by_hops(cap, hops, decay):
-        return grid(epochs=[epochs(cap)], hops=hops, decay=decay)
+        choices = {'hops': hops, 'decay': decay, 'weighted': [False, True]}
+        return grid(epochs=[epochs(cap)], **choices)
 
     return {
         'MLP': (mlp, usual(500)),

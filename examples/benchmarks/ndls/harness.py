@@ -67,6 +67,8 @@ class Row:
 class Benchmark:
     """Keeps each run's predictions on disk, so that a table can be resumed.
 
+    The cache does not notice changes to the code: delete it after one.
+
     Times are CPU seconds on one thread, from the raw graph to all predictions.
     """
 

@@ -12,7 +12,10 @@ from harness import Benchmark, grid, make_parser, print_table
 def run(bench, graph):
     data, fit = bench.load(graph), pipelines.fitter(bench)
     configs = grid(
-        epochs=[bench.epochs(200)], decay=[5e-4, 0, 5e-5, 2e-3], p=[0.5, 0.2]
+        epochs=[bench.epochs(200)],
+        decay=[5e-4, 0, 5e-5, 2e-3],
+        p=[0.5, 0.2],
+        weighted=[False, True],
     )
     sage = bench.row(graph, 'GraphSAGE', baselines.inductive_sage, data, configs)
     name = 'GraphSAGE + NDLS-L'
