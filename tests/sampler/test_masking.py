@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch_geometric.loader import NodeLoader
 
-from tests.graphs import BY, academic, pairs
+from tests.graphs import BY, CITES, academic, pairs
 from torch_geometric_ndls import BudgetSampler, MaskTargets, PrepareGraph
 from torch_geometric_ndls.graph.derived import derive_features, read_layout
 
@@ -87,3 +87,13 @@ def test_the_ratio_sets_how_many_links_are_masked():
     assert 0.35 < count(0.5) / count(1) < 0.65
     with pytest.raises(ValueError, match='mask_ratio'):
         count(1.5)
+
+
+def test_a_loop_added_to_a_batch_does_not_reach_an_attribute_node():
+    torch.manual_seed(0)
+    graph = PrepareGraph('year')(academic())
+    sampler = BudgetSampler(graph, width=100, depth=2)
+    batch = next(iter(NodeLoader(graph, sampler, input_nodes='paper', batch_size=20)))
+    del batch[CITES]
+    batch[CITES].edge_index = torch.arange(20).repeat(2, 1)
+    assert MaskTargets(graph, 'paper')(batch).graph[CITES].edge_index.numel() == 0

@@ -81,7 +81,8 @@ def leave_out(
             after = before - lost
             x[rows, degree] = after.log1p()
             if layout[edge_type]:
-                total = x[rows, mean] * before[:, None]
-                total.index_add_(0, slot, graph[edge_type[0]].x[src], alpha=-1)
+                total = x[:, mean].index_select(0, rows).mul_(before[:, None])
+                gone = graph[edge_type[0]].x.index_select(0, src)
+                total.index_add_(0, slot, gone, alpha=-1)
                 share = after.reciprocal().where(after > 0, 0)
-                x[rows, mean] = total * share[:, None]
+                x[:, mean].index_copy_(0, rows, total.mul_(share[:, None]))

@@ -1,6 +1,7 @@
 """Finds nodes and edges by their ids."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
@@ -16,11 +17,16 @@ def pair_keys(first: Tensor, second: Tensor) -> Tensor:
 
 def locate(ids: Tensor, wanted: Tensor) -> Tensor:
     """The first position in ``ids`` of each of ``wanted``, or -1."""
+    ordered, order = ids.sort(stable=True)
+    return F.pad(order, (0, 1), value=-1)[search_sorted(ordered, wanted)]
+
+
+def search_sorted(ids: Tensor, wanted: Tensor) -> Tensor:
+    """:func:`locate` for ``ids`` that are sorted."""
     if len(ids) == 0:
         return torch.full_like(wanted, -1)
-    ordered, order = ids.sort(stable=True)
-    at = torch.searchsorted(ordered, wanted.contiguous()).clamp_(max=len(ids) - 1)
-    return order[at].where(ordered[at] == wanted, -1)
+    at = torch.searchsorted(ids, wanted.contiguous()).clamp_(max=len(ids) - 1)
+    return at.where(ids[at] == wanted, -1)
 
 
 class Groups:

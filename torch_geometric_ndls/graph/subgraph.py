@@ -29,7 +29,7 @@ def keep_edges(store: BaseStorage, mask: Tensor) -> None:
     """Drops the other edges of a store, leaving its old tensors untouched."""
     edge_index = store.pop('edge_index')
     keep_rows(store, mask)
-    store.edge_index = edge_index[:, mask]
+    store.edge_index = edge_index.index_select(1, mask.nonzero()[:, 0])
 
 
 def part_of(graph: HeteroData, masks: Masks) -> HeteroData:

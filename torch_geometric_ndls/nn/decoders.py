@@ -86,9 +86,14 @@ class CosineScorer(Module):
 
     def forward(self, queries: Tensor, candidates: Tensor) -> Tensor:
         """Returns the scores of all pairs, ``[num_queries, num_candidates]``."""
-        queries = F.normalize(self.query(queries)) / self.temperature
-        candidates = linear(candidates, self.candidate.weight, self.candidate.bias)
-        return queries @ F.normalize(candidates).t()
+        queries = _project(queries, self.query, 1 / self.temperature)
+        return queries @ _project(candidates, self.candidate, 1).t()
 
     def extra_repr(self) -> str:
         return f'temperature={self.temperature}'
+
+
+def _project(z: Tensor, projection: Linear, length: float) -> Tensor:
+    """Maps rows to a given length, with a cheaper gradient than ``F.normalize``."""
+    z = linear(z, projection.weight, projection.bias)
+    return z * (length * (z * z).sum(dim=1, keepdim=True).clamp(min=1e-12).rsqrt())

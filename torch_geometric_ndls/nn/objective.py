@@ -154,11 +154,14 @@ def candidate_ids(batch: MaskedBatch, node_type: NodeType) -> Tensor:
 def find_negatives(batch: MaskedBatch, node_type: NodeType, ids: Tensor) -> Tensor:
     """Marks, for each target, the distinct ``ids`` that it is not linked to."""
     target, neighbor = batch.linked[node_type]
+    if node_type == batch.node_type:
+        target = torch.cat(
+            [target, torch.arange(len(batch.targets), device=ids.device)]
+        )
+        neighbor = torch.cat([neighbor, batch.graph[node_type].n_id[batch.targets]])
     column = locate(ids, neighbor)
     is_negative = ids.new_ones(len(batch.targets), len(ids), dtype=torch.bool)
     is_negative[target[column >= 0], column[column >= 0]] = False
-    if node_type == batch.node_type:
-        is_negative &= batch.graph[node_type].n_id[batch.targets, None] != ids
     return is_negative
 
 

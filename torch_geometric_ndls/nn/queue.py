@@ -2,6 +2,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from ..graph.lookup import locate
+
 _EMPTY = -1
 
 
@@ -24,8 +26,8 @@ class NegativeQueue(Module):
     def read(self, without: Tensor, share: float = 1.0) -> tuple[Tensor, Tensor]:
         """The embeddings and ids in the newest ``share``, except ids in ``without``."""
         ids = self.ids[: round(share * len(self.ids))]
-        rows = ((ids != _EMPTY) & ~torch.isin(ids, without)).nonzero()[:, 0]
-        return self.embeddings[rows], ids[rows]
+        rows = ((ids != _EMPTY) & (locate(without, ids) < 0)).nonzero()[:, 0]
+        return self.embeddings.index_select(0, rows), ids[rows]
 
     @torch.no_grad()
     def push(self, embeddings: Tensor, ids: Tensor) -> None:
@@ -33,9 +35,8 @@ class NegativeQueue(Module):
         old_embeddings, old_ids = self.read(without=ids)
         ids = torch.cat([ids, old_ids])[: len(self.ids)]
         self.ids[: len(ids)] = ids
-        self.embeddings[: len(ids)] = torch.cat([embeddings, old_embeddings])[
-            : len(ids)
-        ]
+        embeddings = torch.cat([embeddings, old_embeddings])
+        self.embeddings[: len(ids)] = embeddings[: len(ids)]
 
     def extra_repr(self) -> str:
         return f'size={len(self.ids)}, channels={self.embeddings.size(1)}'

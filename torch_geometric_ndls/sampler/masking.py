@@ -11,7 +11,14 @@ from torch_geometric.data import HeteroData
 
 from ..graph.derived import leave_out
 from ..graph.hetero import EdgeType, Graph, NodeType, as_hetero, resolve_node_type
-from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
+from ..graph.lookup import (
+    DESTINATION,
+    SOURCE,
+    Incidence,
+    locate,
+    pair_keys,
+    search_sorted,
+)
 from ..graph.subgraph import keep_edges
 from ..graph.time import SCALED_TIME
 from .batch import read_batch, seeds_of
@@ -198,7 +205,7 @@ class MaskTargets:
             candidates[node_type] = torch.cat([row[scored], extra]).unique()
             for edge_type, edges in incoming.items():
                 if edge_type[0] == node_type:
-                    chosen = scored & torch.isin(link.keys, edges.keys)
+                    chosen = scored & (locate(edges.keys, link.keys) >= 0)
                     if chosen.any():
                         column = torch.searchsorted(candidates[node_type], row[chosen])
                         masked[edge_type] = torch.stack([link.target[chosen], column])
@@ -267,8 +274,8 @@ class _Links:
     observed: Tensor
 
     def is_observed(self, keys: Tensor) -> Tensor:
-        """Takes the keys of edges into the targets."""
-        return self.observed[torch.searchsorted(self.keys, keys)]
+        """Edges that were added to a batch have no link, and count as hidden."""
+        return search_sorted(self.keys[self.observed], keys) >= 0
 
 
 def _separate(graph: HeteroData, node_type: NodeType, rows: Tensor) -> Tensor:
