@@ -21,7 +21,7 @@ from .trainer import Trainer
 
 # Early stopping looks at no more rows than this; label smoothing is chosen on all.
 MAX_VAL_ROWS = 4096
-EPOCHS, MIN_STEPS = 20, 200
+EPOCHS, MIN_STEPS = 20, 400
 DEFAULTS = {'lr': 1e-3, 'patience': 4}
 # Larger steps would overwrite what a trained encoder knows.
 TRAINED_LR_SHARE = 0.3
@@ -55,7 +55,7 @@ def finetune(
         **settings: The arguments of :class:`Trainer` and :class:`Sampling`. Here
             ``lr`` defaults to 1e-3, ``encoder_lr_share`` to 0.3 for an encoder that
             was trained before, ``patience`` to 4, and ``max_steps`` to 20 epochs, but
-            between 200 and 10,000.
+            between 400 and 10,000, with 20 evaluations.
 
     Raises:
         ValueError: If the graph or a setting is bad, before any training.
@@ -75,10 +75,12 @@ def finetune(
         task = copy.deepcopy(task)
         task.setup(graph, encoder, seed)
     batches = _Batches(task, sampling, seed)
-    steps = default_steps(EPOCHS * batches.rows.per_epoch, MIN_STEPS)
     trained = context_of(encoder).trained
     share = TRAINED_LR_SHARE if trained else 1.0
-    defaults = {**DEFAULTS, 'max_steps': steps, 'encoder_lr_share': share}
+    defaults: dict[str, Any] = {**DEFAULTS, 'encoder_lr_share': share}
+    if 'max_steps' not in settings:
+        steps = default_steps(EPOCHS * batches.rows.per_epoch, MIN_STEPS)
+        defaults |= {'max_steps': steps, 'eval_every': steps // EPOCHS}
     trainer = Trainer(**{**defaults, **for_trainer})
 
     model = FineTuned(encoder, task)

@@ -17,7 +17,7 @@ from torch_geometric_ndls import (
     pretrain,
 )
 
-ABLATION_STEPS = 300
+ABLATION_STEPS, LONG_STEPS = 300, 4000
 
 
 def new_encoder(problem, graph, seed):
@@ -68,6 +68,7 @@ METHODS = {
     'sage': partial(pretrained, objective=UnsupervisedSAGE),
     'infomax': partial(pretrained, objective=GraphInfomax),
     'gpt-gnn': pretrained,
+    'long': partial(pretrained, max_steps=LONG_STEPS),
     'supervised': supervised,
     'no-messages': partial(pretrained, adapt=without_messages),
     'short': short,

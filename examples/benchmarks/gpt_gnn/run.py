@@ -24,7 +24,7 @@ ABLATIONS = ['short', 'attributes', 'no-separation', 'edges', 'no-queue', 'text'
 ROWS = {
     **dict.fromkeys(PROBLEMS, MAIN),
     **dict.fromkeys(['author-time', 'ratings', 'genres', 'imdb-replaced'], ALL),
-    'venue-time': [*ALL, 'supervised', 'no-messages', *ABLATIONS],
+    'venue-time': [*ALL, 'long', 'supervised', 'no-messages', *ABLATIONS],
 }
 
 
@@ -38,7 +38,7 @@ def run_cell(problem, method, seed, args):
     encoder = METHODS[method](problem, folder, seed, **limit)
     cell = {} if cached else {'pre-training s': time.process_time() - start}
     start = time.process_time()
-    smooth = method in ('scratch', 'gpt-gnn', 'supervised', 'no-messages')
+    smooth = method in ('scratch', 'gpt-gnn', 'long', 'supervised', 'no-messages')
     tuned = finetune(
         encoder, problem.graph, problem.task, seed=seed, smooth_labels=smooth, **limit
     )
