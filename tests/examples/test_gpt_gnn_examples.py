@@ -72,7 +72,7 @@ def test_accuracy_benchmark(run_example, acl_root, real_data):
         return run_example(script, root=acl_root, steps=1, seeds=1, **options)
 
     every_method = rows(problems='venue-time')
-    assert every_method.count('venue-time |') == 14
+    assert every_method.count('venue-time |') == 15
     assert rows(problems='venue-time') == every_method
     assert rows(methods='simple').count('| simple |') == 11
 
