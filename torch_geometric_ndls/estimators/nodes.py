@@ -13,7 +13,7 @@ from ..graph.hetero import NODE, EdgeType, Graph, NodeType, as_hetero, store_nam
 from ..smoothing import Smoother, checks
 from .rows import Rows
 
-TRAINING_SPLITS = ('train_mask', 'train_idx', 'train_index')
+TRAINING_SPLITS = splits.split_attrs('train')
 
 
 class Nodes:

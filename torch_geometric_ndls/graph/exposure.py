@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from .hetero import EdgeType, store_items
+from .hetero import EdgeType
 from .lookup import pair_keys
-from .time import DEFAULT_TIME_ATTR, read_times, up_to
+from .time import find_times, up_to
 
 
 class Exposure(NamedTuple):
@@ -34,10 +34,9 @@ class Exposure(NamedTuple):
         )
         if self.max_time is None:
             return seen
-        attr = self.time_attr or DEFAULT_TIME_ATTR
-        if not any(attr in store for _, store in store_items(graph)):
+        times = find_times(graph, self.time_attr)
+        if not times:
             return torch.zeros_like(seen)
-        times = read_times(graph, attr)
         if edge_type in times:
             seen &= up_to(times[edge_type], self.max_time)
         for node_type, index in zip(edge_type[::2], edge_index, strict=True):

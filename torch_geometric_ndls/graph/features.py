@@ -37,7 +37,7 @@ def read_matrix(x: object, num_nodes: int, name: str) -> Tensor:
     if isinstance(x, scipy.sparse.spmatrix | scipy.sparse.sparray):
         x = scipy.sparse.coo_array(x).toarray()
     if isinstance(x, np.ndarray) and x.dtype.kind in 'biuf':
-        x = torch.from_numpy(np.require(x, requirements=['C', 'W']))
+        x = read_array(x)
     if not isinstance(x, Tensor | SparseTensor):
         raise ValueError(f'{name} must be a tensor of numbers (got {type(x).__name__})')
 
@@ -54,6 +54,11 @@ def read_matrix(x: object, num_nodes: int, name: str) -> Tensor:
             f'{name} has {dense.size(0)} rows, but there are {num_nodes} nodes'
         )
     return dense.unsqueeze(1) if dense.dim() == 1 else dense
+
+
+def read_array(array: NDArray[Any]) -> Tensor:
+    """An array of numbers as a tensor, copied unless it is contiguous and writable."""
+    return torch.from_numpy(np.require(array, requirements=['C', 'W']))
 
 
 def view_array(array: NDArray[Any]) -> Tensor:

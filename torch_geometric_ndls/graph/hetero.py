@@ -11,7 +11,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import BaseStorage, NodeStorage
 
 from .edges import read_edges
-from .features import count_rows
+from .features import count_rows, read_array
 
 NodeType = str
 EdgeType = tuple[str, str, str]
@@ -161,11 +161,8 @@ def _read_attrs(store: BaseStorage) -> dict[str, Any]:
         if isinstance(value, list | tuple) and all(isinstance(v, Real) for v in value):
             value = np.array(value)
         if hasattr(value, '__array__'):
-            attrs[key] = array = np.asarray(value)
-            if array.dtype.kind in 'biuf':
-                attrs[key] = torch.from_numpy(
-                    np.require(array, requirements=['C', 'W'])
-                )
+            array = np.asarray(value)
+            attrs[key] = read_array(array) if array.dtype.kind in 'biuf' else array
     return attrs
 
 

@@ -67,14 +67,23 @@ def read_rows(store: Store, split: str, num_rows: int, name: str) -> Tensor | No
     """
     found = {
         attr: _to_rows(store, attr, num_rows, name)
-        for prefix in _SPELLINGS.get(split, (split,))
-        for attr in (f'{prefix}_mask', f'{prefix}_idx', f'{prefix}_index')
+        for attr in split_attrs(split)
         if attr in store
     }
     rows = next(iter(found.values()), None)
     if rows is not None and not all(rows.equal(other) for other in found.values()):
         raise ValueError(f'{list(found)} of {name} select different rows: keep one')
     return rows
+
+
+def split_attrs(*splits: str) -> list[str]:
+    """Every name under which a store may hold these splits."""
+    return [
+        f'{prefix}_{form}'
+        for split in splits
+        for prefix in _SPELLINGS.get(split, (split,))
+        for form in ('mask', 'idx', 'index')
+    ]
 
 
 def hold_out(rows: Tensor, seed: int, groups: Tensor | None = None) -> Split:

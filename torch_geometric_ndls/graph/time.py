@@ -27,14 +27,20 @@ def read_times(graph: HeteroData, time_attr: str | None) -> Times:
         ValueError: If no store has ``time_attr``, or one does not hold a finite
             number for each of its rows.
     """
+    times = find_times(graph, time_attr)
+    if time_attr is not None and not times:
+        raise ValueError(f'No node or edge has the time attribute {time_attr!r}')
+    return times
+
+
+def find_times(graph: HeteroData, time_attr: str | None) -> Times:
+    """Like :func:`read_times`, for a graph that may lack the attribute."""
     attr = time_attr or DEFAULT_TIME_ATTR
     times: Times = {}
     for key, store in store_items(graph):
         if attr in store:
             num_rows = store.num_nodes if isinstance(key, str) else store.num_edges
             times[key] = _check_time(store[attr], num_rows, f'{store_name(key)}.{attr}')
-    if time_attr is not None and not times:
-        raise ValueError(f'No node or edge has the time attribute {time_attr!r}')
     return times
 
 

@@ -1,6 +1,5 @@
 """Splits a graph into a part to pre-train on and labelled rows to fine-tune on."""
 
-import re
 from typing import NamedTuple
 
 import torch
@@ -17,11 +16,10 @@ from ..graph.hetero import (
     resolve_node_type,
     store_name,
 )
+from ..graph.splits import split_attrs
 from ..graph.subgraph import masks_until, only_in_dropped, part_of
 from ..graph.time import read_times, up_to
 from ..seeding import seeded
-
-_SPLIT_ATTR = re.compile(r'(train|val|valid|test|known)_(mask|idx|index)')
 
 
 class TransferSplit(NamedTuple):
@@ -119,8 +117,8 @@ def transfer_split(
         ]
     # The stores of a Data are merged again, so all of its old splits must go.
     for store in whole.stores if isinstance(graph, Data) else [whole[key]]:
-        for attr in filter(_SPLIT_ATTR.fullmatch, list(store)):
-            del store[attr]
+        for attr in split_attrs('train', 'val', 'test', 'known'):
+            store.pop(attr, None)
     store = whole[key]
     store.train_mask = torch.zeros_like(labelled).index_fill_(0, train, True)
     store.val_mask = labelled & until[2] & ~until[1]

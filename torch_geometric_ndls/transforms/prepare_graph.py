@@ -19,7 +19,14 @@ from ..graph.hetero import (
 )
 from ..graph.mirrors import add_mirrors
 from ..graph.schema import Schema
-from ..graph.time import DEFAULT_TIME_ATTR, SCALED_TIME, Times, read_times, up_to
+from ..graph.time import (
+    DEFAULT_TIME_ATTR,
+    SCALED_TIME,
+    Times,
+    find_times,
+    read_times,
+    up_to,
+)
 
 
 @functional_transform('prepare_graph')
@@ -148,8 +155,7 @@ class PrepareGraph(BaseTransform):
 
     def times(self, graph: HeteroData) -> Times:
         """The unscaled times, or none if the graph lacks the time attribute."""
-        present = any(self._time_name in store for store in graph.stores)
-        return read_times(graph, self.time_attr) if present else {}
+        return find_times(graph, self.time_attr)
 
     def __repr__(self) -> str:
         fitted = f', schema={self.schema}' if self.schema.widths else ''
