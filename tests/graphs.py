@@ -14,7 +14,7 @@ WORDS = ['parsing trees', 'speech audio', 'word senses']
 
 
 def academic(seed=0, num_papers=90, on_topic=0.9):
-    """Three topics; authors and venues have no features, and no edge has a mirror."""
+    """Three topics; authors and venues have no features, and no edge has a reverse."""
     generator = torch.Generator().manual_seed(seed)
     ids = torch.arange(num_papers)
     y = ids % 3

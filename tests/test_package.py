@@ -8,7 +8,7 @@ from torch_geometric import config_store
 
 import torch_geometric_ndls as ndls
 from tests.graphs import academic
-from torch_geometric_ndls.extras import import_extra
+from torch_geometric_ndls.utils.extras import import_extra
 
 
 def test_importing_loads_no_compiler_and_no_extra():

@@ -1,18 +1,14 @@
 """Node-dependent local smoothing and GPT-GNN pre-training for PyG."""
 
 from .estimators import NDLSClassifier, TorchModel
-from .nn import (
+from .nn import CosineScorer, HGTConv, HGTEncoder, TextDecoder, VectorDecoder
+from .objectives import (
     GPTGNN,
-    CosineScorer,
     GraphAutoencoder,
     GraphInfomax,
-    HGTConv,
-    HGTEncoder,
     NegativeQueue,
     Objective,
-    TextDecoder,
     UnsupervisedSAGE,
-    VectorDecoder,
 )
 from .registration import register
 from .sampler import BudgetSampler, MaskedBatch, MaskTargets

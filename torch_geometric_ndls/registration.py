@@ -6,7 +6,8 @@ from typing import Any
 
 from torch_geometric import config_store
 
-from .nn import GPTGNN, HGTEncoder
+from .nn import HGTEncoder
+from .objectives import GPTGNN
 from .transforms import NDLSFeatures, NDLSLabels, PrepareGraph
 
 _GROUPS = {

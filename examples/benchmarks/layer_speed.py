@@ -11,9 +11,9 @@ import torch_geometric.nn
 from hgt_graphs import load_graph, parse_options, race
 from torch_geometric.loader import NodeLoader
 
-from torch_geometric_ndls.nn import hgt_conv
-from torch_geometric_ndls.nn.hgt import HGT
-from torch_geometric_ndls.nn.hgt_conv import HGTConv
+from torch_geometric_ndls.nn.hgt import conv as hgt_conv
+from torch_geometric_ndls.nn.hgt.conv import HGTConv
+from torch_geometric_ndls.nn.hgt.stack import HGT
 from torch_geometric_ndls.sampler.budget import BudgetSampler
 
 HEADS = {128: 4, 400: 8}

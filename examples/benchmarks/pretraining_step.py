@@ -16,7 +16,7 @@ from torch_geometric_ndls import (
     Sampling,
     transfer_split,
 )
-from torch_geometric_ndls.nn.objective import BatchEmbeddings
+from torch_geometric_ndls.objectives.objective import BatchEmbeddings
 from torch_geometric_ndls.sampler.batch import sample_batch
 
 sys.path.append(str(Path(__file__).parents[1]))

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torch_geometric_ndls.nn import pieces
-from torch_geometric_ndls.nn.hgt import HGT
+from torch_geometric_ndls.nn.hgt import pieces
+from torch_geometric_ndls.nn.hgt.stack import HGT
 
 SIZES = {'a': 400, 'b': 150, 'c': 4, 'alone': 2}
 WIDTHS = {'a': 20, 'b': 3, 'c': 1, 'alone': 5}

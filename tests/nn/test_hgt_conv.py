@@ -9,8 +9,9 @@ from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 from torch_geometric.utils import to_torch_csr_tensor
 
-from torch_geometric_ndls.nn import attention, hgt_conv
-from torch_geometric_ndls.nn.hgt_conv import HGTConv
+from torch_geometric_ndls.nn.hgt import attention
+from torch_geometric_ndls.nn.hgt import conv as hgt_conv
+from torch_geometric_ndls.nn.hgt.conv import HGTConv
 
 SIZES = {'a': 150, 'b': 37, 'c': 3}
 AB, BA, AA, CA, AC = EDGE_TYPES = [

@@ -35,7 +35,7 @@ def global_pairs(graph, edge_type):
 
 
 @pytest.mark.parametrize('seed', range(5))
-def test_a_masked_link_loses_every_copy_and_mirror(seed):
+def test_a_masked_link_loses_every_copy_and_reverse(seed):
     graph, batch = masked_batch(seed)
     sub = batch.graph
     assert set(batch.masked) == {t for t in graph.edge_types if t[2] == 'paper'}

@@ -49,7 +49,7 @@ def labelled_graph(change=None):
         if name == 'candidate':  # To a namesake.
             moved = author[changed[paper]]
             by.edge_index[1, changed[paper]] = moved // 3 * 3 + (moved + 1) % 3
-    # The user's own mirrors must be hidden too.
+    # The user's own reverses must be hidden too.
     graph['venue', 'has', 'paper'].edge_index = graph[VENUE].edge_index.flip(0)
     graph['author', 'wrote', 'paper'].edge_index = by.edge_index.flip(0)
     return graph

@@ -48,7 +48,7 @@ def rebuilt(graph, names=None, step=1):
     return out
 
 
-def with_own_mirror(graph):
+def with_own_reverse(graph):
     graph['author', 'wrote', 'paper'].edge_index = graph[BY].edge_index.flip(0)
     return graph
 
@@ -79,7 +79,7 @@ def with_extras(graph):
         ),
         on('paper', 'year', lambda year: year.float()[:, None]),
         lambda graph: rebuilt(graph, step=-1),
-        with_own_mirror,
+        with_own_reverse,
         with_extras,
     ],
 )

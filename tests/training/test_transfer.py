@@ -38,7 +38,7 @@ def test_field_and_combined_transfer(times):
     assert masks.sum(dim=0).equal((field & in_time).long())
 
 
-def test_later_edges_take_their_untimed_mirrors_along():
+def test_later_edges_take_their_untimed_reverses_along():
     graph = academic()
     del graph['paper'].year
     graph[BY].time = graph[BY].edge_index[0]
@@ -63,7 +63,7 @@ def test_bad_settings(settings, message):
         transfer_split(academic(), 'paper', **settings)
 
 
-def test_a_field_of_edges_takes_its_timed_mirrors_along():
+def test_a_field_of_edges_takes_its_timed_reverses_along():
     graph = academic()
     del graph['paper'].year
     paper, author = graph[BY].edge_index
@@ -71,5 +71,5 @@ def test_a_field_of_edges_takes_its_timed_mirrors_along():
     settings = {'times': (59, 69, 79), 'field': author < 15}
     one_way = transfer_split(graph, BY, **settings).pretrain
     both_ways = transfer_split(T.ToUndirected()(graph), BY, **settings).pretrain
-    mirror = both_ways['author', 'rev_by', 'paper'].edge_index
-    assert mirror.flip(0).equal(one_way[BY].edge_index)
+    reverse = both_ways['author', 'rev_by', 'paper'].edge_index
+    assert reverse.flip(0).equal(one_way[BY].edge_index)

@@ -25,7 +25,7 @@ def test_derived_features_are_neighbour_means_and_log_degrees():
     np.testing.assert_allclose(x, np.hstack([means, np.log1p(degree)]), atol=1e-6)
 
 
-def test_every_relation_gets_a_mirror_and_the_input_stays():
+def test_every_relation_gets_a_reverse_and_the_input_stays():
     graph = academic()
     out = PrepareGraph('year')(graph)
     assert len(out.edge_types) == 6
@@ -37,7 +37,7 @@ def test_every_relation_gets_a_mirror_and_the_input_stays():
     assert 'x' not in graph['author']
 
 
-def test_mirrors_are_found_under_any_name():
+def test_reverses_are_found_under_any_name():
     graph = academic()
     graph['author', 'wrote', 'paper'].edge_index = graph[BY].edge_index.flip(0, 1)
     assert REV_BY not in PrepareGraph()(graph).edge_types
@@ -116,10 +116,10 @@ def test_a_changed_width_is_refused():
         prepare(graph)
 
 
-def test_empty_relations_are_not_taken_for_mirrors():
+def test_empty_relations_are_not_taken_for_reverses():
     graph, invites = academic(), ('venue', 'invites', 'paper')
     graph[VENUE].edge_index = graph[invites].edge_index = torch.empty(2, 0).long()
     graph['lab'].num_nodes = 2
     prepare = PrepareGraph().fit(graph)
-    assert prepare.schema.mirrors[VENUE] == ('venue', 'rev_in', 'paper')
+    assert prepare.schema.reverses[VENUE] == ('venue', 'rev_in', 'paper')
     assert PrepareGraph()(prepare(graph)).metadata() == prepare(graph).metadata()

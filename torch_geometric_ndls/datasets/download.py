@@ -2,7 +2,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.request import urlretrieve
 
-from ..progress import progress_bar
+from ..utils.progress import progress_bar
 
 
 def download(url: str, path: Path) -> None:

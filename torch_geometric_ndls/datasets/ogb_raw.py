@@ -23,7 +23,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.utils import index_to_mask
 
-from ..extras import import_extra
+from ..utils.extras import import_extra
 
 NAMES = ('ogbn-arxiv', 'ogbn-mag', 'ogbn-papers100M', 'ogbn-products')
 MASKS = {'train_mask': 'train', 'val_mask': 'valid', 'test_mask': 'test'}

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..smoothing.ranks import Ranks
+from ..utils.ranks import Ranks
 from .rows import Rows
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from torch import nn
 
-from ..smoothing.checks import MAX_HOPS, check_count, check_eps, check_fraction
+from ..utils.checks import MAX_HOPS, check_count, check_eps, check_fraction
 from .base import BaseModel
 from .scaling import SCALINGS
 from .search import Choices

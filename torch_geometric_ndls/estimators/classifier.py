@@ -13,10 +13,10 @@ from torch.distributed import ProcessGroup
 
 from ..graph.hetero import EdgeType, Graph, NodeType
 from ..graph.labels import Labels, encode, read_labelled_rows, read_labels
-from ..progress import progress_bar
 from ..smoothing.adjacency import checksum
-from ..smoothing.checks import check_count, check_fraction
-from ..smoothing.ranks import Ranks
+from ..utils.checks import check_count, check_fraction
+from ..utils.progress import progress_bar
+from ..utils.ranks import Ranks
 from .base import BaseModel, CountedModel, Run
 from .choices import FEATURE_SETTINGS, read_choices, read_model
 from .features import FeatureSearch

@@ -10,7 +10,8 @@ from torch_geometric.data import Data
 from ..graph import splits
 from ..graph.features import count_rows
 from ..graph.hetero import NODE, EdgeType, Graph, NodeType, as_hetero, store_name
-from ..smoothing import Smoother, checks
+from ..smoothing import Smoother
+from ..utils import checks
 from .rows import Rows
 
 TRAINING_SPLITS = splits.split_attrs('train')

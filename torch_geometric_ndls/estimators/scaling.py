@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..seeding import seeded
+from ..utils.seeding import seeded
 from .rows import Rows
 
 SCALINGS = ('rows', 'columns', None)

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from ..seeding import seeded
-from ..smoothing.checks import check_count, check_fraction
+from ..utils.checks import check_count, check_fraction
+from ..utils.seeding import seeded
 from .base import Examples, Run
 from .metrics import brier_score
 from .mlp import MLP

@@ -22,7 +22,7 @@ class Exposure(NamedTuple):
     def to(
         cls, graph: HeteroData, time_attr: str | None, max_time: float | None
     ) -> 'Exposure':
-        """Describes pre-training on a graph whose relations have their mirrors."""
+        """Describes pre-training on a graph whose relations have their reverses."""
         checksums = [_checksum(store.edge_index) for store in graph.edge_stores]
         return cls(checksums, time_attr, max_time)
 

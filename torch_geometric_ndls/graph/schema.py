@@ -12,7 +12,7 @@ from torch_geometric.typing import SparseTensor
 
 from .derived import LAYOUT_ATTR, Layout, layout_width
 from .hetero import EdgeType, NodeType, store_name
-from .mirrors import Mirrors, find_mirrors
+from .reverse import Reverses, find_reverses
 from .time import Times
 
 # The units of scaled time between a graph's early and late times.
@@ -26,20 +26,20 @@ class Schema:
     Attributes:
         widths: The number of input features of each node type.
         derived: How the features of types without their own are laid out.
-        mirrors: Each relation with its reverse, which may be itself.
+        reverses: Each relation with its reverse, which may be itself.
         added: The relations that the user's graph lacked.
         time_scale: The length of one unit of scaled time, if there are times.
     """
 
     widths: dict[NodeType, int] = field(default_factory=dict)
     derived: dict[NodeType, Layout] = field(default_factory=dict)
-    mirrors: Mirrors = field(default_factory=dict)
+    reverses: Reverses = field(default_factory=dict)
     added: tuple[EdgeType, ...] = ()
     time_scale: float | None = None
 
     @property
     def metadata(self) -> tuple[list[NodeType], list[EdgeType]]:
-        return list(self.widths), list(self.mirrors)
+        return list(self.widths), list(self.reverses)
 
     def extended(
         self, graph: HeteroData, times: Times, replaced: Collection[NodeType]
@@ -49,7 +49,7 @@ class Schema:
         Raises:
             ValueError: If a known type's feature width has changed.
         """
-        mirrors = find_mirrors(graph, self.mirrors)
+        reverses = find_reverses(graph, self.reverses)
         given = {t: w for t, w in self.widths.items() if t not in self.derived}
         for node_type, store in graph.node_items():
             is_given = 'x' in store and LAYOUT_ATTR not in store
@@ -70,13 +70,15 @@ class Schema:
             if node_type in given:
                 widths[node_type] = given[node_type]
             elif node_type not in derived:
-                incoming = sorted(t for t in mirrors if t[2] == node_type)
+                incoming = sorted(t for t in reverses if t[2] == node_type)
                 derived[node_type] = {t: given.get(t[0], 0) for t in incoming}
                 widths[node_type] = layout_width(derived[node_type])
 
-        present = {*self.mirrors, *graph.edge_types}
-        added = (*self.added, *(t for t in mirrors if t not in present))
-        return Schema(widths, derived, mirrors, added, self.time_scale or _scale(times))
+        present = {*self.reverses, *graph.edge_types}
+        added = (*self.added, *(t for t in reverses if t not in present))
+        return Schema(
+            widths, derived, reverses, added, self.time_scale or _scale(times)
+        )
 
     def ordered(
         self, node_types: Sequence[NodeType], edge_types: Sequence[EdgeType]
@@ -84,20 +86,20 @@ class Schema:
         """The same types in another order."""
         widths = {t: self.widths[t] for t in node_types}
         return replace(
-            self, widths=widths, mirrors={t: self.mirrors[t] for t in edge_types}
+            self, widths=widths, reverses={t: self.reverses[t] for t in edge_types}
         )
 
     def new_in(self, other: 'Schema') -> list[NodeType | EdgeType]:
         """The node and edge types that only ``other`` has."""
-        known = {*self.widths, *self.mirrors}
-        types: list[NodeType | EdgeType] = [*other.widths, *other.mirrors]
+        known = {*self.widths, *self.reverses}
+        types: list[NodeType | EdgeType] = [*other.widths, *other.reverses]
         return [key for key in types if key not in known]
 
     def to_json(self) -> dict[str, Any]:
         return {
             'widths': self.widths,
             'derived': {t: list(layout.items()) for t, layout in self.derived.items()},
-            'mirrors': list(self.mirrors.items()),
+            'reverses': list(self.reverses.items()),
             'added': self.added,
             'time_scale': self.time_scale,
         }
@@ -110,7 +112,9 @@ class Schema:
                 node_type: {tuple(edge_type): width for edge_type, width in layout}
                 for node_type, layout in saved['derived'].items()
             },
-            mirrors={tuple(first): tuple(second) for first, second in saved['mirrors']},
+            reverses={
+                tuple(first): tuple(second) for first, second in saved['reverses']
+            },
             added=tuple(tuple(edge_type) for edge_type in saved['added']),
             time_scale=saved['time_scale'],
         )

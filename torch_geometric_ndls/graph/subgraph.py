@@ -35,7 +35,7 @@ def keep_edges(store: BaseStorage, mask: Tensor) -> None:
 def part_of(graph: HeteroData, masks: Masks) -> HeteroData:
     """Returns what a graph would be without the rows that ``masks`` leave out.
 
-    With a node go its edges, and with an edge its copies and mirrors in relations
+    With a node go its edges, and with an edge its copies and reverses in relations
     that have no mask. Nodes of types without a mask go when their last edge does.
     """
     edge_masks = {}

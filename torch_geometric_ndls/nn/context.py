@@ -6,9 +6,9 @@ from typing import Any
 from torch.fx import GraphModule
 from torch.nn import Module
 
+from ..features.prepare import PrepareGraph
 from ..graph.exposure import Exposure
 from ..graph.hetero import EdgeType
-from ..transforms.prepare_graph import PrepareGraph
 
 _KEY = 'ndls_context'
 

@@ -14,10 +14,10 @@ from torch_geometric.data import HeteroData
 from torch_geometric.nn import HGTConv
 from torch_geometric.typing import Metadata
 
+from ..features.prepare import PrepareGraph
 from ..graph.exposure import Exposure
 from ..graph.hetero import EDGE, NODE, Graph, NodeType, as_hetero
 from ..graph.time import DEFAULT_TIME_ATTR, SCALED_TIME
-from ..transforms.prepare_graph import PrepareGraph
 from .context import EncoderContext, context_of, find_context, set_context
 from .hgt_encoder import HGTEncoder, Masked
 
@@ -65,7 +65,7 @@ def adopt(encoder: Module, prepare: PrepareGraph) -> None:
     probe = HeteroData()
     for node_type, width in prepare.schema.widths.items():
         probe[node_type].x = torch.zeros(2, width)
-    for edge_type in prepare.schema.mirrors:
+    for edge_type in prepare.schema.reverses:
         probe[edge_type].edge_index = torch.tensor([[0, 1], [1, 0]])
     try:
         with evaluating(encoder):
@@ -75,7 +75,7 @@ def adopt(encoder: Module, prepare: PrepareGraph) -> None:
             f'The encoder failed on a prepared graph ({error!r}). It must take '
             f'(x_dict, edge_index_dict), or (x, edge_index) for a Data, with the '
             f'widths {prepare.schema.widths} and the relations '
-            f'{list(prepare.schema.mirrors)}'
+            f'{list(prepare.schema.reverses)}'
         ) from error
     widths = {t: value.size(-1) for t, value in z.items() if value is not None}
     if len(set(widths.values())) != 1:
@@ -175,13 +175,13 @@ def _run_own_encoder(
     """Passes every type, in the fitted order: stock layers silently depend on it."""
     schema = prepare.schema
     x, edges = batch.x_dict, batch.collect('edge_index', allow_empty=True)
-    if list(schema.mirrors) == [EDGE]:
+    if list(schema.reverses) == [EDGE]:
         return {NODE: encoder(x[NODE], edges[EDGE])}
     like = next(iter(x.values()))
     no_edges = like.new_zeros(2, 0, dtype=torch.long)
     return dict(
         encoder(
             {t: x.get(t, like.new_zeros(0, w)) for t, w in schema.widths.items()},
-            {t: edges.get(t, no_edges) for t in schema.mirrors},
+            {t: edges.get(t, no_edges) for t in schema.reverses},
         )
     )

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from ..features.prepare import PrepareGraph
 from ..graph.derived import layout_columns
 from ..graph.hetero import EDGE, NODE, EdgeType, Graph, NodeType
 from ..graph.time import Times
-from ..seeding import seeded
-from ..transforms.prepare_graph import PrepareGraph
+from ..utils.seeding import seeded
 from .context import EncoderContext, context_of, set_context
-from .hgt import HGT
+from .hgt.stack import HGT
 from .scaling import column_stats
 
 Masked = Mapping[NodeType, tuple[Tensor, Tensor]]
@@ -51,7 +51,7 @@ class HGTEncoder(HGT):
             raise ValueError("'prepare' is not fitted: use HGTEncoder.for_graph(graph)")
         super().__init__(
             schema.widths,
-            list(schema.mirrors),
+            list(schema.reverses),
             hidden_channels,
             num_layers,
             heads,
@@ -89,10 +89,10 @@ class HGTEncoder(HGT):
         """Takes all scales from ``graph``. It is a new encoder if its types change."""
         prepare = prepare.fit(graph)
         old, new = self.prepare.schema, prepare.schema
-        if (old.widths, old.derived, old.mirrors) != (
+        if (old.widths, old.derived, old.reverses) != (
             new.widths,
             new.derived,
-            new.mirrors,
+            new.reverses,
         ):
             return self.for_graph(graph, prepare, **self.settings)
         context_of(self).prepare = prepare
@@ -193,12 +193,12 @@ class HGTEncoder(HGT):
             for node_type, x in x_dict.items()
             if (width := schema.widths.get(node_type)) and x.shape[1:] != (width,)
         ]
-        # Some loaders leave out relations without edges, so one mirror is enough.
+        # Some loaders leave out relations without edges, so one reverse is enough.
         if not any(edge_type in edge_index_dict for edge_type in schema.added):
             faults += [
                 f'{edge_type} is missing'
                 for edge_type in schema.added
-                if schema.mirrors[edge_type] in edge_index_dict
+                if schema.reverses[edge_type] in edge_index_dict
             ]
         if faults:
             raise ValueError(

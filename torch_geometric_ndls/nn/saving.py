@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from torch.nn import Module
 
-from ..seeding import seeded
-from ..storage import PathLike, Saved, read_folder, write_folder
-from ..transforms.prepare_graph import PrepareGraph
+from ..features.prepare import PrepareGraph
+from ..utils.seeding import seeded
+from ..utils.storage import PathLike, Saved, read_folder, write_folder
 from .context import context_of
 from .encoding import encoder_from_json, encoder_to_json
 

@@ -68,7 +68,7 @@ class MaskTargets:
 
     The targets are the batch's seeds. They come last, in random order, and send
     messages only to later targets. Each link from a target to an earlier node is
-    masked with every copy and mirror of it. Derived features lose the targets and
+    masked with every copy and reverse of it. Derived features lose the targets and
     the masked edges. Randomness comes from torch's global generator.
 
     Args:

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from ..kernels.memory import allocate_tensor, check_fits
+from ..utils.checks import check_fraction, read_hops
+from ..utils.ranks import Ranks
 from .adjacency import Adjacency, Array
-from .checks import check_fraction, read_hops
 from .portable import TorchEngine
-from .ranks import Ranks
 from .task import Ranges, Task, output_dtype
 from .tiling import fixed_bytes
 

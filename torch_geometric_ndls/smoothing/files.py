@@ -21,9 +21,9 @@ from torch.distributed import ProcessGroup
 
 from ..graph.features import read_matrix, view_array
 from ..kernels.memory import check_fits
-from ..progress import progress_bar
+from ..utils.progress import progress_bar
+from ..utils.ranks import Ranks
 from .dispatch import make_engine
-from .ranks import Ranks
 from .task import Ranges, Task, output_dtype
 from .tiling import WIDTHS, fixed_bytes
 

@@ -17,8 +17,8 @@ from ..graph.hetero import (
     resolve_node_type,
     store_name,
 )
+from ..utils.checks import check_count, check_memory_limit
 from .adjacency import MAX_NODES, Adjacency, Relation
-from .checks import check_count, check_memory_limit
 
 
 def read_graph(

@@ -14,7 +14,7 @@ from torch_geometric.data import Data, HeteroData
 
 from ..graph.features import read_matrix
 from ..graph.hetero import EdgeType, NodeType
-from . import checks
+from ..utils import checks
 from .adjacency import Adjacency
 from .dispatch import make_task, smooth_in_memory
 from .reading import read_edge_index, read_graph

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from ..features.prepare import PrepareGraph
 from ..graph.hetero import EdgeType, NodeType, store_name
 from ..graph.lookup import Groups, locate, pair_keys
 from ..graph.splits import Split
-from ..transforms.prepare_graph import PrepareGraph
 from .edge_ranking import EdgeRanking
 from .task import distinct_seeds
 
@@ -28,7 +28,7 @@ class CandidateRanking(EdgeRanking):
 
     Args:
         edge_type: The relation, such as ``('paper', 'by', 'author')``. It may be a
-            mirror that :class:`PrepareGraph` adds.
+            reverse that :class:`PrepareGraph` adds.
         group_attr: An integer attribute of the destination type. The candidates are
             the nodes with the destination's value; a negative one means no group.
         candidates_attr: Instead, an edge attribute ``[num_edges, K]`` that lists each
@@ -61,7 +61,7 @@ class CandidateRanking(EdgeRanking):
         self, graph: HeteroData, prepare: PrepareGraph, hidden: Tensor | None = None
     ) -> None:
         super().attach(graph, prepare, hidden)
-        graph, dst = prepare.add_mirrors(graph), self.relation[2]
+        graph, dst = prepare.add_reverses(graph), self.relation[2]
         self.num_rows = self.edge_index.size(1)
         if self.group_attr is not None:
             group = _read_ids(graph, dst, self.group_attr, len(self.classes)).flatten()
@@ -113,7 +113,7 @@ class CandidateRanking(EdgeRanking):
 
     def _fit(self, graph: HeteroData, prepare: PrepareGraph, seed: int) -> Split:
         split = super()._fit(graph, prepare, seed)
-        src = prepare.add_mirrors(graph)[self.relation].edge_index[0]
+        src = prepare.add_reverses(graph)[self.relation].edge_index[0]
         return Split(*(torch.isin(src, queries).nonzero()[:, 0] for queries in split))
 
     def _candidates(self, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import GELU, Linear, Sequential
 from torch_geometric.data import HeteroData
 
+from ..features.prepare import PrepareGraph
 from ..graph.hetero import (
     NODE,
     EdgeType,
@@ -24,7 +25,6 @@ from ..graph.lookup import Incidence, locate, pair_keys
 from ..graph.splits import Split, Store
 from ..nn.context import EncoderContext
 from ..nn.ranking import ranking_metrics
-from ..transforms.prepare_graph import PrepareGraph
 from .hiding import held_out_rows, relations_between, without_edges
 from .task import ByType, Scores, Task, distinct_seeds, embeddings_of
 

@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch_geometric.data import HeteroData
 
+from ..features.prepare import PrepareGraph
 from ..graph.hetero import EdgeType, read_edge_type, resolve_edge_type, store_name
 from ..graph.lookup import DESTINATION, SOURCE, Groups, Incidence, locate
 from ..graph.splits import Split, Store, read_rows, read_split
 from ..nn.context import EncoderContext
 from ..nn.decoders import CosineScorer
 from ..nn.ranking import ranking_loss, ranking_metrics
-from ..transforms.prepare_graph import PrepareGraph
 from .hiding import held_out_rows, relations_between, without_edges
 from .task import ByType, Scores, Task, embeddings_of
 
@@ -90,12 +90,12 @@ class EdgeRanking(Task):
     def attach(
         self, graph: HeteroData, prepare: PrepareGraph, hidden: Tensor | None = None
     ) -> None:
-        graph = prepare.add_mirrors(graph)
+        graph = prepare.add_reverses(graph)
         self.relation = src, _, dst = resolve_edge_type(graph, self.edge_type)
-        mirrors = prepare.schema.mirrors
+        reverses = prepare.schema.reverses
         kept = {resolve_edge_type(graph, edge_type) for edge_type in self.keep}
-        kept |= {mirrors[edge_type] for edge_type in kept}
-        own = {(self.relation, SOURCE), (mirrors[self.relation], DESTINATION)}
+        kept |= {reverses[edge_type] for edge_type in kept}
+        own = {(self.relation, SOURCE), (reverses[self.relation], DESTINATION)}
         self.hidden_relations = [
             (edge_type, side)
             for edge_type, side in relations_between(graph, self.relation)
@@ -128,7 +128,7 @@ class EdgeRanking(Task):
     def find_leak(
         self, graph: HeteroData, context: EncoderContext, rows: Tensor | None = None
     ) -> str | None:
-        graph = context.prepare.add_mirrors(graph)
+        graph = context.prepare.add_reverses(graph)
         if rows is None:
             more = self._queries(self.split.val)
             queries = held_out_rows(*self._split_store(graph), more)
@@ -152,8 +152,8 @@ class EdgeRanking(Task):
         return max(_SCORES_PER_CHUNK // max(len(self.classes), 1), 1)
 
     def build_head(self, context: EncoderContext) -> None:
-        mirrors = context.prepare.schema.mirrors
-        self.scored_relation = mirrors[self.edge_type or next(iter(mirrors))]
+        reverses = context.prepare.schema.reverses
+        self.scored_relation = reverses[self.edge_type or next(iter(reverses))]
         scorer = context.scorers.get(self.scored_relation)
         self.scorer = copy.deepcopy(scorer) or CosineScorer(context.channels)
         self.popularity = Parameter(torch.tensor(INITIAL_POPULARITY))
@@ -183,7 +183,7 @@ class EdgeRanking(Task):
 
     def _fit(self, graph: HeteroData, prepare: PrepareGraph, seed: int) -> Split:
         """Returns the split of the queries."""
-        graph = prepare.add_mirrors(graph)
+        graph = prepare.add_reverses(graph)
         self.relation = resolve_edge_type(graph, self.edge_type)
         store, num_nodes, name = self._split_store(graph)
         split = read_split(store, num_nodes, seed, name)

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from ..features.prepare import PrepareGraph
 from ..graph.hetero import EdgeType, NodeType
 from ..graph.lookup import DESTINATION, locate
-from ..transforms.prepare_graph import PrepareGraph
 from .edge_ranking import EdgeRanking
 from .hiding import held_out_rows
 from .task import distinct_seeds
@@ -30,7 +30,7 @@ class NeighborRanking(EdgeRanking):
 
     Args:
         edge_type: The relation, such as ``('paper', 'in', 'venue')``. It may be a
-            mirror that :class:`PrepareGraph` adds.
+            reverse that :class:`PrepareGraph` adds.
         keep: Other relations between the two types that do not give the answer away,
             and so stay visible.
     """

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data, HeteroData
 
+from ..features.prepare import PrepareGraph
 from ..graph.derived import leave_out
 from ..graph.hetero import EdgeType, Graph, NodeType, as_cpu_hetero, as_homogeneous
 from ..graph.lookup import Incidence, locate, pair_keys
@@ -17,7 +18,6 @@ from ..nn.context import EncoderContext, context_of, find_context
 from ..nn.encoding import adopt
 from ..sampler.batch import read_batch, sample_batch
 from ..sampler.budget import BudgetSampler
-from ..transforms.prepare_graph import PrepareGraph
 
 G = TypeVar('G', bound=Graph)
 ByType = Mapping[NodeType, Tensor]

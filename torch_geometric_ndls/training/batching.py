@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..seeding import seeded
-from ..smoothing.checks import check_count
+from ..utils.checks import check_count
+from ..utils.seeding import seeded
 
 MAX_DEFAULT_STEPS = 10_000
 

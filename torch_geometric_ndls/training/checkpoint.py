@@ -12,7 +12,14 @@ from torch_geometric.data import HeteroData
 
 from ..graph.hetero import store_items, store_name
 from ..nn.saving import EncoderModel, History
-from ..storage import PathLike, Saved, has_saved, read_folder, to_json, write_folder
+from ..utils.storage import (
+    PathLike,
+    Saved,
+    has_saved,
+    read_folder,
+    to_json,
+    write_folder,
+)
 
 
 @dataclass

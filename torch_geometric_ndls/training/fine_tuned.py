@@ -13,10 +13,10 @@ from ..graph.hetero import Graph, NodeType, as_cpu_hetero
 from ..nn.context import context_of
 from ..nn.encoding import adapted_copy, encode
 from ..nn.saving import EncoderModel
-from ..seeding import seeded
-from ..smoothing.checks import read_rows
 from ..tasks import CandidateRanking, Task
 from ..tasks.edge_ranking import EdgeRanking
+from ..utils.checks import read_rows
+from ..utils.seeding import seeded
 from .inference import Chunk, gather_dense, predict_chunks
 from .label_smoothing import LabelSmoothing, predict_smoothed
 
@@ -164,7 +164,7 @@ class FineTuned(EncoderModel):
         context = context_of(encoder)
         if 'edge_decoder' in parts:
             context.scorers = dict.fromkeys(
-                context.prepare.schema.mirrors, parts['edge_decoder']
+                context.prepare.schema.reverses, parts['edge_decoder']
             )
         task.build_head(context)
         smoothing = settings['smoothing'] and LabelSmoothing(*settings['smoothing'])

@@ -11,8 +11,8 @@ from ..graph.time import SCALED_TIME
 from ..nn.context import context_of
 from ..nn.encoding import adapted_copy
 from ..sampler.budget import BudgetSampler
-from ..seeding import seeded
 from ..tasks import Task
+from ..utils.seeding import seeded
 from .batching import Sampling, ShuffledRows, default_steps, even_parts, route_keywords
 from .checkpoint import digest, fingerprint
 from .fine_tuned import FineTuned, TaskBatch

@@ -10,8 +10,8 @@ from ..graph.hetero import Graph, NodeType, as_hetero, resolve_node_type
 from ..nn.context import context_of
 from ..nn.encoding import adapted_copy, device_of, encode, evaluating
 from ..sampler.batch import whole_batch
-from ..seeding import seeded
 from ..tasks import Task
+from ..utils.seeding import seeded
 
 # Rows whose own edges are visible are predicted in this many passes, each of which
 # hides the edges of a fixed share of them.

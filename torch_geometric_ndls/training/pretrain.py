@@ -8,19 +8,19 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import HeteroData
 
+from ..features.prepare import PrepareGraph
 from ..graph.derived import LAYOUT_ATTR
 from ..graph.exposure import Exposure
 from ..graph.hetero import Graph, NodeType, as_cpu_hetero, store_name
 from ..graph.subgraph import masks_until, part_of
 from ..graph.time import DEFAULT_TIME_ATTR, SCALED_TIME
 from ..nn.context import context_of, find_context
-from ..nn.gpt_gnn import GPTGNN
-from ..nn.objective import NodeTypes, Objective, resolve_targets
+from ..objectives.gpt_gnn import GPTGNN
+from ..objectives.objective import NodeTypes, Objective, resolve_targets
 from ..sampler.batch import sample_batch
 from ..sampler.budget import BudgetSampler
 from ..sampler.masking import MaskedBatch
-from ..seeding import seeded
-from ..transforms.prepare_graph import PrepareGraph
+from ..utils.seeding import seeded
 from .batching import Sampling, ShuffledRows, default_steps, even_parts, route_keywords
 from .checkpoint import digest, fingerprint
 from .trainer import Trainer
@@ -104,7 +104,7 @@ def pretrain(
     graph = _inputs_only(graph, time_attr, settings.get('text_attr'))
     targets = resolve_targets(graph, node_type)
     prepare = PrepareGraph(time_attr, replace_features).fit(graph, max_time=max_time)
-    exposure = Exposure.to(prepare.add_mirrors(graph), time_attr, max_time)
+    exposure = Exposure.to(prepare.add_reverses(graph), time_attr, max_time)
     if max_time is not None:
         graph = part_of(graph, masks_until(graph, time_attr, max_time))
     with seeded(seed):

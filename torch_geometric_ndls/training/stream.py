@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from ..seeding import seeded
+from ..utils.seeding import seeded
 from .interrupts import ignore_interrupt
 from .ranks import num_ranks, rank
 

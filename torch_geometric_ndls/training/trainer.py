@@ -14,10 +14,10 @@ from torch.nn.parallel import DistributedDataParallel
 from ..nn.context import context_of
 from ..nn.encoding import evaluating
 from ..nn.saving import EncoderModel, History
-from ..progress import progress_bar
-from ..seeding import seeded
-from ..smoothing.checks import check_count
-from ..storage import PathLike
+from ..utils.checks import check_count
+from ..utils.progress import progress_bar
+from ..utils.seeding import seeded
+from ..utils.storage import PathLike
 from .checkpoint import Checkpoint, Progress
 from .interrupts import deferred_interrupt
 from .ranks import num_ranks, on_any_rank, rank

@@ -19,7 +19,7 @@ from ..graph.hetero import (
 from ..graph.splits import split_attrs
 from ..graph.subgraph import masks_until, only_in_dropped, part_of
 from ..graph.time import read_times, up_to
-from ..seeding import seeded
+from ..utils.seeding import seeded
 
 
 class TransferSplit(NamedTuple):
@@ -102,7 +102,7 @@ def transfer_split(
         until = [up_to(read_times(whole, time_attr)[key], time) for time in times]
     if field is not None:
         masks[key] = masks.get(key, True) & ~field
-        for other in masks:  # Mirrors with times of their own.
+        for other in masks:  # Reverses with times of their own.
             if other != key and isinstance(other, tuple):
                 masks[other] = masks[other] & ~only_in_dropped(
                     whole, other, {key: ~field}

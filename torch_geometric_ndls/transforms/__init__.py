@@ -1,6 +1,6 @@
 """Transforms for data set pipelines."""
 
+from ..features.prepare import PrepareGraph
 from .ndls import NDLSFeatures, NDLSLabels
-from .prepare_graph import PrepareGraph
 
 __all__ = ['NDLSFeatures', 'NDLSLabels', 'PrepareGraph']

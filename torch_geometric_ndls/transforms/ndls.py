@@ -13,7 +13,8 @@ from torch_geometric.transforms import BaseTransform
 
 from ..graph.features import count_rows, read_features
 from ..graph.hetero import NODE, EdgeType, NodeType, store_name
-from ..smoothing import Smoother, checks
+from ..smoothing import Smoother
+from ..utils import checks
 from .known_labels import write_known_labels
 
 

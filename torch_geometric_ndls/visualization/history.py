@@ -1,7 +1,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ..extras import import_extra
+from ..utils.extras import import_extra
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

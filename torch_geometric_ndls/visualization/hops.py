@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..extras import import_extra
 from ..graph.hetero import Graph, NodeType
 from ..smoothing import Smoother
 from ..smoothing.adjacency import Array
-from ..smoothing.checks import read_hops
+from ..utils.checks import read_hops
+from ..utils.extras import import_extra
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

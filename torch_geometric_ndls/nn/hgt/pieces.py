@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from ..kernels.memory import allocate_tensor
+from ...kernels.memory import allocate_tensor
 
 PIECE_ROWS = 4096
 

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from ..features.prepare import PrepareGraph
 from ..graph.hetero import EdgeType, Graph, NodeType, as_hetero, resolve_node_type
 from ..graph.lookup import locate
+from ..nn.context import context_of, find_context
+from ..nn.encoding import adapted_copy, adopt, encode
+from ..nn.hgt_encoder import HGTEncoder, Masked
+from ..nn.ranking import mean_ranks
+from ..nn.saving import EncoderModel
 from ..sampler.masking import MaskedBatch, MaskTargets
-from ..transforms.prepare_graph import PrepareGraph
-from .context import context_of, find_context
-from .encoding import adapted_copy, adopt, encode
-from .hgt_encoder import HGTEncoder, Masked
-from .ranking import mean_ranks
-from .saving import EncoderModel
 
 NodeTypes = NodeType | Sequence[NodeType] | None
 

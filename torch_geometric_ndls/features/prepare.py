@@ -17,7 +17,7 @@ from ..graph.hetero import (
     resolve_node_type,
     store_name,
 )
-from ..graph.mirrors import add_mirrors
+from ..graph.reverse import add_reverses
 from ..graph.schema import Schema
 from ..graph.time import (
     DEFAULT_TIME_ATTR,
@@ -33,7 +33,7 @@ from ..graph.time import (
 class PrepareGraph(BaseTransform):
     r"""Adds what an encoder needs to a graph (functional name: ``prepare_graph``).
 
-    - Every relation gets a mirror, ``rev_{relation}``, unless the graph has one
+    - Every relation gets a reverse, ``rev_{relation}``, unless the graph has one
       under any name. A :class:`~torch_geometric.data.Data` becomes undirected.
     - A node type without ``x`` gets, for each incoming relation, the mean of its
       neighbours' features and :math:`\log(1 + \text{degree})`. No weight belongs to
@@ -105,7 +105,7 @@ class PrepareGraph(BaseTransform):
     def to_hetero(self, data: Graph) -> HeteroData:
         """Like a call, but returns a ``Data`` as a graph with one node type."""
         schema = self.fit(data).schema
-        source = add_mirrors(as_cpu_hetero(data), schema.mirrors, self._time_name)
+        source = add_reverses(as_cpu_hetero(data), schema.reverses, self._time_name)
 
         graph = HeteroData()
         for node_type, width in schema.widths.items():
@@ -132,9 +132,9 @@ class PrepareGraph(BaseTransform):
                 graph[key][SCALED_TIME] = shifted.double() / schema.time_scale
         return graph
 
-    def add_mirrors(self, data: Graph) -> HeteroData:
-        """Only adds the mirrors that this fitted transform knows."""
-        return add_mirrors(as_cpu_hetero(data), self.schema.mirrors, self._time_name)
+    def add_reverses(self, data: Graph) -> HeteroData:
+        """Only adds the reverses that this fitted transform knows."""
+        return add_reverses(as_cpu_hetero(data), self.schema.reverses, self._time_name)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch_geometric.utils import softmax
 
-from ..kernels.memory import allocate_tensor
-from ..kernels.threads import ThreadPool
+from ...kernels.memory import allocate_tensor
+from ...kernels.threads import ThreadPool
 from .plan import Messages
 from .typed_edges import Indices
 
 if TYPE_CHECKING:
-    from ..kernels.attention import Edges
+    from ...kernels.attention import Edges
 
 # The torch path holds at most this many entries of a per-edge matrix at once.
 CHUNK_ENTRIES = 1 << 24
@@ -55,7 +55,7 @@ def attend(
 
 
 def _attend_compiled(messages: Messages, *tensors: Tensor) -> Tensor:
-    from ..kernels.blocks import LANES
+    from ...kernels.blocks import LANES
 
     width = tensors[0].size(-1)
     padding = -width % LANES
@@ -75,7 +75,7 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, messages: Messages, *inputs: Tensor) -> Tensor:
-        from ..kernels.attention import attention_scores, sum_messages
+        from ...kernels.attention import attention_scores, sum_messages
 
         edges = _kernel_edges(messages)
         out = allocate_tensor(inputs[0].shape, torch.float32).zero_()
@@ -100,7 +100,7 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        from ..kernels.attention import attention_gradients
+        from ...kernels.attention import attention_gradients
 
         query, key_value, key_matrix, value_matrix, out, *weights = ctx.saved_tensors
         gradients = [
@@ -129,7 +129,7 @@ def _arrays(*tensors: Tensor) -> Any:
 
 
 def _kernel_edges(m: Messages) -> 'Edges':
-    from ..kernels.attention import Edges
+    from ...kernels.attention import Edges
 
     basis = m.basis.numpy()[:, None]
     sizes = m.timed * basis.shape[2]

@@ -11,13 +11,13 @@ from .hetero import EDGE, EdgeType, is_homogeneous
 from .lookup import locate, pair_keys
 from .subgraph import has_rows
 
-Mirrors = dict[EdgeType, EdgeType]
+Reverses = dict[EdgeType, EdgeType]
 
 _LOOP = 'self'
 
 
-def find_mirrors(graph: HeteroData, known: Mapping[EdgeType, EdgeType]) -> Mirrors:
-    """Extends ``known`` to every relation, naming the mirrors that are missing.
+def find_reverses(graph: HeteroData, known: Mapping[EdgeType, EdgeType]) -> Reverses:
+    """Extends ``known`` to every relation, naming the reverses that are missing.
 
     A mirror is recognised by its edges, under any name. The result lists the known
     relations, then the others in alphabetical order.
@@ -31,36 +31,38 @@ def find_mirrors(graph: HeteroData, known: Mapping[EdgeType, EdgeType]) -> Mirro
         for edge_type in graph.edge_types
         if edge_type not in known
         and not any(
-            known[other] not in graph.edge_types and _mirrors(graph, edge_type, other)
+            known[other] not in graph.edge_types and _reverses(graph, edge_type, other)
             for other in known
             if other in graph.edge_types
         )
     ]
     unpaired.sort(key=lambda t: (len(t[1]), t))  # Each before its `rev_` relation.
-    mirrors = {**known, **{edge_type: edge_type for edge_type in unpaired}}
+    reverses = {**known, **{edge_type: edge_type for edge_type in unpaired}}
     while unpaired:
         src, relation, dst = edge_type = unpaired.pop(0)
         reverse = (dst, f'rev_{relation}', src)
         if reverse in unpaired:
             mirror = reverse
         else:
-            while reverse in mirrors:
+            while reverse in reverses:
                 reverse = (dst, f'rev_{reverse[1]}', src)
-            found = (t for t in (edge_type, *unpaired) if _mirrors(graph, edge_type, t))
+            found = (
+                t for t in (edge_type, *unpaired) if _reverses(graph, edge_type, t)
+            )
             mirror = next(found, reverse)
         if mirror in unpaired:
             unpaired.remove(mirror)
-        mirrors[edge_type], mirrors[mirror] = mirror, edge_type
+        reverses[edge_type], reverses[mirror] = mirror, edge_type
 
     # Stock layers give no output for a type that no relation leads to.
     for node_type in graph.node_types:
-        if all(edge_type[2] != node_type for edge_type in mirrors):
+        if all(edge_type[2] != node_type for edge_type in reverses):
             loop = (node_type, _LOOP, node_type)
-            mirrors[loop] = loop
-    return {**known, **dict(sorted(mirrors.items()))}
+            reverses[loop] = loop
+    return {**known, **dict(sorted(reverses.items()))}
 
 
-def add_mirrors(graph: HeteroData, mirrors: Mirrors, time_attr: str) -> HeteroData:
+def add_reverses(graph: HeteroData, reverses: Reverses, time_attr: str) -> HeteroData:
     """Returns a graph with just these relations, each the flip of its mirror.
 
     Edges keep their ids, since missing ones are appended.
@@ -68,7 +70,7 @@ def add_mirrors(graph: HeteroData, mirrors: Mirrors, time_attr: str) -> HeteroDa
     out = HeteroData()
     for node_type, store in graph.node_items():
         out[node_type].update(dict(store.items()))
-    for edge_type, mirror in mirrors.items():
+    for edge_type, mirror in reverses.items():
         store = out[edge_type]
         store.edge_index = torch.empty(2, 0, dtype=torch.long)
         if edge_type in graph.edge_types:
@@ -78,7 +80,7 @@ def add_mirrors(graph: HeteroData, mirrors: Mirrors, time_attr: str) -> HeteroDa
     return out
 
 
-def _mirrors(graph: HeteroData, first: EdgeType, second: EdgeType) -> bool:
+def _reverses(graph: HeteroData, first: EdgeType, second: EdgeType) -> bool:
     if first[::2] != second[::-2]:
         return False
     if graph[first].num_edges == 0:  # Later edges may go any way.

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from ..features.prepare import PrepareGraph
 from ..graph.features import read_features
 from ..graph.hetero import EdgeType, Graph, NodeType, as_hetero, store_name
+from ..nn.context import context_of
+from ..nn.decoders import CosineScorer, TextDecoder, VectorDecoder
+from ..nn.ranking import ranking_loss
+from ..nn.typed_dict import TypeDict
 from ..sampler.masking import MaskedBatch
-from ..transforms.prepare_graph import PrepareGraph
 from .attributes import AttributeGenerator
-from .context import context_of
-from .decoders import CosineScorer, TextDecoder, VectorDecoder
 from .objective import (
     BatchEmbeddings,
     EdgeScores,
@@ -26,9 +28,7 @@ from .objective import (
     resolve_targets,
 )
 from .queue import NegativeQueue
-from .ranking import ranking_loss
 from .text import load_tokenizer, read_texts, tokenize, train_tokenizer, vocab_size
-from .typed_dict import TypeDict
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -114,7 +114,7 @@ class GPTGNN(Objective):
             elif attribute_weight == 1:
                 raise ValueError(f'{node_type!r} has no attributes to generate')
 
-        relations = [t for t in schema.mirrors if t[2] in self.node_types]
+        relations = [t for t in schema.reverses if t[2] in self.node_types]
         relations = relations if attribute_weight < 1 else []
         scorer = edge_decoder or CosineScorer(self.channels)
         scorers = {edge_type: copy.deepcopy(scorer) for edge_type in relations}

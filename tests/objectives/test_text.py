@@ -4,7 +4,7 @@ import torch
 
 from tests.graphs import QUICK, academic, small_encoder
 from torch_geometric_ndls import GPTGNN, TextDecoder, pretrain
-from torch_geometric_ndls.nn.text import read_texts, tokenize, train_tokenizer
+from torch_geometric_ndls.objectives.text import read_texts, tokenize, train_tokenizer
 
 
 def test_texts_become_words_then_a_boundary():

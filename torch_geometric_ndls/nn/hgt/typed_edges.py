@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.utils import is_sparse
 
-from ..graph.edges import check_edge_index, read_adj_t
-from ..graph.features import check_finite
-from ..graph.hetero import EdgeType, NodeType
+from ...graph.edges import check_edge_index, read_adj_t
+from ...graph.features import check_finite
+from ...graph.hetero import EdgeType, NodeType
 
 Indices = NDArray[np.int64]
 # Keyed by node types, edge types or both. `Mapping` is invariant in its key.

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..extras import import_extra
-from .decoders import BOUNDARY, PADDING
+from ..nn.decoders import BOUNDARY, PADDING
+from ..utils.extras import import_extra
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer

@@ -4,7 +4,7 @@ from torch_geometric.loader import NodeLoader
 
 from tests.graphs import BY, VENUE, StockHGT, academic, pairs, small_encoder
 from torch_geometric_ndls import GPTGNN, BudgetSampler, NegativeQueue
-from torch_geometric_ndls.nn.objective import candidate_ids
+from torch_geometric_ndls.objectives.objective import candidate_ids
 from torch_geometric_ndls.sampler.batch import whole_batch
 
 TARGETS = torch.arange(30, 54)

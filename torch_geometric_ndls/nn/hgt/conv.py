@@ -13,13 +13,13 @@ from torch.nn import Module, Parameter
 from torch.nn.parameter import is_lazy
 from torch_geometric.nn import Linear
 
-from ..graph.hetero import EdgeType, NodeType
+from ...graph.hetero import EdgeType, NodeType
+from ..dropout import fast_dropout
+from ..linear import linear
+from ..typed_dict import TypeDict
 from .attention import attend
-from .dropout import fast_dropout
-from .linear import linear
 from .pieces import map_rows
 from .plan import TIME_BASIS_SIZE, Messages, plan_all
-from .typed_dict import TypeDict
 from .typed_edges import TimeDict, join_edges
 
 

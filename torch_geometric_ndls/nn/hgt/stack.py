@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import LayerNorm, Linear, Module, ModuleList
 
-from ..graph.hetero import EdgeType, NodeType
-from .dropout import fast_dropout
-from .hgt_conv import HGTConv, check_types, check_width
-from .linear import linear
+from ...graph.hetero import EdgeType, NodeType
+from ..dropout import fast_dropout
+from ..linear import linear
+from ..typed_dict import TypeDict
+from .conv import HGTConv, check_types, check_width
 from .pieces import map_rows
 from .plan import Messages, plan_all, plan_rows
-from .typed_dict import TypeDict
 from .typed_edges import TimeDict, join_edges
 
 

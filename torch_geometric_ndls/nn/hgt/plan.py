@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..graph.features import is_integer
-from ..graph.hetero import EdgeType, NodeType
+from ...graph.features import is_integer
+from ...graph.hetero import EdgeType, NodeType
 from .typed_edges import Indices, TypedEdges
 
 TIME_BASIS_SIZE = 16  # One vector of the attention kernels.
@@ -62,7 +62,7 @@ def plan_rows(
     dtype: torch.dtype,
 ) -> Plan:
     """Plans layers that compute no more than the rows in ``output`` need."""
-    from ..kernels.ordering import counting_sort, spread_distance
+    from ...kernels.ordering import counting_sort, spread_distance
 
     types, starts = edges.node_types, edges.node_ptr[:-1]
     sizes = np.diff(edges.node_ptr)
@@ -117,7 +117,7 @@ def _read_rows(edges: TypedEdges, node_type: NodeType, rows: Tensor) -> Indices:
 
 
 def _sort(edges: TypedEdges, chosen: Indices) -> Indices:
-    from ..kernels.ordering import counting_sort
+    from ...kernels.ordering import counting_sort
 
     by_dst = counting_sort(edges.dst, chosen, edges.node_ptr[-1])
     return counting_sort(edges.relation, by_dst, len(edges.edge_types))
@@ -142,7 +142,7 @@ def _group(
     num_out: Indices,
     out_types: list[NodeType],
 ) -> Messages:
-    from ..kernels.ordering import group_edges
+    from ...kernels.ordering import group_edges
 
     types = edges.node_types
     counts = np.bincount(edges.relation[order], minlength=len(edges.edge_types))

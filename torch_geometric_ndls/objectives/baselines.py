@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn import Linear, Module
 
 from ..graph.hetero import Graph, NodeType
+from ..nn.encoding import encode
+from ..nn.typed_dict import TypeDict
 from ..sampler.masking import MaskedBatch
-from .encoding import encode
 from .objective import (
     EdgeScores,
     Objective,
@@ -20,7 +21,6 @@ from .objective import (
     find_negatives,
     mean_loss,
 )
-from .typed_dict import TypeDict
 
 
 class _InnerProductObjective(Objective):

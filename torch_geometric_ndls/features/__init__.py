@@ -1,0 +1,1 @@
+"""The input stage that both methods share."""

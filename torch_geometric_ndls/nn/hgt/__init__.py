@@ -1,0 +1,1 @@
+"""The Heterogeneous Graph Transformer's layers."""

@@ -1,0 +1,1 @@
+"""Argument checks, seeding, ranks, progress, storage and metrics."""
