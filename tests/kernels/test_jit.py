@@ -1,13 +1,15 @@
+import importlib
 import os
 import platform
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
 from torch_geometric_ndls import local_smoothing_iterations, smooth
-from torch_geometric_ndls.kernels.jit import kernel
+from torch_geometric_ndls.kernels.jit import _checksum, kernel
 
 ON_ANOTHER_CPU = """
 import sys, torch
@@ -47,3 +49,25 @@ def test_kernels_are_right_and_vectorised_without_avx512(tmp_path):
     hops, out = torch.load(file)
     assert hops.equal(local_smoothing_iterations(edge_index, 50))
     torch.testing.assert_close(out, smooth(x, edge_index, hops))
+
+
+def test_a_change_to_an_imported_file_renews_the_cache(tmp_path, monkeypatch):
+    package = tmp_path / 'upgraded'
+    package.mkdir()
+    (package / 'middle.py').write_text('from .last import VALUE\n')
+    (package / 'first.py').write_text(
+        'from torch_geometric_ndls.kernels.jit import kernel\n'
+        'from .middle import VALUE\n'
+        '@kernel\n'
+        'def value(): return VALUE\n'
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def start_with(value):
+        (package / 'last.py').write_text(f'VALUE = {value}\n')
+        _checksum.cache_clear()
+        with mock.patch.dict(sys.modules):
+            function = importlib.import_module('upgraded.first').value
+            return function(), len(function.stats.cache_hits)
+
+    assert [start_with(value) for value in (1, 1, 22)] == [(1, 0), (1, 1), (22, 0)]

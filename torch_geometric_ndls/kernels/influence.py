@@ -3,9 +3,9 @@
 import numpy as np
 
 from .jit import inline, kernel
-from .simd import at, flush, lane_sum, load, store
+from .simd import Array, Lanes, at, flush, lane_sum, load, store
 from .tickets import TICKETS_PER_CALL, finish_ticket, take_ticket
-from .walk import Array, Lanes, Walk, walk_row
+from .walk import Walk, walk_row
 
 
 @inline

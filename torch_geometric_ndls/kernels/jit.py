@@ -1,6 +1,10 @@
 """The one way in which this package compiles a function."""
 
+import re
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
@@ -22,8 +26,11 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """
     options = {'nogil': True, 'error_model': 'numpy'}
     try:
+        # numba names the cache after the function, and misses changes to its imports.
+        source = Path(function.__code__.co_filename)
+        function.__qualname__ += f'_{_checksum(source):08x}'
         compiled = _njit(cache=True, **options)(function)
-    except RuntimeError:  # A read-only install, and no writable home either.
+    except (OSError, RuntimeError):  # No source file, or nowhere to write.
         compiled = _njit(**options)(function)
     return cast(Callable[P, R], compiled)
 
@@ -41,3 +48,14 @@ def inline(function: Callable[P, R]) -> Callable[P, R]:
         _nrt=False,
     )(function)
     return cast(Callable[P, R], compiled)
+
+
+@cache
+def _checksum(path: Path) -> int:
+    """Of a source file, and of all that it imports from its own folder."""
+    source = path.read_bytes()
+    value = zlib.crc32(source)
+    for name in re.findall(rb'^from \.(\w+) import', source, re.MULTILINE):
+        imported = _checksum(path.with_stem(name.decode()))
+        value = zlib.crc32(imported.to_bytes(4), value)
+    return value

@@ -1,9 +1,11 @@
-"""A vector type for kernels, so that one row of a tile stays in registers.
+"""A vector type for kernels, so that part of a row stays in registers.
 
-numba keeps arrays in memory and cannot see that a tile's width is constant. These
-intrinsics use LLVM's portable vectors, which each CPU splits into what it has:
-AVX-512, AVX2, SSE or NEON. The width travels in the type of ``lanes``, a tuple of
-one zero per column. Nothing here checks bounds or wraps negative indices.
+numba keeps arrays in memory and cannot see that a width is constant. These intrinsics
+use LLVM's portable vectors, which each CPU splits into what it has: AVX-512, AVX2, SSE
+or NEON. The width travels in the type of ``lanes``, a tuple of one zero per column.
+
+An ``index`` is a number or a tuple, and the axes that it leaves out start at 0.
+Nothing here checks bounds or wraps negative indices.
 """
 
 import operator
@@ -13,21 +15,20 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import (
-    lower_builtin,
-    models,
-    register_model,
-    type_callable,
-)
+from numba.extending import lower_builtin, models, register_model, type_callable
+from numpy.typing import NDArray
 
-from .jit import intrinsic
-from .memory import CACHE_LINE
+from .jit import inline, intrinsic
 
+Array = NDArray[Any]
+Lanes = tuple[Any, ...]
+
+CACHE_LINE = 64
 INT32 = ir.IntType(32)
 
 
 class Vector(types.Type):
-    """The numba type of ``count`` floats. It has ``+``, ``-`` and ``*``."""
+    """The numba type of ``count`` floats. It has ``+``, ``-``, ``*`` and ``/``."""
 
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
@@ -43,11 +44,11 @@ register_model(Vector)(
 )
 
 
-def _vector_type(arguments: Any) -> Vector | None:
+def _vector_type(*arguments: Any) -> Vector | None:
     for kind in arguments:
         if isinstance(kind, Vector):
             return kind
-        if isinstance(kind, types.UniTuple):
+        if isinstance(kind, types.UniTuple) and isinstance(kind.dtype, types.Float):
             return Vector(kind.dtype, kind.count)
     return None
 
@@ -58,7 +59,7 @@ class _Call:
     def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
         self.context, self.builder = context, builder
         self.types, self.args = signature.args, args
-        self.type: Any = _vector_type(signature.args)
+        self.type: Any = _vector_type(*signature.args)
 
     def vector(self, position: int) -> Any:
         """An argument as a vector; a number is repeated in every lane."""
@@ -71,15 +72,17 @@ class _Call:
         return self.builder.shuffle_vector(first, first, lane_zero)
 
     def address(self) -> Any:
-        """Where ``array[row]`` starts, these being the first two arguments."""
-        builder, kind = self.builder, self.types[0]
-        array = self.context.make_array(kind)(self.context, builder, self.args[0])
-        row = self.context.cast(builder, self.args[1], self.types[1], types.intp)
-        if kind.ndim == 1:
-            return builder.gep(array.data, [row])
-        offset = builder.mul(row, builder.extract_value(array.strides, 0))
-        pointer = self.type.llvm.as_pointer()
-        return cgutils.pointer_add(builder, array.data, offset, pointer)
+        """Where ``array[index]`` starts, these being the first two arguments."""
+        context, builder, kind = self.context, self.builder, self.types[0]
+        array = context.make_array(kind)(context, builder, self.args[0])
+        kinds, values = self.types[1:2], self.args[1:2]
+        if isinstance(kinds[0], types.BaseTuple):
+            kinds, values = kinds[0], cgutils.unpack_tuple(builder, values[0])
+        index = [cgutils.intp_t(0)] * kind.ndim
+        for axis, value in enumerate(values):
+            index[axis] = context.cast(builder, value, kinds[axis], types.intp)
+        item = cgutils.get_item_pointer(context, builder, kind, array, index)
+        return builder.bitcast(item, self.type.llvm.as_pointer()) if self.type else item
 
     def llvm(self, name: str, result: Any, *args: Any, **options: Any) -> Any:
         kind = ir.FunctionType(result, [arg.type for arg in args])
@@ -89,9 +92,9 @@ class _Call:
     def math(self, name: str, *args: Any) -> Any:
         return self.llvm(f'llvm.{name}.{self.type.suffix}', self.type.llvm, *args)
 
-    def pick(self, comparison: str) -> Any:
-        a, b = self.args
-        return self.builder.select(self.builder.fcmp_ordered(comparison, a, b), a, b)
+    def pick(self, comparison: str, a: Any, b: Any, yes: Any, no: Any) -> Any:
+        holds = self.builder.fcmp_ordered(comparison, a, b)
+        return self.builder.select(holds, yes, no)
 
 
 def _define(result: Any, emit: Callable[[_Call], Any], *arguments: Any) -> Any:
@@ -112,43 +115,44 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
 _define_operator(operator.add, 'fadd')
 _define_operator(operator.sub, 'fsub')
 _define_operator(operator.mul, 'fmul')
+_define_operator(operator.truediv, 'fdiv')
 
 
 @intrinsic
-def at(_: Any, array: Any, position: Any) -> Any:
-    """``array[position]`` of a contiguous vector."""
-    return _define(array.dtype, lambda c: c.builder.load(c.address()), array, position)
+def at(_: Any, array: Any, index: Any) -> Any:
+    """The number ``array[index]``."""
+    return _define(array.dtype, lambda c: c.builder.load(c.address()), array, index)
 
 
 @intrinsic
 def zeros(_: Any, lanes: Any) -> Any:
     """A vector of zeros."""
-    return _define(_vector_type([lanes]), lambda c: c.type.llvm(None), lanes)
+    return _define(_vector_type(lanes), lambda c: c.type.llvm(None), lanes)
 
 
 @intrinsic
-def load(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
-    """The start of a row, whose columns must be adjacent in memory."""
+def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """The vector that starts at ``array[index]``. Columns must be adjacent."""
 
     def emit(call: _Call) -> Any:
         return call.builder.load(call.address(), align=call.type.itemsize)
 
-    return _define(_vector_type([lanes]), emit, matrix, row, lanes)
+    return _define(_vector_type(lanes), emit, array, index, lanes)
 
 
 @intrinsic
-def store(_: Any, matrix: Any, row: Any, value: Any) -> Any:
-    """Overwrites the start of a row."""
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Overwrites the vector that starts at ``array[index]``."""
 
     def emit(call: _Call) -> None:
         call.builder.store(call.vector(2), call.address(), align=call.type.itemsize)
 
-    return _define(types.void, emit, matrix, row, value)
+    return _define(types.void, emit, array, index, value)
 
 
 @intrinsic
-def prefetch(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
-    """Asks the CPU to bring the start of a row into its cache."""
+def prefetch(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Asks the CPU to bring the vector at ``array[index]`` into its cache."""
 
     def emit(call: _Call) -> None:
         start, read, keep, data = call.address(), INT32(0), INT32(3), INT32(1)
@@ -156,7 +160,7 @@ def prefetch(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
             line = cgutils.pointer_add(call.builder, start, offset, cgutils.voidptr_t)
             call.llvm('llvm.prefetch.p0', ir.VoidType(), line, read, keep, data)
 
-    return _define(types.void, emit, matrix, row, lanes)
+    return _define(types.void, emit, array, index, lanes)
 
 
 @intrinsic
@@ -177,14 +181,20 @@ def absolute(_: Any, a: Any) -> Any:
 
 @intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Any:
-    """The lesser value in each lane."""
-    return _define(a, lambda c: c.pick('<'), a, b)
+    """The lesser value in each lane, or ``b`` if one is NaN."""
+    return _define(a, lambda c: c.pick('<', *c.args, *c.args), a, b)
 
 
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
-    """The greater value in each lane."""
-    return _define(a, lambda c: c.pick('>'), a, b)
+    """The greater value in each lane, or ``b`` if one is NaN."""
+    return _define(a, lambda c: c.pick('>', *c.args, *c.args), a, b)
+
+
+@intrinsic
+def if_at_most(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    """``yes if a <= b else no`` in each lane. A NaN gives ``no``."""
+    return _define(a, lambda c: c.pick('<=', *map(c.vector, range(4))), a, b, yes, no)
 
 
 @intrinsic
@@ -193,8 +203,8 @@ def flush(_: Any, a: Any) -> Any:
 
     def emit(call: _Call) -> Any:
         tiny = a.llvm([1e-30 if a.itemsize == 4 else 1e-300] * a.count)
-        is_tiny = call.builder.fcmp_ordered('<', call.math('fabs', *call.args), tiny)
-        return call.builder.select(is_tiny, a.llvm(None), *call.args)
+        magnitude = call.math('fabs', *call.args)
+        return call.pick('<', magnitude, tiny, a.llvm(None), *call.args)
 
     return _define(a, emit, a)
 
@@ -208,3 +218,11 @@ def lane_sum(_: Any, a: Any) -> Any:
         return call.llvm(name, element, element(0), *call.args, fastmath=('reassoc',))
 
     return _define(a.dtype, emit, a)
+
+
+@inline
+def add_compensated(total: Any, lost: Any, term: Any) -> tuple[Any, Any]:
+    """A step of Kahan's summation: the new total, and what rounding has lost."""
+    term = term - lost
+    updated = total + term
+    return updated, (updated - total) - term

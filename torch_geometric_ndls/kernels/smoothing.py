@@ -6,6 +6,8 @@ running sum per output.
 
 from .jit import kernel
 from .simd import (
+    Array,
+    Lanes,
     absolute,
     at,
     flush,
@@ -18,7 +20,7 @@ from .simd import (
     zeros,
 )
 from .tickets import TICKETS_PER_CALL, finish_ticket, take_ticket
-from .walk import ROWS_AHEAD, Array, Lanes, Walk, walk_row
+from .walk import ROWS_AHEAD, Walk, walk_row
 
 # The rows of a tile's `columns`, which hold one setting per column.
 CENTRE, SCALE, UNSCALE, LOW, HIGH = range(5)

@@ -13,9 +13,8 @@ import numpy as np
 from numba import types
 
 from .jit import inline, intrinsic
-from .simd import at
+from .simd import Array, at
 from .threads import ThreadPool
-from .walk import Array
 
 # The entries of a board. Those that change lie on different cache lines.
 NUM_CHUNKS, END, NEXT, FINISHED = 0, 1, 16, 32

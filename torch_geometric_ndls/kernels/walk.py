@@ -2,16 +2,12 @@
 
 from typing import Any
 
-from numpy.typing import NDArray
-
 from .jit import inline
-from .simd import at, fma, load, prefetch, zeros
+from .simd import Array, Lanes, add_compensated, at, fma, load, prefetch, zeros
 
-Array = NDArray[Any]
-Lanes = tuple[Any, ...]
 Walk = tuple[Array, Array, Array]  # Row starts, neighbours and inverse degrees.
 
-BLOCK = 64
+BLOCK = 64  # The most terms in a running sum; see docs/rounding.md.
 # How early to ask for neighbours: this many rows, or fewer if they are wide.
 # `index` must have as many spare entries at its end.
 LOOKAHEAD, LOOKAHEAD_LANES = 128, 2048
@@ -40,13 +36,11 @@ def _sum_neighbours(
     start, stop = at(ptr, row), at(ptr, row + 1)
     if stop - start <= BLOCK:
         return _sum_block(tile, index, weight, start, stop, lanes)
-    # A running float32 sum over a hub loses its digits: add blocks by Kahan's method.
     total, lost = zeros(lanes), zeros(lanes)
     while start < stop:
         end = min(start + BLOCK, stop)
-        term = _sum_block(tile, index, weight, start, end, lanes) - lost
-        updated = total + term
-        total, lost = updated, (updated - total) - term
+        term = _sum_block(tile, index, weight, start, end, lanes)
+        total, lost = add_compensated(total, lost, term)
         start = end
     return total
 
