@@ -3,6 +3,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
+
+settings.register_profile(
+    'seeded', derandomize=True, database=None, deadline=None, max_examples=50
+)
+settings.load_profile('seeded')
 
 
 @pytest.fixture(scope='session')

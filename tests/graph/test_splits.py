@@ -1,65 +1,74 @@
+from collections import Counter
+
 import pytest
 import torch
-from torch_geometric.data import Batch, Data, HeteroData
+from hypothesis import given
+from hypothesis import strategies as st
 
-from torch_geometric_ndls.graph.splits import read_rows, read_split
-
-MASK = torch.tensor([True, False, True, False, False])
-
-
-@pytest.mark.parametrize(
-    ('attr', 'value'),
-    [
-        ('train_mask', MASK),
-        ('train_mask', MASK[:, None]),
-        ('train_mask', MASK.float()),
-        ('train_mask', MASK.numpy()),
-        ('train_mask', torch.tensor([2, 0])),
-        ('train_idx', torch.tensor([2, 0, 2], dtype=torch.int32)),
-        ('train_index', [0, 2]),
-    ],
+from torch_geometric_ndls.graph.rows import Table
+from torch_geometric_ndls.graph.splits import (
+    follow_in_time,
+    hold_out,
+    read_split,
+    rows_to_score,
 )
-def test_every_form_gives_the_same_rows(attr, value):
-    data = Data(valid_idx=torch.tensor([4]), **{attr: value})
-    train, val = read_split(data, 5, 0, 'data')
-    assert (train.tolist(), val.tolist()) == ([0, 2], [4])
-    assert read_rows(data, 'test', 5, 'data') is None
 
 
-def test_a_batch_needs_row_numbers_that_it_has_shifted():
-    def batch(**split):
-        return Batch.from_data_list([Data(num_nodes=5, **split)] * 2)
-
-    rows = MASK.nonzero()[:, 0]
-    for shifted in batch(train_mask=MASK), batch(train_index=rows):
-        assert read_rows(shifted, 'train', 10, 'data').tolist() == [0, 2, 5, 7]
-    with pytest.raises(ValueError, match='a Batch shifts'):
-        read_rows(batch(train_idx=rows), 'train', 10, 'data')
+def table(**attrs):
+    return Table(attrs, 10, 'data')
 
 
-def test_rows_are_held_out_of_an_edge_store_by_seed():
-    store = HeteroData()['user', 'rates', 'movie']
-    store.train_mask = torch.arange(100) < 50
-    train, val = read_split(store, 100, 0, 'data')
-    assert len(val) == 10
-    assert sorted(train.tolist() + val.tolist()) == list(range(50))
-    assert val.equal(read_split(store, 100, 0, 'data').val)
-    assert not val.equal(read_split(store, 100, 1, 'data').val)
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=60), st.integers(0, 9))
+def test_holding_out_divides_each_class_and_leaves_it_a_row(classes, seed):
+    rows, y = torch.arange(len(classes)), torch.tensor(classes)
+    train, val = hold_out(rows, seed, y)
+    assert sorted(train.tolist() + val.tolist()) == rows.tolist()
+    held = Counter(y[val].tolist())
+    for name, size in Counter(classes).items():
+        assert min(size - 1, 1) <= held[name] < size
+        assert abs(held[name] - size / 5) <= 1
+
+
+def test_rows_are_held_out_by_seed_or_by_time():
+    rows = table(train_idx=range(10))
+    assert read_split(rows, 0).val.equal(read_split(rows, 0).val)
+    assert not read_split(rows, 0).val.equal(read_split(rows, 1).val)
+    assert read_split(rows, 0, time=-torch.arange(10)).val.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
     ('attrs', 'message'),
     [
         ({}, 'no training split'),
-        ({'train_mask': MASK & False}, 'empty'),
-        ({'train_mask': MASK, 'val_idx': [2]}, 'overlap in 1'),
-        ({'train_mask': MASK[:, None].repeat(1, 10)}, r'train_mask\[:, 0\]'),
-        ({'train_mask': MASK[:4]}, '4 entries for 5'),
-        ({'train_idx': [5]}, 'outside 0 to 4'),
-        ({'train_idx': [0.5]}, 'integer'),
-        ({'train_mask': MASK, 'train_idx': [1]}, 'different rows'),
+        ({'train_idx': []}, 'empty'),
+        ({'train_idx': [1, 2], 'val_idx': [2]}, 'validation .* overlap in 1'),
+        ({'train_idx': [1, 2], 'test_idx': [1, 2]}, 'training and test .* in 2'),
+        ({'train_idx': [1], 'val_idx': [2], 'test_idx': [2]}, 'validation and test'),
     ],
 )
 def test_bad_splits_are_refused(attrs, message):
     with pytest.raises(ValueError, match=message):
-        read_split(Data(**attrs), 5, 0, 'data')
+        read_split(table(**attrs), 0)
+
+
+def test_known_rows_are_not_scored():
+    rows = table(train_idx=[1], test_idx=[2, 3])
+    assert rows_to_score(rows, 'test', 'train').tolist() == [2, 3]
+    with pytest.raises(ValueError, match='overlap with the known'):
+        rows_to_score(rows, 'test', [3])
+
+
+@pytest.mark.parametrize(
+    ('time', 'expected'),
+    [
+        ([0, 1, 2, 3, 4, 5], True),
+        ([0, 1, 1, 1, 1, 2], True),
+        ([0, 3, 1, 2, 4, 5], True),
+        ([0, 1, 2, 5, 3, 4], True),
+        ([0, 5, 1, 4, 2, 3], False),
+        ([7, 7, 7, 7, 7, 7], False),
+    ],
+)
+def test_a_time_split_is_recognised(time, expected):
+    rows = table(train_idx=[0, 1], val_idx=[2, 3], test_idx=[4, 5])
+    assert follow_in_time(rows, torch.tensor(time)) == expected

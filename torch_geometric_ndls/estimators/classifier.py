@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from ..graph.hetero import EdgeType, Graph, NodeType
-from ..graph.labels import Labels, encode, read_labelled_rows, read_labels
+from ..graph.old_labels import Labels, encode, read_labelled_rows, read_labels
 from ..smoothing.adjacency import checksum
 from ..utils.checks import check_count, check_fraction
 from ..utils.progress import progress_bar

@@ -7,7 +7,7 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from ..graph.labels import Labels
+from ..graph.old_labels import Labels
 from .base import BaseModel, Examples, Predictor, Run
 from .metrics import evaluate
 from .nodes import Nodes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..graph.labels import UNSEEN_CLASS, Labels
+from ..graph.old_labels import UNSEEN_CLASS, Labels
 from .metrics import evaluate, indicators
 from .nodes import Nodes
 from .search import Choices, Search, Settings, Trial

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..graph import splits
+from ..graph import old_splits as splits
 from ..graph.features import count_rows
 from ..graph.hetero import NODE, EdgeType, Graph, NodeType, as_hetero, store_name
 from ..smoothing import Smoother

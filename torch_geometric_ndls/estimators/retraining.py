@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..graph.labels import Labels
+from ..graph.old_labels import Labels
 from .base import BaseModel, Examples, Predictor, Run
 from .labels import LabelStage, choose_label_stage, with_known
 from .metrics import Score, decide, evaluate

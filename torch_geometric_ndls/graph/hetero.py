@@ -1,5 +1,6 @@
-"""Turns any graph into a checked ``HeteroData``, the one form that GNN code sees."""
+"""Checks a graph once, and turns it into the one form that all other code sees."""
 
+import copy
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -11,7 +12,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import BaseStorage, NodeStorage
 
 from .edges import read_edges
-from .features import count_rows, read_array
+from .features import count_rows, is_numeric_frame, read_array, read_frame
 
 NodeType = str
 EdgeType = tuple[str, str, str]
@@ -21,24 +22,41 @@ Graph = Data | HeteroData
 NODE: NodeType = 'node'
 EDGE: EdgeType = (NODE, 'to', NODE)
 
+# Nanoseconds would overflow on placeholder dates such as 9999-12-31.
+DATE_TYPE = np.dtype('datetime64[us]')
+
 _ANY_SIZE = torch.iinfo(torch.long).max
 
 
-def as_hetero(data: Graph) -> HeteroData:
-    """Returns a new graph with checked edges that shares all other attributes.
+class CheckedGraph(HeteroData):
+    """The one form of graph below the public functions, from :func:`read_graph`.
 
-    Every node type has ``num_nodes`` and every relation an int64 ``edge_index``.
-    A ``Data`` gets the single node type ``'node'``.
+    Every node type has ``num_nodes``. Every relation has an int64 ``edge_index``
+    within those bounds, and finite ``edge_weight`` if it has weights. Other numbers
+    are tensors on the CPU, and dates are ``datetime64`` arrays. Only ``x`` is as the
+    user holds it, since it may be large: :func:`read_features` reads it.
+
+    Compiled kernels trust it, so it is never handed to users, who could change it.
+    """
+
+
+def read_graph(data: Graph) -> CheckedGraph:
+    """Checks a user's graph, sharing its memory where it can.
+
+    A ``Data`` gets the single node type ``'node'``. A graph that is checked already
+    is returned itself, so copy the result before you change it.
 
     Raises:
         ValueError: If ``data`` is no PyG graph or its edges are malformed.
     """
+    if isinstance(data, CheckedGraph):
+        return data
     if isinstance(data, Data):
         return _from_homogeneous(data)
     if not isinstance(data, HeteroData):
         raise ValueError(f'Expected a Data or HeteroData (got {type(data).__name__})')
 
-    graph = HeteroData()
+    graph = CheckedGraph()
     sizes = {}
     for node_type, nodes in data.node_items():
         graph[node_type].update(_read_attrs(nodes))
@@ -49,11 +67,11 @@ def as_hetero(data: Graph) -> HeteroData:
         src, _, dst = edge_type
         limits = [sizes.get(node_type) for node_type in (src, dst)]
         num_src, num_dst = (_ANY_SIZE if n is None else n for n in limits)
-        edge_index, _ = read_edges(store, num_src, num_dst, store_name(edge_type))
-        graph[edge_type].update(_read_attrs(store))
-        graph[edge_type].edge_index = edge_index
-        for node_type, index in zip((src, dst), edge_index, strict=True):
-            used = int(index.max()) + 1 if len(index) else 0
+        edges = _read_edge_attrs(store, num_src, num_dst, store_name(edge_type))
+        graph[edge_type].update(_read_attrs(store) | edges)
+        for node_type, index in zip((src, dst), edges['edge_index'], strict=True):
+            is_open = sizes.get(node_type) is None and len(index)
+            used = int(index.max()) + 1 if is_open else 0
             least_sizes[node_type] = max(least_sizes.get(node_type, 0), used)
 
     for node_type, least in least_sizes.items():
@@ -63,16 +81,34 @@ def as_hetero(data: Graph) -> HeteroData:
     return graph
 
 
-def as_cpu_hetero(data: Graph) -> HeteroData:
-    """:func:`as_hetero` on the CPU. PyG's ``cpu()`` would visit every string."""
-    graph = as_hetero(data)
-    for store in graph.stores:
-        store.update({k: v.cpu() for k, v in store.items() if isinstance(v, Tensor)})
-    return graph
+def as_hetero(data: Graph) -> CheckedGraph:
+    return copy.copy(read_graph(data))
+
+
+as_cpu_hetero = as_hetero
+
+
+def to_user(graph: HeteroData, like: Graph) -> Graph:
+    """A graph of ours as the kind of PyG graph that the user gave."""
+    if isinstance(like, Data):
+        return as_homogeneous(graph)
+    plain = HeteroData()
+    for key, store in graph.node_items():
+        plain.get_node_store(key).update(dict(store.items()))
+    for key, store in graph.edge_items():
+        plain[key].update(dict(store.items()))
+    return plain
+
+
+def graph_device(data: Graph) -> torch.device:
+    """Where a user's graph is, and so where results for it belong."""
+    inputs = (store.get(key) for key in ('x', 'edge_index') for store in data.stores)
+    devices = (value.device for value in inputs if isinstance(value, Tensor))
+    return next(devices, torch.device('cpu'))
 
 
 def as_homogeneous(graph: HeteroData) -> Data:
-    """The inverse of :func:`as_hetero` for a graph that was a ``Data``."""
+    """The inverse of :func:`read_graph` for a graph that was a ``Data``."""
     data = Data()
     data.update(dict(graph[EDGE].items()) | dict(graph[NODE].items()))
     return data
@@ -84,7 +120,7 @@ def store_items(graph: HeteroData) -> list[tuple[NodeType | EdgeType, Any]]:
 
 
 def is_homogeneous(graph: HeteroData) -> bool:
-    """Whether a graph has the types that :func:`as_hetero` gives a ``Data``."""
+    """Whether a graph has the types that :func:`read_graph` gives a ``Data``."""
     return bool(graph.node_types == [NODE] and graph.edge_types == [EDGE])
 
 
@@ -126,44 +162,70 @@ def store_name(key: NodeType | EdgeType) -> str:
     return f'data[{key!r}]' if isinstance(key, str) else f'data[{str(key)[1:-1]}]'
 
 
-def _from_homogeneous(data: Data) -> HeteroData:
+def _from_homogeneous(data: Data) -> CheckedGraph:
     num_nodes = _stated_num_nodes(data._store)
     limit = _ANY_SIZE if num_nodes is None else num_nodes
-    edge_index, _ = read_edges(data._store, limit, limit, 'data')
+    edges = _read_edge_attrs(data._store, limit, limit, 'data')
+    edge_index = edges['edge_index']
     num_edges, attrs = edge_index.size(1), _read_attrs(data._store)
     if num_nodes is None:
         num_nodes = int(edge_index.max()) + 1 if num_edges else 0
         y = attrs.get('y')
-        if isinstance(y, Tensor) and y.dim() and len(y) != num_edges:
+        if y is not None and _length(y) not in (None, num_edges):
             num_nodes = max(num_nodes, len(y))
 
     def on_edges(key: str, value: Any) -> bool:
-        if key == 'x' or getattr(value, 'shape', ())[:1] != (num_edges,):
+        if key == 'x' or _length(value) != num_edges:
             return False
         if key.startswith('edge_') or key == 'e_id':
             return True
         return num_edges != num_nodes and not key.endswith(('_idx', '_index', '_id'))
 
-    graph = HeteroData()
+    graph = CheckedGraph()
     for key, value in attrs.items():
         graph[EDGE if on_edges(key, value) else NODE][key] = value
     graph[NODE].num_nodes = num_nodes
-    graph[EDGE].edge_index = edge_index
+    graph[EDGE].update(edges)
     return graph
 
 
+def _read_edge_attrs(
+    store: BaseStorage, num_src: int, num_dst: int, name: str
+) -> dict[str, Tensor]:
+    edge_index, weight = read_edges(store, num_src, num_dst, name)
+    weights = {} if weight is None else {'edge_weight': weight.cpu()}
+    return {'edge_index': edge_index.cpu(), **weights}
+
+
 def _read_attrs(store: BaseStorage) -> dict[str, Any]:
-    """All but the edges, with arrays, columns and lists of numbers as tensors."""
-    attrs = {k: v for k, v in store.items() if k not in ('edge_index', 'adj_t')}
-    for key, value in attrs.items():
-        if key == 'x' or isinstance(value, Tensor):
-            continue
-        if isinstance(value, list | tuple) and all(isinstance(v, Real) for v in value):
-            value = np.array(value)
-        if hasattr(value, '__array__'):
-            array = np.asarray(value)
-            attrs[key] = read_array(array) if array.dtype.kind in 'biuf' else array
-    return attrs
+    """All attributes but the edges."""
+    return {
+        key: value if key == 'x' else _read_attr(value)
+        for key, value in store.items()
+        if key not in ('edge_index', 'adj_t', 'edge_weight')
+    }
+
+
+def _read_attr(value: Any) -> Any:
+    """Arrays, tables and lists of numbers as tensors. Anything else stays."""
+    if isinstance(value, Tensor):
+        return value.cpu()
+    if getattr(getattr(value, 'dtype', None), 'kind', None) == 'M':
+        return np.asarray(value, DATE_TYPE)
+    if is_numeric_frame(value):
+        return read_frame(value)
+    if isinstance(value, list | tuple) and all(isinstance(v, Real) for v in value):
+        value = np.array(value)
+    if not hasattr(value, '__array__'):
+        return value
+    array = np.asarray(value)
+    return read_array(array) if array.dtype.kind in 'biuf' else array
+
+
+def _length(value: Any) -> int | None:
+    """The number of rows of an attribute that has rows."""
+    has_rows = isinstance(value, list) or getattr(value, 'ndim', 0) > 0
+    return len(value) if has_rows and not hasattr(value, 'nnz') else None
 
 
 def _stated_num_nodes(store: BaseStorage) -> int | None:
@@ -178,11 +240,10 @@ def _stated_num_nodes(store: BaseStorage) -> int | None:
         return int(store['adj_t'].size(0))
     if isinstance(store, NodeStorage) and 'edge_index' not in store:
         # On a node store of a HeteroData, any attribute with rows is per node.
-        lengths = [
-            len(value)
+        lengths = (
+            _length(value) or 0
             for key, value in store.items()
-            if (isinstance(value, list) or getattr(value, 'ndim', 0) > 0)
-            and not key.endswith(('_idx', '_index'))
-        ]
-        return max(lengths, default=None)
+            if not key.endswith(('_idx', '_index'))
+        )
+        return max(lengths, default=0) or None
     return None

@@ -1,32 +1,133 @@
-"""Reads the labels of a node or edge store, on the rows of a split alone."""
+"""Reads a table's labels as users hold them, on the rows that are asked for alone."""
 
 from dataclasses import dataclass
+from typing import Any, Literal, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from .splits import Store, hold_out, read_given_split
+from ..utils.metrics import UNSEEN_CLASS, Kind, decide
+from .features import check_finite, read_column
+from .rows import Table
+from .splits import hold_out, read_given_split
 
-UNSEEN_CLASS = -1
+MinusOne = Literal['class', 'unlabelled'] | None
+# Numbers are tensors and strings are arrays.
+Values = Tensor | NDArray[Any]
+
+# Integers are amounts if they lie far apart, and this many and this share occur once.
+_LEAST_SINGLES, _SINGLES_SHARE = 20, 0.1
+_NUMBER = (int, float, np.number, np.bool_)
+_REGRESSION = 'for regression, use NDLSRegressor, NodeRegression or EdgeRegression'
 
 
 @dataclass(frozen=True)
-class Labels:
-    """The labelled training and validation rows of a store, on the CPU.
+class LabelEncoding:
+    """Turns a user's labels into *targets*, and predictions back into labels.
+
+    Targets are int64 positions in ``classes``, with -1 for an unseen class; or float32
+    rows of 0, 1 and NaN if multi-label; or float64 rows for regression, NaN included.
+    ``LabelEncoding(**dataclasses.asdict(encoding))`` survives JSON.
 
     Attributes:
-        classes: The sorted class ids of the training rows or, with several
-            labels per row, the column numbers.
-        multilabel: Whether a row can have several labels.
-        train: The training rows, sorted.
-        val: The validation rows, sorted. Empty only if the store has none and
-            no class has a training row to spare.
-        train_targets: Positions in ``classes``, or float rows of 0 and 1.
-        val_targets: The same, with -1 for a class that no training row has.
+        kind: ``'multiclass'``, ``'multilabel'`` or ``'regression'``.
+        classes: The sorted class ids, or the numbers of the columns.
+        one_hot: Whether single classes come, and go back, as rows with one 1.
+        minus_one: What negative labels mean. Without it they are refused.
+        attr: The attribute that holds the labels.
     """
 
-    classes: Tensor
-    multilabel: bool
+    kind: Kind
+    classes: list[Any]
+    one_hot: bool = False
+    minus_one: MinusOne = None
+    attr: str = 'y'
+
+    @property
+    def class_ids(self) -> Values:
+        """``classes`` as users see them."""
+        if isinstance(self.classes[0], str):
+            return np.array(self.classes, dtype=object)
+        return torch.tensor(self.classes)
+
+    def read(self, table: Table, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of ``rows`` that have a label, and their targets."""
+        is_regression = self.kind == 'regression'
+        rows, y = read_values(table, rows, self.attr, self.minus_one, is_regression)
+        return rows, self._encode(y, f'{table.name}.{self.attr}')
+
+    def decode(self, predictions: Tensor, thresholds: Tensor | float = 0.5) -> Values:
+        """Labels in the user's form, from probabilities or predicted values."""
+        if self.kind == 'regression':
+            return predictions.squeeze(1)
+        decided = decide(predictions, self.kind, thresholds)
+        if self.kind == 'multilabel':
+            return decided
+        if self.one_hot:
+            return torch.nn.functional.one_hot(decided, len(self.classes))
+        ids = self.class_ids
+        if isinstance(ids, Tensor):
+            return ids.to(decided.device)[decided]
+        return np.take(ids, decided.numpy(force=True))
+
+    @classmethod
+    def _infer(
+        cls, train: Values, val: Values, name: str, regression: bool, **options: Any
+    ) -> Self:
+        if isinstance(train, Tensor) and train.dim() == 2:
+            columns = list(range(train.size(1)))
+            if regression:
+                return cls('regression', columns, **options)
+            if all((y.sum(1) == 1).all() for y in (train, val)):
+                return cls('multiclass', columns, one_hot=True, **options)
+            return cls('multilabel', columns, **options)
+
+        classes, counts = np.unique(np.asarray(train), return_counts=True)
+        if (
+            isinstance(train, Tensor)
+            and (counts == 1).sum() >= max(_LEAST_SINGLES, _SINGLES_SHARE * len(train))
+            and np.ptp(classes) > 2 * len(classes)
+        ):
+            raise ValueError(
+                f'{name} looks like counts or amounts: {len(train)} training rows have '
+                f'{len(classes)} values from {classes[0]} to {classes[-1]}; '
+                f'{_REGRESSION}. If they are classes, give them as strings'
+            )
+        return cls('multiclass', classes.tolist(), **options)
+
+    def _encode(self, y: Values, name: str) -> Tensor:
+        has_columns = self.one_hot or self.kind != 'multiclass'
+        if y.shape[1:] != ((len(self.classes),) if has_columns else ()):
+            raise ValueError(f'{name} has other columns than in training')
+        if isinstance(y, Tensor) and has_columns:
+            if self.one_hot and (y.sum(dim=1) != 1).any():
+                raise ValueError(f'{name} had one label a row in training, but not now')
+            return y.argmax(dim=1) if self.one_hot else y
+        classes, values = np.asarray(self.class_ids), np.asarray(y)
+        if len(y) and isinstance(y, Tensor) == isinstance(self.classes[0], str):
+            raise ValueError(f'{name} must hold classes like {self.classes[0]!r}')
+        position = classes.searchsorted(values).clip(max=len(classes) - 1)
+        return torch.tensor(
+            np.where(classes[position] == values, position, UNSEEN_CLASS)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The labelled training and validation rows of a table, on the CPU.
+
+    Attributes:
+        encoding: What the targets mean.
+        train: The training rows, sorted.
+        val: The validation rows, sorted. Empty only if the table has none and no
+            class has a training row to spare.
+        train_targets: The targets of the training rows.
+        val_targets: Those of the validation rows.
+    """
+
+    encoding: LabelEncoding
     train: Tensor
     val: Tensor
     train_targets: Tensor
@@ -34,87 +135,118 @@ class Labels:
 
 
 def read_labels(
-    store: Store, num_rows: int, seed: int, name: str, attr: str = 'y'
+    table: Table,
+    seed: int,
+    attr: str = 'y',
+    *,
+    minus_one: MinusOne = None,
+    regression: bool = False,
+    time: Tensor | None = None,
 ) -> Labels:
-    """Reads a store's splits and the labels on them.
-
-    Rows labelled NaN or with a negative number are left out. Without labelled
-    validation rows, a fifth of each class is held out of the training rows.
+    """Reads a table's splits and the labels on them. Rows without one are left out.
 
     Args:
-        store: A ``Data``, or a node or edge store of a ``HeteroData``.
-        num_rows: Its number of nodes or edges.
-        seed: Picks the held-out rows.
-        name: The store in error messages, such as ``"data['paper']"``.
-        attr: Holds class ids as ``[N]`` or ``[N, 1]``, or 0 and 1 as ``[N, C]``.
+        table: The nodes or edges.
+        seed: Picks the rows to hold out, if no validation row has a label.
+        attr: The attribute that holds the labels.
+        minus_one: Whether negative labels are a ``'class'`` or ``'unlabelled'``.
+        regression: Whether the labels are amounts.
+        time: The rows' times under a time split, to hold out the latest.
 
     Raises:
-        ValueError: If the splits or labels are malformed, or the training rows
-            have fewer than two classes.
+        ValueError: If the splits or labels are malformed or ambiguous, or there is
+            nothing to learn from the training rows.
     """
-    split = read_given_split(store, num_rows, name)
-    train, train_y = read_labelled_rows(store, split.train, num_rows, name, attr)
-    val, val_y = read_labelled_rows(store, split.val, num_rows, name, attr)
-
-    multilabel = train_y.dim() == 2
-    classes = torch.arange(train_y.size(1)) if multilabel else train_y.unique()
-    if len(train) == 0 or len(classes) < 2:
-        raise ValueError(
-            f'{name}.{attr} has fewer than two classes in the training split '
-            f'(NaN and negative values mark unlabelled rows)'
-        )
-    if len(val) == 0:
-        kept, val = hold_out(train, seed, None if multilabel else train_y)
-        held = torch.isin(train, val)
-        train, train_y, val_y = kept, train_y[~held], train_y[held]
-    return Labels(
-        classes=classes,
-        multilabel=multilabel,
-        train=train,
-        val=val,
-        train_targets=encode(train_y, classes),
-        val_targets=encode(val_y, classes),
+    name = f'{table.name}.{attr}'
+    (train, train_y), (val, val_y) = (
+        read_values(table, rows, attr, minus_one, regression)
+        for rows in read_given_split(table)
     )
+    if len(train) == 0:
+        raise ValueError(f'{name} has no label in the training split')
+    encoding = LabelEncoding._infer(
+        train_y, val_y, name, regression, minus_one=minus_one, attr=attr
+    )
+    targets, val_targets = (encoding._encode(y, name) for y in (train_y, val_y))
+    is_multiclass = encoding.kind == 'multiclass'
+    if is_multiclass and len(targets.unique()) < 2:
+        raise ValueError(f'{name} has fewer than two classes in the training split')
+    if len(val) == 0:
+        kept, val = hold_out(train, seed, targets if is_multiclass else None, time)
+        held = torch.isin(train, val)
+        train, targets, val_targets = kept, targets[~held], targets[held]
+    return Labels(encoding, train, val, targets, val_targets)
 
 
-def read_labelled_rows(
-    store: Store, rows: Tensor, num_rows: int, name: str, attr: str = 'y'
-) -> tuple[Tensor, Tensor]:
-    """Returns those of ``rows`` that have a label, and their labels.
+def read_values(
+    table: Table,
+    rows: Tensor,
+    attr: str = 'y',
+    minus_one: MinusOne = None,
+    regression: bool = False,
+) -> tuple[Tensor, Values]:
+    """Those of ``rows`` that have a label, and their labels.
 
-    The labels are int64 class ids, or float32 rows of 0 and 1.
+    The labels are strings, int64 class ids, or float rows as in :class:`LabelEncoding`.
     """
-    if attr not in store:
-        raise ValueError(f"{name} has no labels: set '{attr}'")
-    try:
-        y = torch.as_tensor(store[attr])
-    except (TypeError, ValueError) as error:
-        raise ValueError(f'{name}.{attr} must hold numbers: {error}') from error
-    if y.dim() not in (1, 2) or len(y) != num_rows:
+    if minus_one not in ('class', 'unlabelled', None):
         raise ValueError(
-            f'{name}.{attr} has shape {list(y.shape)}, not [{num_rows}] or '
-            f'[{num_rows}, num_labels]'
+            f"minus_one must be 'class' or 'unlabelled' (got {minus_one!r})"
         )
-    y = y.detach()[rows.to(y.device)].cpu()
-    y = y[:, None] if y.dim() == 1 else y
-    labelled = (y >= 0).any(dim=1)  # False for NaN too.
-    rows, y = rows[labelled], y[labelled]
+    name = f'{table.name}.{attr}'
+    if attr not in table.attrs:
+        raise ValueError(f"{table.name} has no labels: set '{attr}'")
+    y = table.attrs[attr]
+    y = y.detach().cpu() if isinstance(y, Tensor) else np.asarray(y, dtype=object)
+    if y.ndim not in (1, 2) or len(y) != table.num_rows:
+        raise ValueError(
+            f'{name} has shape {list(y.shape)}, not [{table.num_rows}] or '
+            f'[{table.num_rows}, num_labels]'
+        )
+    y = y[:, None] if y.ndim == 1 else y
+    if isinstance(y, Tensor):
+        y = y[rows]
+    else:
+        y = y[rows.numpy()]
+        is_text = np.vectorize(lambda value: isinstance(value, str), [bool])(y)
+        is_number = np.vectorize(lambda value: isinstance(value, _NUMBER), [bool])(y)
+        y = np.where(is_text | is_number, y, np.nan)  # None and pandas' NA.
+        if is_text.any():
+            if regression or y.shape[1] > 1 or (is_number & (y == y)).any():
+                raise ValueError(f'{name} must hold numbers, or one string per row')
+            labelled = is_text[:, 0] & (y[:, 0] != '')
+            return rows[torch.from_numpy(labelled)], y[labelled, 0]
+        y = read_column(y.astype(np.float64), name).reshape(y.shape)
 
+    check_finite(y.double(), name, missing=True)
+    if not regression and (y < 0).any():
+        rows, y = _read_negatives(rows, y, minus_one, name)
+    labelled = ~y.isnan().all(dim=1)
+    rows, y = rows[labelled], y[labelled]
+    if regression:
+        return rows, y.double()
     if y.size(1) > 1:
-        if not ((y == 0) | (y == 1)).all():
+        if not ((y == 0) | (y == 1) | y.isnan()).all():
             raise ValueError(
-                f'{name}.{attr} has several columns, so each row must hold only '
-                f'0 and 1, or be wholly NaN or -1 if it is unlabelled'
+                f'{name} has several columns, so it must hold only 0, 1 and NaN; '
+                f'{_REGRESSION}'
             )
         return rows, y.float()
     if y.is_floating_point() and not (y.frac() == 0).all():
-        raise ValueError(f'{name}.{attr} must hold whole numbers as class ids')
+        raise ValueError(f'{name} must hold whole numbers as class ids; {_REGRESSION}')
     return rows, y[:, 0].long()
 
 
-def encode(y: Tensor, classes: Tensor) -> Tensor:
-    """Turns class ids into positions in ``classes``; multi-label rows pass."""
-    if y.dim() == 2:
-        return y
-    position = torch.searchsorted(classes, y.contiguous()).clamp(max=len(classes) - 1)
-    return position.where(classes[position] == y, UNSEEN_CLASS)
+def _read_negatives(
+    rows: Tensor, y: Tensor, minus_one: MinusOne, name: str
+) -> tuple[Tensor, Tensor]:
+    if minus_one is None:
+        raise ValueError(
+            f'{name} holds {y[y < 0][0]:g} inside a split, which is ambiguous. If '
+            f"negative labels are classes, pass minus_one='class'; if they mark rows "
+            f"without a label, pass minus_one='unlabelled'"
+        )
+    if y.size(1) > 1:  # As a class, -1 is the opposite of 1.
+        return rows, y.float().where(y != -1, 0 if minus_one == 'class' else torch.nan)
+    kept = (y[:, 0] >= 0) | (minus_one == 'class')
+    return rows[kept], y[kept]

@@ -1,14 +1,17 @@
 """Pairs each relation with the one that carries its messages back."""
 
 from collections.abc import Mapping
+from functools import cache
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import BaseStorage
 
-from .hetero import EDGE, EdgeType, is_homogeneous
-from .lookup import locate, pair_keys
+from .hetero import EDGE, CheckedGraph, EdgeType, is_homogeneous, store_name
+from .lookup import locate, pair_keys, search_sorted
 from .subgraph import has_rows
 
 Reverses = dict[EdgeType, EdgeType]
@@ -19,19 +22,20 @@ _LOOP = 'self'
 def find_reverses(graph: HeteroData, known: Mapping[EdgeType, EdgeType]) -> Reverses:
     """Extends ``known`` to every relation, naming the reverses that are missing.
 
-    A mirror is recognised by its edges, under any name. The result lists the known
+    A reverse is recognised by its edges, under any name. The result lists the known
     relations, then the others in alphabetical order.
     """
     if is_homogeneous(graph):
         return {**known, EDGE: EDGE}
 
-    # A known relation's mirror under a new name would only repeat it.
+    # A known relation's reverse under a new name would only repeat it.
     unpaired = [
         edge_type
         for edge_type in graph.edge_types
         if edge_type not in known
         and not any(
-            known[other] not in graph.edge_types and _reverses(graph, edge_type, other)
+            known[other] not in graph.edge_types
+            and _is_reverse(graph, edge_type, other)
             for other in known
             if other in graph.edge_types
         )
@@ -40,19 +44,19 @@ def find_reverses(graph: HeteroData, known: Mapping[EdgeType, EdgeType]) -> Reve
     reverses = {**known, **{edge_type: edge_type for edge_type in unpaired}}
     while unpaired:
         src, relation, dst = edge_type = unpaired.pop(0)
-        reverse = (dst, f'rev_{relation}', src)
-        if reverse in unpaired:
-            mirror = reverse
+        named = (dst, f'rev_{relation}', src)
+        if named in unpaired:
+            reverse = named
         else:
-            while reverse in reverses:
-                reverse = (dst, f'rev_{reverse[1]}', src)
+            while named in reverses:
+                named = (dst, f'rev_{named[1]}', src)
             found = (
-                t for t in (edge_type, *unpaired) if _reverses(graph, edge_type, t)
+                t for t in (edge_type, *unpaired) if _is_reverse(graph, edge_type, t)
             )
-            mirror = next(found, reverse)
-        if mirror in unpaired:
-            unpaired.remove(mirror)
-        reverses[edge_type], reverses[mirror] = mirror, edge_type
+            reverse = next(found, named)
+        if reverse in unpaired:
+            unpaired.remove(reverse)
+        reverses[edge_type], reverses[reverse] = reverse, edge_type
 
     # Stock layers give no output for a type that no relation leads to.
     for node_type in graph.node_types:
@@ -62,25 +66,76 @@ def find_reverses(graph: HeteroData, known: Mapping[EdgeType, EdgeType]) -> Reve
     return {**known, **dict(sorted(reverses.items()))}
 
 
-def add_reverses(graph: HeteroData, reverses: Reverses, time_attr: str) -> HeteroData:
-    """Returns a graph with just these relations, each the flip of its mirror.
+def add_reverses(graph: HeteroData, reverses: Reverses, time_attr: str) -> CheckedGraph:
+    """Returns a graph with just these relations, each the flip of its reverse.
 
     Edges keep their ids, since missing ones are appended.
     """
-    out = HeteroData()
+    out = CheckedGraph()
     for node_type, store in graph.node_items():
         out[node_type].update(dict(store.items()))
-    for edge_type, mirror in reverses.items():
+    for edge_type, reverse in reverses.items():
         store = out[edge_type]
         store.edge_index = torch.empty(2, 0, dtype=torch.long)
         if edge_type in graph.edge_types:
             store.update(dict(graph[edge_type].items()))
-        if mirror in graph.edge_types:
-            _complete(store, graph[mirror], time_attr)
+        if reverse in graph.edge_types:
+            _complete(store, graph[reverse], time_attr)
     return out
 
 
-def _reverses(graph: HeteroData, first: EdgeType, second: EdgeType) -> bool:
+def check_reverses(graph: CheckedGraph) -> None:
+    """Refuses a reverse relation that holds edges which its forward relation lacks.
+
+    That is what is left when edges are held out in one direction only. A relation
+    counts as a reverse one by its ``rev_`` name, or if neither of the two has an exact
+    reverse and most of its edges are all of the other's.
+    """
+    by_ends: dict[tuple[str, ...], list[EdgeType]] = {}
+    for edge_type in graph.edge_types:
+        by_ends.setdefault(edge_type[::2], []).append(edge_type)
+
+    def opposites(edge_type: EdgeType) -> list[EdgeType]:
+        return by_ends.get(edge_type[::-2], [])
+
+    @cache
+    def pairs(edge_type: EdgeType, flipped: bool) -> Tensor:
+        src, dst = graph[edge_type].edge_index
+        keys: Tensor = (
+            pair_keys(dst, src) if flipped else pair_keys(src, dst)
+        ).unique()
+        return keys
+
+    @cache
+    def is_paired(edge_type: EdgeType) -> bool:
+        own = pairs(edge_type, False)
+        return any(own.equal(pairs(other, True)) for other in opposites(edge_type))
+
+    for forward in graph.edge_types:
+        for reverse in opposites(forward):
+            if reverse == forward:
+                continue
+            own, flipped = pairs(forward, False), pairs(reverse, True)
+            if reverse[1] == f'rev_{forward[1]}':
+                is_stale = bool((search_sorted(own, flipped) < 0).any())
+            else:
+                is_stale = bool(
+                    len(own) < len(flipped) <= 2 * len(own)
+                    and search_sorted(flipped, own[:1]) >= 0
+                    and not (is_paired(forward) or is_paired(reverse))
+                    and (search_sorted(flipped, own) >= 0).all()
+                )
+            if is_stale:
+                raise ValueError(
+                    f'{store_name(reverse)} is the reverse of {store_name(forward)}, '
+                    f'but holds edges which that lacks, so held-out edges would leak. '
+                    f'Delete it, or remove those edges from both, as RandomLinkSplit '
+                    f'does with rev_edge_types={reverse}. If the two are different '
+                    f'relations, give each its own reverse with ToUndirected'
+                )
+
+
+def _is_reverse(graph: HeteroData, first: EdgeType, second: EdgeType) -> bool:
     if first[::2] != second[::-2]:
         return False
     if graph[first].num_edges == 0:  # Later edges may go any way.
@@ -89,14 +144,14 @@ def _reverses(graph: HeteroData, first: EdgeType, second: EdgeType) -> bool:
     return bool(pair_keys(*forward).unique().equal(pair_keys(*backward).unique()))
 
 
-def _complete(store: BaseStorage, mirror: BaseStorage, time_attr: str) -> None:
-    """Gives ``store`` the flipped edges of ``mirror`` that it lacks."""
-    own, flipped = store.edge_index, mirror.edge_index.flip(0)
+def _complete(store: BaseStorage, reverse: BaseStorage, time_attr: str) -> None:
+    """Gives ``store`` the flipped edges of ``reverse`` that it lacks."""
+    own, flipped = store.edge_index, reverse.edge_index.flip(0)
     offered = {
         key: value
-        for key, value in mirror.items()
+        for key, value in reverse.items()
         if key != 'edge_index'
-        and isinstance(value, Tensor)
+        and isinstance(value, Tensor | np.ndarray)
         and has_rows(value, flipped.size(1))
     }
     if own.size(1) == 0:
@@ -107,13 +162,18 @@ def _complete(store: BaseStorage, mirror: BaseStorage, time_attr: str) -> None:
     if time_attr in offered and time_attr not in store:
         twin = locate(flipped_keys, keys)
         if (twin >= 0).all():
-            store[time_attr] = offered[time_attr][twin]
+            store[time_attr] = offered[time_attr][twin.numpy()]
 
     missing = ~torch.isin(flipped_keys, keys)
     if missing.any():
         for key, value in list(store.items()):
             if key in offered:
-                store[key] = torch.cat([value, offered[key][missing]])
+                store[key] = _join(value, offered[key][missing.numpy()])
             elif key != 'edge_index' and has_rows(value, len(keys)):
                 del store[key]
         store.edge_index = torch.cat([own, flipped[:, missing]], dim=1)
+
+
+def _join(first: Any, second: Any) -> Any:
+    is_tensor = isinstance(first, Tensor)
+    return torch.cat([first, second]) if is_tensor else np.concatenate([first, second])

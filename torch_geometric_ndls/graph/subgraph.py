@@ -1,5 +1,6 @@
 """Cuts a graph down to some of its nodes and edges."""
 
+import copy
 from collections.abc import Mapping
 from itertools import compress
 from typing import Any
@@ -10,10 +11,10 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import BaseStorage
 
-from .features import read_features
-from .hetero import EdgeType, NodeType, store_name
+from .features import read_matrix
+from .hetero import CheckedGraph, EdgeType, NodeType, store_name
 from .lookup import pair_keys
-from .time import read_times, up_to
+from .time import Times, read_times, up_to
 
 Masks = Mapping[NodeType | EdgeType, Tensor]
 
@@ -32,7 +33,22 @@ def keep_edges(store: BaseStorage, mask: Tensor) -> None:
     store.edge_index = edge_index.index_select(1, mask.nonzero()[:, 0])
 
 
-def part_of(graph: HeteroData, masks: Masks) -> HeteroData:
+def snapshot(graph: CheckedGraph, times: Times, cut_off: float) -> CheckedGraph:
+    """The graph as it stood at a time, inclusive.
+
+    ``n_id`` and ``e_id`` hold the ids in ``graph``. Types without times keep all nodes.
+    """
+    graph = copy.copy(graph)
+    masks = {key: up_to(time, cut_off) for key, time in times.items()}
+    for node_type, nodes in graph.node_items():
+        nodes.n_id = torch.arange(nodes.num_nodes)
+        masks.setdefault(node_type, torch.ones(nodes.num_nodes, dtype=torch.bool))
+    for edges in graph.edge_stores:
+        edges.e_id = torch.arange(edges.num_edges)
+    return part_of(graph, masks)
+
+
+def part_of(graph: HeteroData, masks: Masks) -> CheckedGraph:
     """Returns what a graph would be without the rows that ``masks`` leave out.
 
     With a node go its edges, and with an edge its copies and reverses in relations
@@ -48,22 +64,23 @@ def part_of(graph: HeteroData, masks: Masks) -> HeteroData:
                 keep = keep & masks[node_type][index]
         edge_masks[edge_type] = keep
 
-    part = HeteroData()
+    part = CheckedGraph()
     new_ids = {}
     for node_type, store in graph.node_items():
         keep = masks.get(node_type)
         if keep is None:
             keep = ~_orphans(graph, node_type, edge_masks)
-        part[node_type].update(dict(store.items()))
-        if 'x' in store:
-            name = f'{store_name(node_type)}.x'
-            part[node_type].x = read_features(store.x, len(keep), name)
-        keep_rows(part[node_type], keep)
+        part[node_type].update(_without_row_numbers(store))
+        if not keep.all():
+            if 'x' in store and not isinstance(store.x, np.memmap):
+                name = f'{store_name(node_type)}.x'
+                part[node_type].x = read_matrix(store.x, len(keep), name)
+            keep_rows(part[node_type], keep)
         part[node_type].num_nodes = int(keep.sum())
         new_ids[node_type] = keep.cumsum(0) - 1
 
     for edge_type, edges in graph.edge_items():
-        part[edge_type].update(dict(edges.items()))
+        part[edge_type].update(_without_row_numbers(edges))
         keep_edges(part[edge_type], edge_masks[edge_type])
         src, dst = part[edge_type].edge_index
         part[edge_type].edge_index = torch.stack(
@@ -111,6 +128,15 @@ def only_in_dropped(graph: HeteroData, edge_type: EdgeType, masks: Masks) -> Ten
                 dropped |= torch.isin(keys, other_keys[~mask])
                 kept |= torch.isin(keys, other_keys[mask])
     return torch.logical_and(dropped, ~kept)
+
+
+def _without_row_numbers(store: BaseStorage) -> dict[str, Any]:
+    """Attributes such as ``train_idx`` would point to other rows in a part."""
+    return {
+        key: value
+        for key, value in store.items()
+        if key == 'edge_index' or not key.endswith(('_idx', '_index'))
+    }
 
 
 def _orphans(

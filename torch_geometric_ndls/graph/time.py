@@ -1,26 +1,36 @@
 """Reads the times on a graph's nodes and edges."""
 
 import math
+from dataclasses import dataclass
+from datetime import date
+from functools import reduce
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from .features import check_finite
-from .hetero import EdgeType, NodeType, store_items, store_name
+from .hetero import DATE_TYPE, EdgeType, NodeType, store_items, store_name
 
+TimeLike = float | date | np.datetime64 | str
 Times = dict[NodeType | EdgeType, Tensor]
 
 DEFAULT_TIME_ATTR = 'time'
 # Where PrepareGraph writes times for the encoder.
 SCALED_TIME = 'scaled_time'
+# What NumPy's and pandas' NaT becomes as a number.
+_NOT_A_TIME = -(2**63)
 
 
 def read_times(graph: HeteroData, time_attr: str | None) -> Times:
     """Returns 1-D int64 or float64 times for each store that has them.
 
+    Dates become microseconds since 1970.
+
     Args:
-        graph: A graph from :func:`as_hetero`.
+        graph: A graph from :func:`read_graph`.
         time_attr: The attribute to read, or ``None`` for ``'time'`` where present.
 
     Raises:
@@ -52,15 +62,92 @@ def up_to(time: Tensor, max_time: float) -> Tensor:
     return time <= math.floor(min(max(max_time, bounds.min), bounds.max))
 
 
-def _check_time(value: object, num_rows: int, name: str) -> Tensor:
+def read_cut_off(graph: HeteroData, time_attr: str | None, value: TimeLike) -> float:
+    """A user's cut-off in the unit of :func:`read_times`.
+
+    Raises:
+        ValueError: If only one of it and the graph's times is a date.
+    """
+    attr = time_attr or DEFAULT_TIME_ATTR
+    is_date = isinstance(value, date | np.datetime64 | str)
+    for key, store in store_items(graph):
+        if attr in store and _holds_dates(store[attr]) != is_date:
+            raise ValueError(
+                f'The time cut-off {value!r} and {store_name(key)}.{attr} must both '
+                f'be dates, or both be numbers'
+            )
+    return _check_time([value], 1, 'The time cut-off').item()
+
+
+def row_times(
+    graph: HeteroData, key: NodeType | EdgeType, times: Times
+) -> Tensor | None:
+    """When each node or edge came to be. An edge is no older than its ends."""
+    if isinstance(key, str):
+        return times.get(key)
+    ends = zip(key[::2], graph[key].edge_index, strict=True)
+    parts = [times[end][index] for end, index in ends if end in times]
+    parts += [times[key]] if key in times else []
+    return reduce(torch.maximum, parts) if parts else None
+
+
+@dataclass(frozen=True)
+class TimeGrid:
+    """Groups rows that may share one snapshot of the graph.
+
+    The cells are even over the time that a model learned from, and widen with the
+    distance from it, so that there are few on any graph. They are fixed in fitting,
+    so no later row changes the group of an earlier one.
+
+    Attributes:
+        start: The first time that was learned from.
+        span: The distance to the last one.
+        num_cells: The number of cells in between.
+    """
+
+    start: float
+    span: float
+    num_cells: int
+
+    @classmethod
+    def over(cls, time: Tensor, num_cells: int = 8) -> Self:
+        """The grid for the times of the training and validation rows."""
+        start, end = time.min().item(), time.max().item()
+        return cls(start, end - start or 1, num_cells)
+
+    def cut_offs(self, time: Tensor) -> Tensor:
+        """For each of all rows, the earliest time of a row in its cell."""
+        place = (time - self.start).double() / self.span
+        inside = place.clamp(0, 1)
+        beyond = place - inside
+        cell = (
+            self.num_cells * (inside + beyond.sign() * beyond.abs().log1p())
+        ).floor()
+        cells, group = cell.unique(return_inverse=True)
+        earliest = time.new_empty(len(cells))
+        return earliest.scatter_reduce(0, group, time, 'amin', include_self=False)[
+            group
+        ]
+
+
+def _holds_dates(value: Any) -> bool:
+    if isinstance(value, Tensor) or len(value) == 0:
+        return False
+    return isinstance(np.ravel(value)[0], date | np.datetime64 | str)
+
+
+def _check_time(value: Any, num_rows: int, name: str) -> Tensor:
     try:
-        time = torch.as_tensor(value)
+        if _holds_dates(value):
+            value = np.asarray(value, DATE_TYPE).astype(np.int64)
+        time = value if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
     except (TypeError, ValueError, RuntimeError) as error:
-        raise ValueError(f'{name} must hold numbers: {error}') from error
+        raise ValueError(f'{name} must hold numbers or dates: {error}') from error
     if time.shape not in ((num_rows,), (num_rows, 1)):
         raise ValueError(f'{name} has shape {list(time.shape)}, not [{num_rows}]')
     time = time.detach().reshape(num_rows)
-    if not time.is_floating_point():
-        return time.long()
     check_finite(time, name)
-    return time.double()
+    time = time.double() if time.is_floating_point() else time.long()
+    if (time == _NOT_A_TIME).any():
+        raise ValueError(f'{name} holds missing times (NaT)')
+    return time

@@ -8,7 +8,7 @@ from torch_geometric.data import HeteroData
 from ..features.prepare import PrepareGraph
 from ..graph.hetero import EdgeType, NodeType, store_name
 from ..graph.lookup import Groups, locate, pair_keys
-from ..graph.splits import Split
+from ..graph.old_splits import Split
 from .edge_ranking import EdgeRanking
 from .task import distinct_seeds
 

@@ -20,9 +20,9 @@ from ..graph.hetero import (
     resolve_node_type,
     store_name,
 )
-from ..graph.labels import UNSEEN_CLASS, encode, read_labelled_rows, read_labels
 from ..graph.lookup import Incidence, locate, pair_keys
-from ..graph.splits import Split, Store
+from ..graph.old_labels import UNSEEN_CLASS, encode, read_labelled_rows, read_labels
+from ..graph.old_splits import Split, Store
 from ..nn.context import EncoderContext
 from ..nn.ranking import ranking_metrics
 from .hiding import held_out_rows, relations_between, without_edges

@@ -13,7 +13,7 @@ from torch_geometric.data import HeteroData
 from ..features.prepare import PrepareGraph
 from ..graph.hetero import EdgeType, read_edge_type, resolve_edge_type, store_name
 from ..graph.lookup import DESTINATION, SOURCE, Groups, Incidence, locate
-from ..graph.splits import Split, Store, read_rows, read_split
+from ..graph.old_splits import Split, Store, read_rows, read_split
 from ..nn.context import EncoderContext
 from ..nn.decoders import CosineScorer
 from ..nn.ranking import ranking_loss, ranking_metrics

@@ -9,7 +9,7 @@ from torch_geometric.data import HeteroData
 
 from ..graph.hetero import EdgeType
 from ..graph.lookup import DESTINATION, SOURCE
-from ..graph.splits import Store, read_rows
+from ..graph.old_splits import Store, read_rows
 from ..graph.subgraph import keep_edges
 
 

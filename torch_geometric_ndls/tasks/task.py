@@ -12,7 +12,7 @@ from ..features.prepare import PrepareGraph
 from ..graph.derived import leave_out
 from ..graph.hetero import EdgeType, Graph, NodeType, as_cpu_hetero, as_homogeneous
 from ..graph.lookup import Incidence, locate, pair_keys
-from ..graph.splits import Split, Store, read_rows
+from ..graph.old_splits import Split, Store, read_rows
 from ..graph.subgraph import keep_edges
 from ..nn.context import EncoderContext, context_of, find_context
 from ..nn.encoding import adopt

@@ -16,7 +16,7 @@ from ..graph.hetero import (
     resolve_node_type,
     store_name,
 )
-from ..graph.splits import split_attrs
+from ..graph.old_splits import split_attrs
 from ..graph.subgraph import masks_until, only_in_dropped, part_of
 from ..graph.time import read_times, up_to
 from ..utils.seeding import seeded

@@ -1,48 +1,44 @@
-"""Writes known labels into predicted scores."""
+"""Writes known labels into the scores of a model that we know nothing of."""
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data.storage import BaseStorage
 
-from ..graph.labels import read_labelled_rows
-from ..graph.splits import read_rows
+from ..graph.labels import MinusOne, read_values
+from ..graph.rows import Table
+from ..smoothing.labels import Known, write_known
 
 ROUNDING = 1e-2
 
 
 def write_known_labels(
-    scores: Tensor, store: BaseStorage, known: str, name: str
+    scores: Tensor, table: Table, known: str, minus_one: MinusOne = None
 ) -> Tensor:
-    """Returns ``scores`` with the labels of the rows that ``store[known]`` selects.
+    """Returns ``scores`` with the labels of the rows that ``known`` names.
 
-    Class ids are column numbers. Where they are too large for that, the columns are
-    the known classes in ascending order. One column is the chance of class 1.
+    Class ids are column numbers. Where they cannot be, the columns are the known
+    classes in ascending order. One column is the chance of class 1.
     """
-    num_nodes, num_columns = scores.shape
-    rows = read_rows(store, known.rpartition('_')[0], num_nodes, name)
-    if rows is None:
-        raise ValueError(
-            f"known must name an attribute of {name} that ends in '_mask', '_idx' or "
-            f"'_index' (got {known!r})"
-        )
-    rows, y = read_labelled_rows(store, rows, num_nodes, name)
+    rows, y = read_values(table, table.rows(known, 'known').unique(), 'y', minus_one)
     if len(rows) == 0:
         return scores
     if scores.min() < -ROUNDING or scores.max() > 1 + ROUNDING:
         raise ValueError(
-            f'The scores of {name} must be probabilities to mix with known labels; '
-            f'apply softmax or sigmoid first'
+            f'The scores of {table.name} must be probabilities to mix with known '
+            f'labels; apply softmax or sigmoid first'
         )
 
-    if y.dim() == 1 and num_columns == 1 and y.max() <= 1:
-        y = y[:, None]
-    elif y.dim() == 1:
-        is_column = y.max() < num_columns
-        y = y if is_column else y.unique(return_inverse=True)[1]
-        y = torch.nn.functional.one_hot(y, num_columns if is_column else -1)
-    if y.size(1) != num_columns:
+    num_classes = num_columns = scores.size(1)
+    if isinstance(y, Tensor) and y.dim() == 2:
+        targets, num_classes = y, y.size(1)
+    elif isinstance(y, Tensor) and y.min() >= 0 and y.max() < max(num_columns, 2):
+        targets = y[:, None].float() if num_columns == 1 else y
+    else:
+        classes, positions = np.unique(np.asarray(y), return_inverse=True)
+        targets, num_classes = torch.from_numpy(positions), len(classes)
+    if num_classes != num_columns:
         raise ValueError(
-            f'The known rows of {name}.y have {y.size(1)} classes, which do not match '
-            f'the {num_columns} columns of the scores'
+            f'The known rows of {table.name}.y have {num_classes} classes, which do '
+            f'not match the {num_columns} columns of the scores'
         )
-    return scores.index_copy(0, rows.to(scores.device), y.to(scores))
+    return write_known(scores, Known(rows, targets))

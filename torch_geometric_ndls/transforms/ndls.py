@@ -13,6 +13,7 @@ from torch_geometric.transforms import BaseTransform
 
 from ..graph.features import count_rows, read_features
 from ..graph.hetero import NODE, EdgeType, NodeType, store_name
+from ..graph.rows import Table
 from ..smoothing import Smoother
 from ..utils import checks
 from .known_labels import write_known_labels
@@ -198,7 +199,8 @@ class NDLSLabels(_Smoothing):
         scores = super()._read(store, num_nodes, node_type)
         if self.known is None:
             return scores
-        return write_known_labels(scores, store, self.known, store_name(node_type))
+        table = Table(dict(store.items()), num_nodes, store_name(node_type))
+        return write_known_labels(scores, table, self.known)
 
 
 def _write(

@@ -1,15 +1,19 @@
-"""Shares the columns of one smoothing job among the ranks of a process group."""
+"""This process's place among those that work together, which may be alone."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import Self, TypeVar, cast
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from torch import Tensor
 
 ENTRIES_PER_MESSAGE = 2**22
+
+T = TypeVar('T')
 
 
 class Ranks:
@@ -19,8 +23,26 @@ class Ranks:
         self.group = group
         self.rank = 0 if group is None else group.rank()
         self.size = 1 if group is None else group.size()
-        is_nccl = group is not None and dist.get_backend(group) == 'nccl'
-        self.device = torch.device('cuda' if is_nccl else 'cpu')
+        self.device = _message_device(group)
+
+    @classmethod
+    def world(cls) -> Self:
+        """All processes, if :mod:`torch.distributed` is initialised."""
+        return cls(dist.group.WORLD if dist.is_initialized() else None)
+
+    def any(self, flag: bool) -> bool:
+        """Whether any rank has raised the flag."""
+        if self.group is None:
+            return flag
+        count = torch.tensor(int(flag), device=self.device)
+        dist.all_reduce(count, group=self.group)
+        return bool(count)
+
+    def first(self, value: T) -> T:
+        """Rank 0's value, which must be fit for JSON."""
+        if self.group is None:
+            return value
+        return cast(T, json.loads(self._gather(json.dumps(value))[0]))
 
     def columns(self, num_columns: int) -> list[slice]:
         """Each rank's columns."""
@@ -56,10 +78,24 @@ class Ranks:
             raise
         for rank, failure in enumerate(self._gather('')):
             if failure:
-                raise RuntimeError(f'Smoothing failed on rank {rank}: {failure}')
+                raise RuntimeError(f'The job failed on rank {rank}: {failure}')
 
     def _gather(self, text: str) -> list[str]:
-        texts = [text] * self.size
-        if self.group is not None:
-            dist.all_gather_object(texts, text, group=self.group)
-        return texts
+        """As tensors, since object collectives cannot be told which GPU to use."""
+        if self.group is None:
+            return [text]
+        data = torch.tensor(list(text.encode()), dtype=torch.uint8, device=self.device)
+        length = torch.tensor(len(data) + 1, device=self.device)
+        dist.all_reduce(length, dist.ReduceOp.MAX, group=self.group)
+        parts = [data.new_empty(int(length)) for _ in range(self.size)]
+        dist.all_gather(parts, F.pad(data, (0, int(length) - len(data))), self.group)
+        return [bytes(part.tolist()).rstrip(b'\0').decode() for part in parts]
+
+
+def _message_device(group: dist.ProcessGroup | None) -> torch.device:
+    """The CPU if the group has a backend for it, or else this rank's accelerator."""
+    config = 'cpu' if group is None else dist.get_backend_config(group)
+    kinds = [entry.partition(':')[0] for entry in config.split(',')]
+    if 'cpu' in kinds:
+        return torch.device('cpu')
+    return torch.device(kinds[0], torch.get_device_module(kinds[0]).current_device())

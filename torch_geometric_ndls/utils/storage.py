@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 
 FORMAT = 'torch_geometric_ndls'
-VERSION = 1
+VERSION = 2
 MANIFEST = 'manifest.json'
 _OWN_FILE = re.compile(r'(manifest\.json|tensors-[0-9a-f]{16}\.pt)(\.partial)?')
 
@@ -46,10 +46,31 @@ def has_saved(path: PathLike) -> bool:
     return False
 
 
-def write_folder(path: PathLike, saved: Saved) -> None:
-    """Saves atomically, replacing an earlier save."""
+def write_folder(path: PathLike, saved: Saved, *, by_run: bool = False) -> None:
+    """Saves atomically, replacing an earlier save of the same kind of model.
+
+    Args:
+        path: The folder.
+        saved: Its config names the kind under ``'model'``, and has ``'progress'`` for
+            as long as a run is unfinished.
+        by_run: Whether the caller is the run that the folder belongs to.
+
+    Raises:
+        ValueError: If the folder holds anything that the save would lose.
+    """
     folder = Path(path)
-    has_saved(folder)
+    if has_saved(folder):
+        old = _read_manifest(folder)
+        if old.get('model') != saved.config.get('model'):
+            raise ValueError(
+                f"'{folder}' holds a {old.get('model')}, which a "
+                f'{saved.config.get("model")} does not replace: choose another folder'
+            )
+        if 'progress' in old and not by_run and 'progress' not in saved.config:
+            raise ValueError(
+                f"'{folder}' holds an unfinished run, which a save does not replace: "
+                f'choose another folder'
+            )
     buffer = io.BytesIO()
     torch.save(saved.tensors, buffer)
     digest = hashlib.sha256(buffer.getbuffer()).hexdigest()
@@ -75,6 +96,8 @@ def to_json(config: dict[str, Any]) -> str:
 
 def read_folder(path: PathLike) -> Saved:
     """Loads a save onto the CPU without running any code from it.
+
+    The config's ``'version'`` tells a model which format it must migrate from.
 
     Raises:
         ValueError: If it is incomplete, damaged or of a newer format.

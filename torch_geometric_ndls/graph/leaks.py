@@ -1,0 +1,89 @@
+"""Finds relations that state a node's label outright."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from .hetero import CheckedGraph, EdgeType, NodeType
+from .labels import Labels
+from .lookup import search_sorted
+
+# A copy may have a few stale edges, but is too large to match by chance.
+_LEAST_AGREEMENT, _LEAST_BITS = 0.98, 16
+
+
+def check_no_label_copy(
+    graph: CheckedGraph,
+    node_type: NodeType,
+    labels: Labels,
+    edge_types: Iterable[EdgeType],
+    remedy: str,
+) -> None:
+    """Refuses relations in which each class has one node that its rows are linked to.
+
+    A relation that is merely strong, such as venues that each keep to one of a few
+    fields, is welcome. Only the training labels are read.
+
+    Args:
+        graph: The graph.
+        node_type: The labelled type.
+        labels: Its labels.
+        edge_types: The relations that the model would use.
+        remedy: How to leave relations out, with ``{copies}`` for their list and
+            ``{others}`` for that of the rest.
+    """
+    if labels.encoding.kind == 'regression':
+        return
+    edge_types = list(edge_types)
+    copies = []
+    for edge_type in edge_types:
+        if (edge_type[0] == node_type) != (edge_type[2] == node_type):
+            edge_index = graph[edge_type].edge_index
+            ends = edge_index if edge_type[0] == node_type else edge_index.flip(0)
+            copies += [edge_type] if _is_copy(ends[0], ends[1], labels) else []
+    if copies:
+        others = [edge_type for edge_type in edge_types if edge_type not in copies]
+        raise ValueError(
+            f'{copies[0]} is a copy of the label of {node_type!r}: each class has one '
+            f'node there, so any score would be inflated. '
+            + remedy.format(copies=copies, others=others)
+        )
+
+
+def _is_copy(nodes: Tensor, neighbors: Tensor, labels: Labels) -> bool:
+    row = search_sorted(labels.train, nodes)
+    linked, row_of = row[row >= 0].unique(return_inverse=True)
+    if len(linked) == 0:
+        return False
+    _, neighbor_of = neighbors[row >= 0].unique(return_inverse=True)
+    edges, classes = (
+        _matrix(row_of, neighbor_of),
+        _classes(labels.train_targets[linked]),
+    )
+    size = classes.sum(axis=0)
+    num_classes = np.count_nonzero(size)
+    if (size.sum() - num_classes) * math.log2(max(num_classes, 1)) < _LEAST_BITS:
+        return False
+
+    # Each class is matched with the neighbour whose rows are most like its own.
+    pairs = (classes.T @ edges).tocoo()
+    union = size[pairs.row] + edges.sum(axis=0)[pairs.col] - pairs.data
+    likeness = csr_array((pairs.data / union, (pairs.row, pairs.col)), pairs.shape)
+    best = likeness.max(axis=1).toarray().ravel()
+    return bool(np.average(best, weights=size) >= _LEAST_AGREEMENT)
+
+
+def _classes(targets: Tensor) -> csr_array:
+    if targets.dim() == 2:
+        return csr_array((targets == 1).double().numpy())
+    return _matrix(torch.arange(len(targets)), targets)
+
+
+def _matrix(row: Tensor, column: Tensor) -> csr_array:
+    matrix = csr_array((np.ones(len(row)), (row.numpy(), column.numpy())))
+    matrix.data[:] = 1  # Repeated edges count once.
+    return matrix
