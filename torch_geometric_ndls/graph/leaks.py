@@ -36,15 +36,8 @@ def check_no_label_copy(
         remedy: How to leave relations out, with ``{copies}`` for their list and
             ``{others}`` for that of the rest.
     """
-    if labels.encoding.kind == 'regression':
-        return
     edge_types = list(edge_types)
-    copies = []
-    for edge_type in edge_types:
-        if (edge_type[0] == node_type) != (edge_type[2] == node_type):
-            edge_index = graph[edge_type].edge_index
-            ends = edge_index if edge_type[0] == node_type else edge_index.flip(0)
-            copies += [edge_type] if _is_copy(ends[0], ends[1], labels) else []
+    copies = find_label_copies(graph, node_type, labels, edge_types)
     if copies:
         others = [edge_type for edge_type in edge_types if edge_type not in copies]
         raise ValueError(
@@ -54,7 +47,26 @@ def check_no_label_copy(
         )
 
 
-def _is_copy(nodes: Tensor, neighbors: Tensor, labels: Labels) -> bool:
+def find_label_copies(
+    graph: CheckedGraph,
+    node_type: NodeType,
+    labels: Labels,
+    edge_types: Iterable[EdgeType],
+) -> list[EdgeType]:
+    """The relations that :func:`check_no_label_copy` refuses."""
+    if labels.encoding.kind == 'regression':
+        return []
+    return [
+        edge_type
+        for edge_type in edge_types
+        for side in (0, 1)
+        if edge_type[2 * side] == node_type != edge_type[2 - 2 * side]
+        and _is_copy(graph[edge_type].edge_index, side, labels)
+    ]
+
+
+def _is_copy(edge_index: Tensor, side: int, labels: Labels) -> bool:
+    nodes, neighbors = edge_index[side], edge_index[1 - side]
     row = search_sorted(labels.train, nodes)
     linked, row_of = row[row >= 0].unique(return_inverse=True)
     if len(linked) == 0:

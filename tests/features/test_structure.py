@@ -1,0 +1,54 @@
+import pytest
+import torch
+
+from tests.graphs import BY, CITES, VENUE, academic
+from torch_geometric_ndls.features.structure import Structure
+from torch_geometric_ndls.graph.hetero import read_graph
+from torch_geometric_ndls.graph.subgraph import snapshot
+
+
+@pytest.fixture
+def structure():
+    return Structure().fit(read_graph(academic()), 'paper', [BY, VENUE], components=8)
+
+
+def test_papers_of_a_topic_are_alike(structure):
+    x, y = structure(read_graph(academic())), academic()['paper'].y
+    likeness, same = x @ x.T / 8, y[:, None] == y
+    assert likeness[same].mean() > likeness[~same].mean() + 0.2
+
+
+def test_a_new_node_gets_the_values_of_an_old_one_with_its_neighbours(structure):
+    graph = academic()
+    graph['paper'].num_nodes, graph['author'].num_nodes = 91, 31
+    for edge_type in (BY, VENUE):
+        index = graph[edge_type].edge_index
+        new = index[:, index[0] == 0] + torch.tensor([[90], [0]])
+        graph[edge_type].edge_index = torch.cat([index, new], dim=1)
+    graph[BY].edge_index = torch.cat(
+        [graph[BY].edge_index, torch.tensor([[90], [30]])], 1
+    )
+    loaded = Structure()
+    loaded.load_state_dict(structure.state_dict())
+    x = loaded(read_graph(graph))
+    assert x[90].equal(x[0])
+    assert x[:90].equal(structure(read_graph(academic())))
+
+
+def test_a_snapshot_is_read_by_its_ids(structure):
+    graph = read_graph(academic())
+    part = snapshot(graph, {'paper': -graph['paper'].year}, -2005)
+    assert structure(part).equal(structure(graph)[part['paper'].n_id])
+
+
+def test_another_graph_is_refused(structure):
+    thinned = academic()
+    thinned[BY].edge_index = thinned[BY].edge_index[:, ::2]
+    assert structure.matches(read_graph(thinned))
+    with pytest.raises(ValueError, match='other edges or other node ids'):
+        structure(read_graph(academic(seed=1, on_topic=0)))
+
+
+def test_a_type_without_edges_gets_no_columns():
+    graph = read_graph(academic())
+    assert Structure().fit(graph, 'venue', [CITES])(graph).shape == (6, 0)
