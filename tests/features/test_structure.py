@@ -14,7 +14,7 @@ def structure():
 
 def test_papers_of_a_topic_are_alike(structure):
     x, y = structure(read_graph(academic())), academic()['paper'].y
-    likeness, same = x @ x.T / 8, y[:, None] == y
+    likeness, same = torch.corrcoef(x), y[:, None] == y
     assert likeness[same].mean() > likeness[~same].mean() + 0.2
 
 

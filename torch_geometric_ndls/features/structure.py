@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy.sparse import csr_array, diags_array
 from torch import Tensor
 
@@ -13,7 +12,7 @@ from ..graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
 from ..graph.lookup import pair_keys, search_sorted
 from .fitted import Fitted, leading_directions, sample_rows
 
-COMPONENTS = 64
+COMPONENTS = 128
 # A graph is the fitted one, perhaps grown or thinned, if it has this share of a sample
 # of the fitted links, beyond what chance gives.
 _SAMPLED_LINKS, _LEAST_SHARE = 1024, 0.25
@@ -23,8 +22,9 @@ class Structure(Fitted):
     """Reads each node's neighbours as a bag of words, and projects it.
 
     Each fitted neighbour has a vector, and a node's features are the sum of its
-    neighbours' vectors, brought to one length. So new nodes get theirs from their
-    neighbours, and a node with no fitted neighbour gets zeros.
+    neighbours' vectors over the root of their number. So new nodes get theirs from
+    their neighbours. A node that shares few of them with others stays near 0, and has
+    little say when the features are smoothed.
 
     The vectors belong to node ids. A later graph may lack some edges, and have more
     edges and appended nodes; any other is refused. If a graph is a part with ``n_id``,
@@ -74,15 +74,11 @@ class Structure(Fitted):
             self.vectors = torch.zeros(links.shape[1], 0)
             return self
 
-        from sklearn.preprocessing import normalize
-
-        count = links.sum(axis=0)
-        idf = (1 + np.log(links.shape[0] / count.clip(min=1))).astype(np.float32)
-        rows = normalize(links @ diags_array(idf))
+        rows = diags_array(links.sum(axis=1).clip(min=1) ** -0.5) @ links
         values, directions = leading_directions(rows, components, seed)
         # A direction past the matrix's rank is arbitrary.
         directions *= values > 1e-4 * values[0]
-        self.vectors = directions * torch.from_numpy(idf)[:, None]
+        self.vectors = directions * (links.shape[0] / values.square().mean()).sqrt()
         return self
 
     def forward(self, graph: CheckedGraph) -> Tensor:
@@ -98,7 +94,11 @@ class Structure(Fitted):
                 f'from its edges, and this graph has other edges or other node ids. '
                 f'Keep the ids and append new nodes, or fit a model to this graph'
             )
-        return self.scale(torch.from_numpy(links @ self.vectors.numpy(force=True)))
+        count = torch.from_numpy(links.sum(axis=1))
+        for other, row, ids in self._ends(graph):
+            count += row[ids >= self.sizes.get(other, 0)].bincount(minlength=len(count))
+        sums = torch.from_numpy(links @ self.vectors.numpy(force=True))
+        return self.scale(sums, count)
 
     def matches(self, graph: CheckedGraph) -> bool:
         """Whether this is the fitted graph, perhaps grown or thinned."""
@@ -110,9 +110,9 @@ class Structure(Fitted):
         return dict(zip(self.sizes, parts, strict=True))[node_type]
 
     @staticmethod
-    def scale(sums: Tensor) -> Tensor:
-        """Features from sums or means of vectors, with a mean square of 1 per row."""
-        return F.normalize(sums).mul_(sums.size(1) ** 0.5)
+    def scale(sums: Tensor, count: Tensor) -> Tensor:
+        """Features from each node's sum of vectors and its number of neighbours."""
+        return sums * count.clamp(min=1).rsqrt()[:, None]
 
     def get_extra_state(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ('node_type', 'edge_types', 'sizes')}
