@@ -31,7 +31,12 @@ def test_a_new_node_gets_the_values_of_an_old_one_with_its_neighbours(structure)
     loaded = Structure()
     loaded.load_state_dict(structure.state_dict())
     x = loaded(read_graph(graph))
-    assert x[90].equal(x[0])
+    # Its one new author only counts, as any author of a single paper.
+    count = sum(
+        len(graph[t].edge_index[1, graph[t].edge_index[0] == 0].unique())
+        for t in (BY, VENUE)
+    )
+    torch.testing.assert_close(x[90], x[0] * (count / (count + 1)) ** 0.5)
     assert x[:90].equal(structure(read_graph(academic())))
 
 
