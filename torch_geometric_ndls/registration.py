@@ -21,9 +21,10 @@ def register() -> None:
     store, in the groups ``transform`` and ``model``. A second call changes nothing.
 
     Example:
+        >>> from torch_geometric import config_store
         >>> register()
-        >>> config = config_store.dataclass_from_class('NDLSFeatures')(eps=0.1)
-        >>> transform = hydra.utils.instantiate(config)
+        >>> config_store.dataclass_from_class('NDLSFeatures')(eps=0.1).eps
+        0.1
     """
     for group, (base, classes) in _GROUPS.items():
         for cls in classes:

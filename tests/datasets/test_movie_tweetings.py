@@ -1,5 +1,6 @@
 import urllib.error
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -122,3 +123,22 @@ def test_real_snapshot_matches_pandas(real_data):
     assert rated == movies.set_index(0)[1][ratings[1]].tolist()
     assert data[RATES].rating.tolist() == ratings[2].tolist()
     assert data[RATES].time.tolist() == ratings[3].tolist()
+
+
+def test_a_pre_transform_may_store_arrays_but_no_objects(tmp_path):
+    def store(value):
+        def transform(data):
+            data['movie'].extra = value
+            return data
+
+        return MovieTweetings(tmp_path, pre_transform=transform, force_reload=True)
+
+    write(tmp_path)
+    for array in (
+        np.arange(3.0),
+        np.array(['a', 'b', 'c']),
+        np.arange(3).astype('M8[D]'),
+    ):
+        assert (store(array)[0]['movie'].extra == array).all()
+    with pytest.raises(ValueError, match=r'pre_transform stored.*Series'):
+        store(pd.Series([1, 2, 3]))

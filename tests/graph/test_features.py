@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 import scipy.sparse
 import torch
@@ -45,3 +46,16 @@ def test_a_vector_is_one_column():
 def test_bad_features_are_named(x, message):
     with pytest.raises(ValueError, match=f'data.x {message}'):
         read_features(x, 3, 'data.x')
+
+
+def test_a_data_frame_may_mix_types_and_miss_values():
+    frame = pd.DataFrame(
+        {'a': pd.array([1, None, 1], 'Int64'), 'b': [False, False, True]}
+    )
+    expected = torch.tensor([[1, 0], [torch.nan, 0], [1, 1]]).double()
+    x = read_features(frame, 3, 'x', missing=True)
+    torch.testing.assert_close(x, expected, equal_nan=True)
+    with pytest.raises(ValueError, match=r"hold no numbers: \['c'\]"):
+        read_features(frame.assign(c=['1', '2', '3']), 3, 'x')
+    with pytest.raises(ValueError, match='holds infinite'):
+        read_features(X.log(), 3, 'x', missing=True)

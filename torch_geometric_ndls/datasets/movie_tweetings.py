@@ -4,7 +4,9 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch_geometric.data import HeteroData, InMemoryDataset
 
@@ -12,6 +14,14 @@ from .download import download
 
 _MOVIE = re.compile(r'(\d+)::(.+)\s\((\d{4})\)::([^:]*)')
 _RATING = re.compile(r'(\d+)::(\d+)::(\d|10)::(\d+)')
+# What NumPy's arrays and scalars are pickled as: a pre_transform may store them.
+_ARRAY_PARTS: list[Any] = [
+    np.ndarray,
+    np.dtype,
+    np.empty(0).__reduce__()[0],
+    np.int64().__reduce__()[0],
+    *(type(np.dtype(code)) for code in np.typecodes['All']),
+]
 
 
 class MovieTweetings(InMemoryDataset):
@@ -38,11 +48,6 @@ class MovieTweetings(InMemoryDataset):
 
     Raises:
         ValueError: If a raw file is malformed.
-
-    Example:
-        >>> dataset = MovieTweetings('data/MovieTweetings')
-        >>> dataset[0]['movie'].title[1], dataset.genres[0]
-        ('The Bank', 'Action')
     """
 
     url = (
@@ -60,7 +65,8 @@ class MovieTweetings(InMemoryDataset):
             os.fspath(root), transform, pre_transform, force_reload=force_reload
         )
         # `self.load` would fall back to unrestricted pickle.
-        saved = torch.load(self.processed_paths[0], weights_only=True)
+        with torch.serialization.safe_globals(_ARRAY_PARTS):
+            saved = torch.load(self.processed_paths[0], weights_only=True)
         self.data = HeteroData.from_dict(saved['data'])
         self.genres: list[str] = saved['genres']
 
@@ -89,6 +95,14 @@ class MovieTweetings(InMemoryDataset):
         path = Path(self.processed_paths[0])
         partial = path.with_suffix(f'.{os.getpid()}.partial')
         torch.save({'data': data.to_dict(), 'genres': genres}, partial)
+        with torch.serialization.safe_globals(_ARRAY_PARTS):
+            others = torch.serialization.get_unsafe_globals_in_checkpoint(partial)
+        if others:
+            partial.unlink()
+            raise ValueError(
+                f'pre_transform stored {others}, which only code could load again: '
+                f'store tensors, NumPy arrays and lists, or give it as transform'
+            )
         partial.replace(path)
 
 

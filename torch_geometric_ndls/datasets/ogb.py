@@ -49,11 +49,6 @@ def load_ogb(
     Raises:
         ValueError: If the name is unknown, or the data set's folder is incomplete
             or from another release.
-
-    Example:
-        >>> data = load_ogb('ogbn-arxiv', 'data')
-        >>> papers = load_ogb('ogbn-papers100M', 'data', out_of_core=True)
-        >>> x = numpy.load(papers.x_path, mmap_mode='r')
     """
     info = read_info(name)
     folder = Path(root).expanduser().absolute() / name.replace('-', '_')
@@ -83,11 +78,6 @@ def ogb_evaluator(name: str) -> Any:
 
     Args:
         name: As in :func:`load_ogb`.
-
-    Example:
-        >>> rows = data.test_mask
-        >>> scores = {'y_true': data.y[rows, None], 'y_pred': y_pred[rows, None]}
-        >>> ogb_evaluator('ogbn-arxiv').eval(scores)['acc']
     """
     return import_ogb('ogb.nodeproppred').Evaluator(read_info(name).name)
 

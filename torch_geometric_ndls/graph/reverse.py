@@ -113,7 +113,7 @@ def check_reverses(graph: CheckedGraph) -> None:
 
     for forward in graph.edge_types:
         for reverse in opposites(forward):
-            if reverse == forward:
+            if reverse == forward or forward[1] == f'rev_{reverse[1]}':
                 continue
             own, flipped = pairs(forward, False), pairs(reverse, True)
             if reverse[1] == f'rev_{forward[1]}':

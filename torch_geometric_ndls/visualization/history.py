@@ -14,6 +14,9 @@ def plot_history(history: Sequence[Mapping[str, float]]) -> 'Figure':
         history: ``model.history`` of a pre-trained or fine-tuned model.
 
     Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from torch_geometric_ndls.visualization import plot_history
+        >>> model = pretrain(KarateClub()[0], max_steps=2)
         >>> plot_history(model.history).savefig('history.png')
     """
     if not history:

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+from sklearn import metrics
+
+from torch_geometric_ndls.utils.metrics import choose_thresholds, class_weights, report
+from torch_geometric_ndls.utils.scoring import Scoring
+
+
+def problem(num_classes, rows=300):
+    generator = torch.Generator().manual_seed(0)
+    y = torch.randint(num_classes, (rows,), generator=generator)
+    noise = torch.randn(rows, num_classes, generator=generator)
+    return (torch.eye(num_classes)[y] + noise).softmax(dim=1), y
+
+
+@pytest.mark.parametrize(
+    ('name', 'num_classes', 'oracle'),
+    [
+        ('accuracy', 3, lambda y, p: metrics.accuracy_score(y, p.argmax(1))),
+        ('f1', 2, lambda y, p: metrics.f1_score(y, p.argmax(1))),
+        ('roc_auc', 2, lambda y, p: metrics.roc_auc_score(y, p[:, 1])),
+        ('roc_auc', 3, lambda y, p: metrics.roc_auc_score(y, p, multi_class='ovr')),
+        ('roc_auc_ovo', 3, lambda y, p: metrics.roc_auc_score(y, p, multi_class='ovo')),
+        ('neg_log_loss', 3, lambda y, p: -metrics.log_loss(y, p)),
+        (
+            'average_precision',
+            2,
+            lambda y, p: metrics.average_precision_score(y, p[:, 1]),
+        ),
+    ],
+)
+def test_names_mean_what_they_do_in_scikit_learn(name, num_classes, oracle):
+    proba, y = problem(num_classes)
+    score = Scoring.choose(name, 'multiclass', y, num_classes)(proba, y)
+    assert score.value == pytest.approx(oracle(y.numpy(), proba.numpy()), abs=1e-6)
+
+
+@pytest.mark.parametrize('name', ['f1', 'no_such_name'])
+def test_a_measure_that_does_not_apply_is_refused(name):
+    with pytest.raises(ValueError, match=f'scoring.*{name}'):
+        Scoring.choose(name, 'multiclass', torch.arange(3), 3)
+
+
+@pytest.mark.parametrize('num_classes', [2, 3])
+def test_the_default_sees_a_class_that_is_never_the_likeliest(num_classes):
+    y = (torch.arange(1000) % (num_classes - 1) + 1).where(torch.arange(1000) > 9, 0)
+    blind = torch.eye(num_classes)[y.clamp(min=1)] * 0.9 + 0.1 / num_classes
+    seeing = blind.clone()
+    seeing[:10, :2] += torch.tensor([0.1, -0.1])
+    scoring = Scoring.choose(None, 'multiclass', y, num_classes)
+    assert scoring(seeing, y).soft > scoring(blind, y).soft + 0.1
+
+
+def test_missing_entries_are_skipped():
+    proba, _ = problem(4)
+    y = (proba.roll(1, 0) + proba > 0.5).float()
+    y[::3, 1] = torch.nan
+    other = proba.where(~y.isnan(), 1)
+    assert report(proba, y, 'multilabel') == report(other, y, 'multilabel')
+    assert report(proba, y, 'regression') == report(other, y, 'regression')
+    present = ~y.isnan()
+    expected = metrics.f1_score(y[present], proba[present] > 0.5)
+    assert report(proba, y, 'multilabel')['micro_f1'] == pytest.approx(expected)
+    score = Scoring.choose('f1_micro', 'multilabel', y, 4)(other, y)
+    assert score.value == pytest.approx(expected)
+
+
+def test_thresholds_come_near_the_best_f1():
+    random = np.random.default_rng(0)
+    proba = torch.tensor(random.beta([0.3, 2], [5, 2], size=(4000, 2))).float()
+    y = (torch.tensor(random.random(proba.shape)) < proba).float()
+    for column, threshold in enumerate(choose_thresholds(proba, y)):
+        precision, recall, _ = metrics.precision_recall_curve(
+            y[:, column], proba[:, column]
+        )
+        best = np.max(2 * precision * recall / (precision + recall + 1e-9))
+        assert (
+            metrics.f1_score(y[:, column], proba[:, column] > threshold) > best - 0.02
+        )
+
+
+def test_class_weights():
+    y = torch.tensor([0, 0, 0, 1])
+    assert class_weights('balanced', y, 'ab').tolist() == pytest.approx([2 / 3, 2])
+    assert class_weights({'b': 5}, y, 'ab').tolist() == [1, 5]
+    with pytest.raises(ValueError, match='class_weight'):
+        class_weights({'c': 5}, y, 'ab')
