@@ -11,9 +11,9 @@ import torch_geometric.nn
 from hgt_graphs import load_graph, parse_options, race
 from torch_geometric.loader import NodeLoader
 
-from torch_geometric_ndls.nn.hgt import conv as hgt_conv
 from torch_geometric_ndls.nn.hgt.conv import HGTConv
 from torch_geometric_ndls.nn.hgt.stack import HGT
+from torch_geometric_ndls.nn.linear import Linear
 from torch_geometric_ndls.sampler.budget import BudgetSampler
 
 HEADS = {128: 4, 400: 8}
@@ -29,7 +29,7 @@ def check_close(actual, expected, tolerance):
 
 def with_torch_products(step, batch):
     """Leaves the linear maps to torch, as the stock layer does."""
-    with patch.object(hgt_conv, 'linear', torch.nn.functional.linear):
+    with patch.object(Linear, 'forward', torch.nn.Linear.forward):
         return step(batch)
 
 

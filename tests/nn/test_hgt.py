@@ -3,6 +3,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 from torch.testing import assert_close
+from torch_geometric.explain import Explainer, GNNExplainer
 
 from torch_geometric_ndls.nn.hgt import pieces
 from torch_geometric_ndls.nn.hgt.stack import HGT
@@ -31,10 +32,10 @@ def random_graph():
     return x, edges, {'a': 50 * torch.rand(SIZES['a'], dtype=torch.float64)}
 
 
-def layer_by_layer(model, x, edges, times):
+def layer_by_layer(model, x, edges, times, attrs=None):
     hidden = {t: model.inputs[t].lin(value).tanh() for t, value in x.items()}
     for layer in model.layers:
-        hidden = layer.conv(hidden, edges, times)
+        hidden = layer.conv(hidden, edges, times, attrs)
         hidden = {t: layer.norms[t](value) for t, value in hidden.items()}
     return hidden
 
@@ -58,12 +59,15 @@ def gradients(out, model, x):
 def test_rows_equal_those_of_the_whole_graph(output, num_layers):
     x, edges, times = random_graph()
     x = {t: value.requires_grad_() for t, value in x.items()}
-    model = HGT(WIDTHS, list(COUNTS), 32, num_layers, heads=2).eval()
-    expected = layer_by_layer(model, x, edges, times)
+    attrs, edge_dims = {('b', 'r', 'a'): torch.randn(300, 2)}, {('b', 'r', 'a'): 2}
+    model = HGT(WIDTHS, list(COUNTS), 32, num_layers, 2, edge_dims=edge_dims).eval()
+    for layer in model.layers:
+        torch.nn.init.normal_(layer.conv.relations['b', 'r', 'a'].edge)
+    expected = layer_by_layer(model, x, edges, times, attrs)
     if output is not None:
         output = {t: torch.tensor(rows, dtype=torch.long) for t, rows in output.items()}
         expected = {t: expected[t][rows] for t, rows in output.items()}
-    actual = model(x, edges, times, output=output)
+    actual = model(x, edges, times, attrs, output=output)
     assert list(actual) == list(expected)
     assert_close(actual, expected)
     assert_close(
@@ -190,6 +194,72 @@ def test_forms_of_features(dtype):
     x = {t: (value > 0).float() for t, value in x.items()}
     strided = {t: value.to(dtype).T.contiguous().T for t, value in x.items()}
     assert_close(model(strided, edges), model(x, edges))
+
+
+def test_every_linear_map_goes_through_its_module():
+    model, called = HGT(WIDTHS, list(COUNTS), 16), set()
+    layers = {k: m for k, m in model.named_modules() if isinstance(m, torch.nn.Linear)}
+    for layer in layers.values():
+        layer.register_forward_hook(lambda module, *_: called.add(module))
+    gradients = torch.autograd.grad(
+        sum(z.sin().sum() for z in model(*random_graph()).values()),
+        [layer.weight for layer in layers.values()],
+        allow_unused=True,
+    )
+    used = zip(layers.values(), gradients, strict=True)
+    assert (
+        called == {layer for layer, gradient in used if gradient is not None} != set()
+    )
+
+
+class OneType(torch.nn.Module):
+    def __init__(self, model, node_type):
+        super().__init__()
+        self.model, self.node_type = model.eval(), node_type
+
+    def forward(self, x, edges):
+        if not isinstance(x, dict):
+            x, edges = {'a': x}, {('a', 'r', 'a'): edges}
+        return self.model(x, edges)[self.node_type]
+
+
+@pytest.mark.parametrize('is_hetero', [False, True])
+def test_gnn_explainer_finds_the_edges_that_reach_a_node(is_hetero):
+    path, x = torch.tensor([[0, 1, 2, 3], [1, 2, 3, 4]]), torch.randn(5, 2)
+    edges = {('a', 'r', 'a'): path, ('a', 's', 'b'): path}
+    model = HGT({'a': 2, 'b': 2}, list(edges)[: 1 + is_hetero], 8)
+    explainer = Explainer(
+        OneType(model, 'a'),
+        GNNExplainer(epochs=2),
+        'model',
+        {
+            'mode': 'multiclass_classification',
+            'task_level': 'node',
+            'return_type': 'raw',
+        },
+        edge_mask_type='object',
+    )
+    if is_hetero:
+        found = explainer({'a': x, 'b': x}, edges, index=3)
+        assert not found['s'].edge_mask.any()
+        found = found['r']
+    else:
+        found = explainer(x, path, index=3)
+    assert (found.edge_mask > 0).tolist() == [False, True, True, False]
+
+
+def test_compiling_changes_nothing_and_tracing_is_refused():
+    x, edges, times = random_graph()
+    model = HGT(WIDTHS, list(COUNTS), 16, num_layers=1).eval()
+    rows = {'b': torch.arange(9)}
+    actual = torch.compile(model, backend='eager')(x, edges, times, output=rows)
+    expected = model(x, edges, times, output=rows)
+    assert_close(actual, expected)
+    assert_close(*(gradients(out, model, {}) for out in (actual, expected)))
+    one_type = OneType(HGT({'a': 20}, [('a', 'r', 'a')], 8), 'a')
+    for convert in (torch.jit.trace, torch.export.export):
+        with pytest.raises(RuntimeError, match='cannot be traced or exported'):
+            convert(one_type, (x['a'], edges['a', 'r', 'a']))
 
 
 def moved(values, device):

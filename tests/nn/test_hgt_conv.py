@@ -7,10 +7,11 @@ import torch.nn.functional as F
 import torch_geometric.nn
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
+from torch_geometric.explain.algorithm.utils import clear_masks, set_hetero_masks
 from torch_geometric.utils import to_torch_csr_tensor
 
+from torch_geometric_ndls.nn import linear
 from torch_geometric_ndls.nn.hgt import attention
-from torch_geometric_ndls.nn.hgt import conv as hgt_conv
 from torch_geometric_ndls.nn.hgt.conv import HGTConv
 
 SIZES = {'a': 150, 'b': 37, 'c': 3}
@@ -58,7 +59,7 @@ def weight_gradients(conv):
     return {k: p.grad for k, p in conv.named_parameters() if p.grad is not None}
 
 
-def by_definition(conv, x, edges, times):
+def by_definition(conv, x, edges, times, attrs=(), masks=()):
     """One node and one message at a time."""
     heads, width = conv.heads, conv.out_channels // conv.heads
     frequency = 0.5 ** torch.arange(8.0)
@@ -74,11 +75,11 @@ def by_definition(conv, x, edges, times):
                         sent = times[edge_type][e]
                     elif edge_type[0] in times:
                         sent = times[edge_type[0]][j]
-                    inbox.append((edge_type, j, sent))
+                    inbox.append((edge_type, e, j, sent))
             known = [sent for *_, sent in inbox if sent is not None]
             now = times[dst][i] if dst in times else max(known, default=None)
             scores, values = [], []
-            for edge_type, j, sent in inbox:
+            for edge_type, e, j, sent in inbox:
                 source, relation = conv.nodes[edge_type[0]], conv.relations[edge_type]
                 both = source.key_value(x[edge_type[0]][j])
                 if sent is not None:
@@ -86,7 +87,10 @@ def by_definition(conv, x, edges, times):
                     both = (
                         both + torch.cat([angle.sin(), angle.cos() - 1]) @ source.time
                     )
+                if edge_type in attrs:
+                    both = both + attrs[edge_type][e].view(-1) @ relation.edge
                 key, value = both.view(2, heads, 1, width)
+                value = value * (masks[edge_type][e] if edge_type in masks else 1)
                 score = (key @ relation.key * query).sum((1, 2))
                 scores.append(score * relation.prior / math.sqrt(width))
                 values.append((value @ relation.value)[:, 0])
@@ -136,6 +140,36 @@ def test_times_follow_the_definition(timed, dtype, monkeypatch):
     assert_close(actual[0], expected, **close)
     for name, gradient in weight_gradients(conv).items():
         assert_close(actual[1][name], gradient, **close)
+
+
+@pytest.mark.parametrize(
+    ('timed', 'needs_grad'), [([], False), (['a'], False), (['a'], True)]
+)
+def test_edge_features_follow_the_definition(timed, needs_grad):
+    x, edges = random_graph(24)
+    times = {t: 50 * torch.rand(SIZES[t]) for t in timed}
+    attrs = {AB: torch.randn(90, 19), BA: torch.randn(200, requires_grad=needs_grad)}
+    conv = HGTConv(24, 24, METADATA, heads=2, edge_dims={AB: 19, BA: 1, AC: 3})
+    assert_close(conv(x, edges, times, attrs), conv(x, edges, times))
+    shaken(conv)
+    results = []
+    for call in (conv, lambda *args: by_definition(conv, *args)):
+        attrs[BA].grad = None
+        out = outputs_and_gradients(conv, x, edges, times, attrs, call=call)
+        edge_weights = [conv.relations[t].edge.grad for t in attrs]
+        results.append((out, edge_weights, attrs[BA].grad))
+    assert_close(*results, rtol=1e-3, atol=1e-3)
+
+
+def test_an_explainers_masks_scale_the_messages():
+    x, edges = random_graph(8)
+    conv, masks = shaken(HGTConv(8, 8, METADATA)), {BA: torch.rand(200)}
+    plain, keys = conv(x, edges), list(conv.state_dict())
+    set_hetero_masks(conv, masks, edges, apply_sigmoid=False)
+    assert_close(conv(x, edges), by_definition(conv, x, edges, {}, masks=masks))
+    clear_masks(conv)
+    assert_close(conv(x, edges), plain, rtol=0, atol=0)
+    assert list(conv.state_dict()) == keys
 
 
 def test_equal_times_add_nothing():
@@ -213,7 +247,7 @@ def test_lazy_sizes_are_set_when_a_type_first_appears():
 
 def test_attention_gives_the_same_bits_on_any_number_of_threads(monkeypatch):
     monkeypatch.setattr(attention, 'THREAD_ENTRIES', 1)
-    monkeypatch.setattr(hgt_conv, 'linear', F.linear)
+    monkeypatch.setattr(linear, 'LEAST_ROWS', math.inf)
     x, edges = random_graph(64)
     times = {'a': torch.rand(SIZES['a'])}
     conv, results = HGTConv(64, 64, METADATA, heads=4), []
@@ -284,5 +318,13 @@ def test_bad_arguments():
         HGTConv(8, 9, METADATA, heads=2)
     with pytest.raises(ValueError, match='An edge type names'):
         HGTConv(8, 8, (['a'], EDGE_TYPES))
+    conv = HGTConv(8, 8, METADATA, edge_dims={AB: 2})
+    for attrs, message in [
+        ({AB: torch.ones(90, 3)}, 'gives it 2 columns'),
+        ({AB: torch.ones(9, 2)}, '9 rows for 90 edges'),
+        ({BA: torch.ones(200)}, 'gives it 0 columns'),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            conv(*random_graph(8), edge_attr_dict=attrs)
     with pytest.raises(ValueError, match='lazy'):
         HGTConv.from_pyg(torch_geometric.nn.HGTConv(-1, 8, METADATA))

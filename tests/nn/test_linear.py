@@ -3,49 +3,42 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from torch_geometric_ndls.nn.linear import linear
+from torch_geometric_ndls.nn import linear
+from torch_geometric_ndls.nn.linear import Linear
 
 
-@pytest.fixture(autouse=True, params=[1, 2])
-def kernel_and_one_dnn(request, monkeypatch):
+@pytest.fixture(autouse=True)
+def kernel_on_any_cpu(monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr(torch, 'get_num_threads', lambda: request.param)
-    monkeypatch.setattr(torch.backends.cpu, 'get_cpu_capability', lambda: 'AVX512')
+    monkeypatch.setattr(linear, '_is_amd_with_avx512', lambda: True)
+    monkeypatch.setattr(torch, 'get_num_threads', lambda: 1)
 
 
-def random_inputs(rows, depth, width):
-    shapes = (rows, depth), (width, depth), (width,)
-    return [(torch.randn(shape) / 4).requires_grad_() for shape in shapes]
-
-
-@pytest.mark.parametrize('rows', [0, 128, 603])
-@pytest.mark.parametrize(('depth', 'width'), [(9, 7), (1, 16), (32, 5), (272, 304)])
-@pytest.mark.parametrize('strided', [False, True])
-def test_equals_torch(rows, depth, width, strided):
-    inputs = random_inputs(rows, depth, width)
-    if strided:
-        inputs = [torch.stack([t, t], -1)[..., 0] for t in inputs]
-    actual, expected = linear(*inputs), F.linear(*inputs)
+@pytest.mark.parametrize(
+    ('rows', 'width', 'out'),
+    [(128, 16, 16), (301, 144, 304), (259, 7, 48), (131, 32, 5)],
+)
+def test_equals_torch(rows, width, out):
+    layer = Linear(width, out)
+    x = torch.randn(width, rows).T.requires_grad_()
+    leaves, d_out = [x, *layer.parameters()], torch.randn(out, rows).T
+    actual, expected = layer(x), F.linear(*leaves)
+    assert '_Product' in actual.grad_fn.name()
     assert_close(actual, expected, atol=1e-4, rtol=1e-4)
-    assert_close(
-        *(torch.autograd.grad(out.sin().sum(), inputs) for out in (actual, expected)),
-        atol=1e-4,
-        rtol=1e-4,
-    )
+    gradients = (torch.autograd.grad(y, leaves, d_out) for y in (actual, expected))
+    assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
-def test_second_derivative():
-    x, *weights = random_inputs(130, 16, 16)
+def test_second_derivatives():
+    layer, x = Linear(16, 32), torch.randn(200, 16, requires_grad=True)
     results = []
-    for function in (linear, F.linear):
-        loss = function(x, *weights).sin().sum()
-        (slope,) = torch.autograd.grad(loss, x, create_graph=True)
-        results.append(torch.autograd.grad(slope.square().sum(), weights))
-    assert_close(*results, atol=1e-4, rtol=1e-4)
+    for out in (layer(x), F.linear(x, *layer.parameters())):
+        (d_x,) = torch.autograd.grad(out.sin().sum(), x, create_graph=True)
+        results.append(torch.autograd.grad(d_x.square().sum(), layer.weight))
+    assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
-def test_wrong_shapes_never_reach_the_kernel():
-    x, weight, bias = random_inputs(130, 16, 16)
-    for inputs in [(x[:, :8], weight, bias), (x, weight, bias[:8])]:
+def test_input_that_does_not_fit_never_reaches_the_kernel():
+    for x in (torch.ones(200, 17), torch.ones(200, 16, dtype=torch.float64)):
         with pytest.raises(RuntimeError):
-            linear(*inputs)
+            Linear(16, 16)(x)

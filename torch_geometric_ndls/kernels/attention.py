@@ -7,17 +7,18 @@ cache. The backward pass computes those tiles again.
 
 Tables are ``[nodes, heads, width]``, and the senders' has all keys, then all values.
 Matrices are ``[relations, heads, rows, width]``, with a row for each entry of a key or
-value and then one for each entry of the time basis. A call computes a run of heads,
-from ``start`` on, and has a column of ``weight`` for each.
+value and then one for each entry of an edge's basis, which holds its time and features.
+A call computes a run of heads, from ``start`` on, and has a column of ``weight`` for
+each.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .blocks import LANES, Floats, Indices, multiply, new_tile, prefetch, read, write
 from .jit import inline, kernel
-from .simd import fma, lane_sum
+from .products import LANES, NARROW, Floats, Indices, multiply, new_tile
+from .simd import fma, lane_sum, load, prefetch, store, zeros
 
 TILE = 128
 LOOK_AHEAD = 4  # How many edges early a sender's row is asked for.
@@ -33,8 +34,8 @@ class Edges(NamedTuple):
     dst: Indices  # Per group.
     edge_ptr: Indices  # The first edge of each group.
     group_ptr: Indices  # The first group of each relation.
-    basis: Floats  # `[edges, 1, LANES]`
-    basis_size: Indices  # Per relation: `LANES`, or 0 if it has no time gaps.
+    basis: Floats  # `[edges, 1, a multiple of LANES]`
+    basis_size: Indices  # Per relation: the leading columns that are not all 0.
 
 
 @kernel
@@ -49,7 +50,7 @@ def attention_scores(
     """Writes each edge's score, less the greatest among those into its destination."""
     src, group, dst, edge_ptr, group_ptr, basis, basis_size = edges
     count, width = score.shape[1], query.shape[2]
-    related = new_tile(TILE, count, width + LANES)
+    related = new_tile(TILE, count, width + basis.shape[2])
     peak = np.full((len(query), count), -np.inf, np.float32)
     for relation, extra in enumerate(basis_size):
         for first in range(group_ptr[relation], group_ptr[relation + 1], TILE):
@@ -89,7 +90,7 @@ def sum_messages(
         for h in range(count):
             total[node, h] += weight[edge, h]
 
-    sums = new_tile(TILE, count, width + LANES)
+    sums = new_tile(TILE, count, width + basis.shape[2])
     for relation, extra in enumerate(basis_size):
         for first in range(group_ptr[relation], group_ptr[relation + 1], TILE):
             last = min(first + TILE, group_ptr[relation + 1])
@@ -121,7 +122,7 @@ def attention_gradients(
     d_query, d_key_value, d_key_matrix, d_value_matrix = gradients
 
     count, (heads, width) = weight.shape[1], out.shape[1:]
-    shape = TILE, count, width + LANES
+    shape = TILE, count, width + basis.shape[2]
     related, d_related = new_tile(*shape), new_tile(*shape)
     sums, d_sums = new_tile(*shape), new_tile(*shape)
     d_score = np.empty(count, np.float32)
@@ -151,22 +152,25 @@ def attention_gradients(
                     value = key_value, source, head, basis, edge, extra
                     d_score[h] = share * (_dot(d_sums, row, h, value) - mean[node, h])
                     _add_message(sums, row, h, value, share)
-                    _add_row(d_key_value, source, head, d_sums, row, h, width, share)
+                    sender = source, head, 0
+                    _add_row(d_key_value, sender, d_sums, (row, h), width, share)
                 _fetch(key_value, src, edge, start, count)
                 _fetch(d_key_value, src, edge, start, count)
                 for h in range(count):
                     head, share = start + h, d_score[h]
                     key = key_value, source, head, basis, edge, extra
                     _add_message(d_related, row, h, key, share)
-                    _add_row(d_key_value, source, head, related, row, h, width, share)
+                    sender = source, head, 0
+                    _add_row(d_key_value, sender, related, (row, h), width, share)
             _correlate(sums, d_out, nodes, start, d_value_matrix[relation], size)
             _correlate(d_related, query, nodes, start, d_key_matrix[relation], size)
             _deliver(d_related, d_query, nodes, start, key_matrix[relation], size)
 
 
-# One head of a sender's row, then an edge's time basis: the table, row and head, and
+# One head of a sender's row, then an edge's basis: the table, row and head, and
 # the basis, edge and number of entries.
 Message = tuple[Floats, int, int, Floats, int, int]
+Entry = tuple[int, int, int]
 
 
 @inline
@@ -174,20 +178,15 @@ def _fetch(table: Floats, src: Indices, edge: int, head: int, count: int) -> Non
     """Prefetches ``count`` heads of the sender of a later edge."""
     node = src[min(edge + LOOK_AHEAD, len(src) - 1)]
     for column in range(0, count * table.shape[2], LANES):
-        prefetch(table, node, head, column)
+        prefetch(table, (node, head, column), NARROW)
 
 
 @inline
 def _dot(tile: Floats, row: int, h: int, message: Message) -> float:
     table, node, head, basis, edge, extra = message
     width = table.shape[2]
-    total = read(tile, row, h, 0) * read(table, node, head, 0)
-    column = LANES
-    while column < width:
-        total = fma(read(tile, row, h, column), read(table, node, head, column), total)
-        column += LANES
-    if extra:
-        total = fma(read(tile, row, h, width), read(basis, edge, 0, 0), total)
+    total = _add_products(zeros(NARROW), tile, (row, h, 0), table, (node, head), width)
+    total = _add_products(total, tile, (row, h, width), basis, (edge, 0), extra)
     result: float = lane_sum(total)
     return result
 
@@ -196,20 +195,33 @@ def _dot(tile: Floats, row: int, h: int, message: Message) -> float:
 def _add_message(tile: Floats, row: int, h: int, message: Message, by: float) -> None:
     table, node, head, basis, edge, extra = message
     width = table.shape[2]
-    _add_row(tile, row, h, table, node, head, width, by)
-    if extra:
-        total = fma(read(basis, edge, 0, 0), by, read(tile, row, h, width))
-        write(tile, row, h, width, total)
+    _add_row(tile, (row, h, 0), table, (node, head), width, by)
+    _add_row(tile, (row, h, width), basis, (edge, 0), extra, by)
+
+
+@inline
+def _add_products(
+    total: Any, a: Floats, start: Entry, b: Floats, row: tuple[int, int], size: int
+) -> Any:
+    """Adds the products of ``size`` entries of ``a`` and of a row of ``b``."""
+    column = 0
+    while column < size:
+        left = load(a, (start[0], start[1], start[2] + column), NARROW)
+        total = fma(left, load(b, (row[0], row[1], column), NARROW), total)
+        column += LANES
+    return total
 
 
 @inline
 def _add_row(
-    a: Floats, i: int, g: int, b: Floats, j: int, h: int, width: int, by: float
+    a: Floats, start: Entry, b: Floats, row: tuple[int, int], size: int, by: float
 ) -> None:
-    """``a[i, g, :width] += by * b[j, h, :width]``."""
+    """Adds ``by`` times ``size`` entries of a row of ``b`` to ``a``."""
     column = 0
-    while column < width:
-        write(a, i, g, column, fma(read(b, j, h, column), by, read(a, i, g, column)))
+    while column < size:
+        index = start[0], start[1], start[2] + column
+        term = load(b, (row[0], row[1], column), NARROW)
+        store(a, index, fma(term, by, load(a, index, NARROW)))
         column += LANES
 
 

@@ -11,7 +11,7 @@ def fast_dropout(x: Tensor, p: float) -> Tensor:
     torch's CPU dropout draws a random number for every entry, which takes longer
     than a linear layer.
     """
-    if not x.is_cpu or not 0 < p < 1:
+    if not x.is_cpu or not 0 < p < 1 or torch.compiler.is_compiling():
         return F.dropout(x, p)
     from ..kernels.dropout import fill_mask
 

@@ -13,6 +13,7 @@ from torch_geometric.utils import softmax
 from ...kernels.memory import allocate_tensor
 from ...kernels.threads import ThreadPool
 from .plan import Messages
+from .transfers import upload
 from .typed_edges import Indices
 
 if TYPE_CHECKING:
@@ -25,37 +26,43 @@ CHUNK_ENTRIES = 1 << 24
 THREAD_ENTRIES = 1 << 21
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def attend(
     messages: Messages,
     query: Tensor,
     key_value: Tensor,
     key_matrix: Tensor,
     value_matrix: Tensor,
+    factors: Tensor | None = None,
 ) -> Tensor:
     """Sums each receiver's messages, weighted by a softmax over all of them.
 
-    With ``H`` heads of width ``D``, ``R`` relations and ``B`` columns of time basis:
+    With ``H`` heads of width ``D``, ``R`` relations and ``B`` columns of basis:
 
     Args:
         messages: The edges.
         query: ``[receivers, H, D]``.
         key_value: ``[senders, 2 * H, D]``, keys first.
         key_matrix: ``[R, H, D + B, D]``. A message's key is its source's key,
-            followed by its time basis, times its relation's matrix.
+            followed by its basis, times its relation's matrix.
         value_matrix: The same for values.
+        factors: What each message is multiplied by, after the softmax.
 
     Returns:
         ``[receivers, H, D]``, in at least float32.
     """
     dtype = torch.promote_types(key_matrix.dtype, torch.float32)
     tensors = [t.to(dtype) for t in (query, key_value, key_matrix, value_matrix)]
-    compiled = query.is_cpu and dtype == torch.float32
+    is_plain = factors is None and not messages.basis.requires_grad
     with torch.autocast(query.device.type, enabled=False):
-        return (_attend_compiled if compiled else _attend_torch)(messages, *tensors)
+        if is_plain and query.is_cpu and dtype == torch.float32:
+            return _attend_compiled(messages, *tensors)
+        return _attend_torch(messages, factors, *tensors)
 
 
 def _attend_compiled(messages: Messages, *tensors: Tensor) -> Tensor:
-    from ...kernels.blocks import LANES
+    """Pads heads and the basis to whole vectors."""
+    from ...kernels.products import LANES
 
     width = tensors[0].size(-1)
     padding = -width % LANES
@@ -65,6 +72,8 @@ def _attend_compiled(messages: Messages, *tensors: Tensor) -> Tensor:
             node_rows = F.pad(matrix[:, :, :width], (0, 0, 0, padding))
             matrices[index] = torch.cat([node_rows, matrix[:, :, width:]], dim=2)
         tensors = query, key_value, *matrices
+    if spare := -messages.basis.size(1) % LANES:
+        tensors = *tensors[:2], *(F.pad(t, (0, 0, 0, spare)) for t in tensors[2:])
     inputs = (tensor.contiguous() for tensor in tensors)
     out: Tensor = _Attention.apply(messages, *inputs)  # type: ignore[no-untyped-call]
     return out[..., :width] if padding else out
@@ -130,14 +139,17 @@ def _arrays(*tensors: Tensor) -> Any:
 
 def _kernel_edges(m: Messages) -> 'Edges':
     from ...kernels.attention import Edges
+    from ...kernels.products import LANES
 
-    basis = m.basis.numpy()[:, None]
-    sizes = m.timed * basis.shape[2]
+    spare = -m.basis.size(1) % LANES
+    basis = (F.pad(m.basis, (0, spare)) if spare else m.basis).numpy()[:, None]
+    sizes = m.basis_size + -m.basis_size % LANES
     return Edges(m.src, m.group, m.dst, m.edge_ptr, m.group_ptr, basis, sizes)
 
 
 def _attend_torch(
     messages: Messages,
+    factors: Tensor | None,
     query: Tensor,
     key_value: Tensor,
     key_matrix: Tensor,
@@ -147,14 +159,14 @@ def _attend_torch(
     query = query.transpose(0, 1)
     key, value = key_value.transpose(0, 1).chunk(2)
     src, group, dst, basis = (
-        torch.as_tensor(values, device=query.device)
+        upload(values, query.device)
         for values in (messages.src, messages.group, messages.dst, messages.basis)
     )
     chunks = list(_chunks(messages, max(CHUNK_ENTRIES // (heads * width), 1)))
 
     def sources(table: Tensor, edges: slice) -> Tensor:
-        times = basis[edges].expand(heads, -1, -1)
-        return torch.cat([table.index_select(1, src[edges]), times], dim=2)
+        own = basis[edges].expand(heads, -1, -1)
+        return torch.cat([table.index_select(1, src[edges]), own], dim=2)
 
     scores = []
     for relation, edges, groups in chunks:
@@ -162,6 +174,7 @@ def _attend_torch(
         related = related.index_select(1, group[edges] - groups.start)
         scores.append((related * sources(key, edges)).sum(2))
     weight = softmax(torch.cat(scores, 1), dst[group], num_nodes=num_receivers, dim=1)
+    weight = weight if factors is None else weight * factors
 
     out = torch.zeros_like(query)
     for relation, edges, groups in chunks:

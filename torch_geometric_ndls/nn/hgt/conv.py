@@ -9,18 +9,18 @@ import torch
 import torch.nn.functional as F
 import torch_geometric.nn
 from torch import Tensor
-from torch.nn import Module, Parameter
+from torch.nn import Module
 from torch.nn.parameter import is_lazy
-from torch_geometric.nn import Linear
 
 from ...graph.hetero import EdgeType, NodeType
 from ..dropout import fast_dropout
-from ..linear import linear
 from ..typed_dict import TypeDict
 from .attention import attend
+from .edge_masks import EdgeMasks
 from .pieces import map_rows
-from .plan import TIME_BASIS_SIZE, Messages, plan_all
-from .typed_edges import TimeDict, join_edges
+from .plan import Messages, plan_all
+from .typed_edges import TimeDict, TypedEdges, join_edges
+from .weights import NodeWeights, RelationWeights
 
 
 class HGTConv(Module):
@@ -32,13 +32,14 @@ class HGTConv(Module):
     .. math::
         \mathbf{m}_i = \sum_{(j, r)} \operatorname{softmax}_{(j, r)} \left(
         \frac{\mu_r}{\sqrt{d}} \, \mathbf{q}_i^\top \mathbf{K}_r
-        (\mathbf{k}_j + \mathbf{t}^K_{ij}) \right)
-        \mathbf{V}_r (\mathbf{v}_j + \mathbf{t}^V_{ij})
+        (\mathbf{k}_j + \mathbf{e}^K_{ij}) \right)
+        \mathbf{V}_r (\mathbf{v}_j + \mathbf{e}^V_{ij})
 
-    The terms :math:`\mathbf{t}_{ij}` are projected sinusoids of the time gap along
-    the edge, and vanish at a gap of 0. Without times this computes what
-    :class:`torch_geometric.nn.conv.HGTConv` does. Unlike that layer it returns every
-    node type, takes dicts in any order, and stores weights under the types' names.
+    The terms :math:`\mathbf{e}_{ij}` are projections of the edge's features and of
+    sinusoids of its time gap, which vanish at a gap of 0. Without both this computes
+    what :class:`torch_geometric.nn.conv.HGTConv` does. Unlike that layer it returns
+    every node type, takes dicts in any order, and stores weights under the types'
+    names. It honours the edge masks of :mod:`torch_geometric.explain`.
 
     Args:
         in_channels: The input width, for all node types or for each. With ``-1`` a
@@ -47,10 +48,14 @@ class HGTConv(Module):
         metadata: The node types and the edge types.
         heads: The number of attention heads, which must divide ``out_channels``.
         dropout: The dropout on a node's update, ahead of the skip connection.
+        edge_dims: The number of edge features, for the relations that have some.
 
     Example:
+        >>> from torch_geometric.datasets import FakeHeteroDataset
+        >>> data = FakeHeteroDataset(avg_num_nodes=20)[0]
         >>> conv = HGTConv(-1, 64, data.metadata(), heads=4)
-        >>> out_dict = conv(data.x_dict, data.edge_index_dict)
+        >>> conv(data.x_dict, data.edge_index_dict)['v0'].size(1)
+        64
     """
 
     def __init__(
@@ -61,6 +66,7 @@ class HGTConv(Module):
         heads: int = 1,
         *,
         dropout: float = 0.0,
+        edge_dims: Mapping[EdgeType, int] | None = None,
     ) -> None:
         super().__init__()
         if heads < 1 or out_channels < 1 or out_channels % heads:
@@ -77,17 +83,24 @@ class HGTConv(Module):
         check_types('metadata', self.node_types, in_channels)
         ends = [end for src, _, dst in self.edge_types for end in (src, dst)]
         check_types('An edge type', ends, self.node_types)
+        self.edge_dims = dict.fromkeys(self.edge_types, 0)
+        check_types('edge_dims', edge_dims or (), self.edge_dims)
+        self.edge_dims.update(edge_dims or {})
 
         self.in_channels = dict(in_channels)
         self.out_channels = out_channels
         self.heads = heads
         self.dropout = dropout
         self.nodes = TypeDict(
-            {t: _NodeWeights(in_channels[t], out_channels) for t in self.node_types}
+            {t: NodeWeights(in_channels[t], out_channels) for t in self.node_types}
         )
         self.relations = TypeDict(
-            {t: _RelationWeights(heads, out_channels // heads) for t in self.edge_types}
+            {
+                t: RelationWeights(heads, out_channels // heads, edge_dim)
+                for t, edge_dim in self.edge_dims.items()
+            }
         )
+        self.masks = EdgeMasks(self.edge_types)
 
     @classmethod
     def from_pyg(cls, conv: torch_geometric.nn.HGTConv) -> Self:
@@ -136,6 +149,7 @@ class HGTConv(Module):
         x_dict: Mapping[NodeType, Tensor],
         edge_index_dict: Mapping[EdgeType, Tensor],
         time_dict: TimeDict | None = None,
+        edge_attr_dict: Mapping[EdgeType, Tensor] | None = None,
     ) -> dict[NodeType, Tensor]:
         """Returns the new features of every node type in ``x_dict``.
 
@@ -147,20 +161,44 @@ class HGTConv(Module):
                 data spans about 50 units. A message has the time of its edge, or
                 else of its source. A destination without a time takes the latest
                 among its messages.
+            edge_attr_dict: The features of relations in ``edge_dims``. Those of a
+                relation that is left out count as 0.
 
         Raises:
             ValueError: If a type is unknown, a width is wrong, or an index is out of
                 range.
         """
-        check_types('x_dict', x_dict, self.node_types)
-        check_types('edge_index_dict', edge_index_dict, self.edge_types)
-        check_types('time_dict', time_dict or (), [*self.node_types, *self.edge_types])
+        edges = self.read_edges(x_dict, edge_index_dict, time_dict, edge_attr_dict)
         for node_type, x in x_dict.items():
             check_width(node_type, x, self.nodes[node_type].materialize(x))
-        sizes = {node_type: len(x) for node_type, x in x_dict.items()}
-        edges = join_edges(sizes, edge_index_dict, time_dict)
         out = self.propagate(x_dict, plan_all(edges, next(self.parameters()).dtype))
         return {node_type: out[node_type] for node_type in x_dict}
+
+    def read_edges(
+        self,
+        x_dict: Mapping[NodeType, Tensor],
+        edge_index_dict: Mapping[EdgeType, Tensor],
+        time_dict: TimeDict | None,
+        edge_attr_dict: Mapping[EdgeType, Tensor] | None,
+    ) -> TypedEdges:
+        """Checks the types, edges, times and edge features of a call."""
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            raise RuntimeError(
+                'HGT layers cannot be traced or exported, because they sort their '
+                'edges outside torch; torch.compile works'
+            )
+        check_types('x_dict', x_dict, self.node_types)
+        check_types('edge_index_dict', edge_index_dict, self.edge_dims)
+        check_types('time_dict', time_dict or (), [*self.node_types, *self.edge_types])
+        check_types('edge_attr_dict', edge_attr_dict or (), self.edge_dims)
+        for edge_type, values in (edge_attr_dict or {}).items():
+            if values.shape[1:].numel() != self.edge_dims[edge_type]:
+                raise ValueError(
+                    f'edge_attr_dict[{edge_type}] has shape {list(values.shape)}, but '
+                    f'edge_dims gives it {self.edge_dims[edge_type]} columns'
+                )
+        sizes = {node_type: len(x) for node_type, x in x_dict.items()}
+        return join_edges(sizes, edge_index_dict, time_dict, edge_attr_dict)
 
     def propagate(
         self, x_dict: Mapping[NodeType, Tensor], messages: Messages
@@ -175,12 +213,12 @@ class HGTConv(Module):
         return out_dict
 
     def _update(
-        self, node: '_NodeWeights', x: Tensor, received: Tensor | None = None
+        self, node: NodeWeights, x: Tensor, received: Tensor | None = None
     ) -> Tensor:
         if received is None:
             out = node.out.bias.repeat(len(x), 1)
         else:
-            out = _apply(node.out, F.gelu(received))
+            out = node.out(F.gelu(received))
         if self.training:
             out = fast_dropout(out, self.dropout)
         if x.size(1) != self.out_channels:
@@ -194,21 +232,22 @@ class HGTConv(Module):
         own: Mapping[NodeType, Tensor],
         messages: Messages,
     ) -> dict[NodeType, Tensor]:
-        def by_head(inputs: list[tuple[Linear, Tensor]]) -> Tensor:
-            table = map_rows(*((partial(_apply, lin), [x]) for lin, x in inputs))
+        def by_head(inputs: list[tuple[Module, Tensor]]) -> Tensor:
+            table = map_rows(*((lin, [x]) for lin, x in inputs))
             return table.view(len(table), -1, self.out_channels // self.heads)
 
         query = by_head([(self.nodes[t].query, own[t]) for t in messages.receivers])
         key_value = by_head(
             [(self.nodes[t].key_value, x_dict[t]) for t in messages.senders]
         )
-        out = attend(messages, query, key_value, *self._matrices(messages))
+        factors = self.masks.factors(messages, query)
+        out = attend(messages, query, key_value, *self._matrices(messages), factors)
         out = out.flatten(1).to(query.dtype)
         parts = out.split(list(messages.receivers.values()))
         return dict(zip(messages.receivers, parts, strict=True))
 
     def _matrices(self, messages: Messages) -> tuple[Tensor, Tensor]:
-        """Each relation's matrices, with its prior and time projection folded in."""
+        """Each relation's matrices, with its prior and projections folded in."""
         relations = [self.relations[edge_type] for edge_type in messages.edge_types]
         key = torch.stack([relation.key for relation in relations])
         value = torch.stack([relation.value for relation in relations])
@@ -216,12 +255,19 @@ class HGTConv(Module):
         key = key * (prior / math.sqrt(key.size(-1)))[..., None, None]
         if not messages.basis.size(1):
             return key, value
-        time = torch.stack([self.nodes[src].time for src, _, _ in messages.edge_types])
-        time = time.unflatten(2, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        key_time, value_time = time.unbind()
+        projections = []
+        for edge_type, relation in zip(messages.edge_types, relations, strict=True):
+            rows = self.nodes[edge_type[0]].time
+            rows = rows if messages.has_times else rows[:0]
+            if relation.edge is not None:
+                rows = torch.cat([rows, relation.edge])
+            spare = messages.basis.size(1) - len(rows)
+            projections.append(F.pad(rows, (0, 0, 0, spare)) if spare else rows)
+        both = torch.stack(projections).unflatten(2, (2, self.heads, -1))
+        to_key, to_value = both.permute(2, 0, 3, 1, 4).unbind()
         return (
-            torch.cat([key, key_time @ key], dim=2),
-            torch.cat([value, value_time @ value], dim=2),
+            torch.cat([key, to_key @ key], dim=2),
+            torch.cat([value, to_value @ value], dim=2),
         )
 
     def __repr__(self) -> str:
@@ -235,8 +281,9 @@ def check_types(
     name: str, given: Collection[object], known: Collection[object]
 ) -> None:
     """Raises a :class:`ValueError` for a type that the model has no weights for."""
+    valid = set(known)
     for key in given:
-        if key not in known:
+        if key not in valid:
             raise ValueError(f'{name} names {key!r}, which is not one of {list(known)}')
 
 
@@ -249,49 +296,6 @@ def check_width(node_type: NodeType, x: Tensor, width: int) -> None:
         )
 
 
-def _apply(layer: Linear, x: Tensor) -> Tensor:
-    return linear(x, layer.weight, layer.bias)
-
-
 def _head(x: Tensor, rows: int) -> Tensor:
     # Even a slice of everything would cost a copy in the backward pass.
     return x if rows == len(x) else x[:rows]
-
-
-class _NodeWeights(Module):
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__()
-        self.query = Linear(in_channels, out_channels)
-        self.key_value = Linear(in_channels, 2 * out_channels)
-        self.out = Linear(out_channels, out_channels)
-        self.time = Parameter(torch.empty(TIME_BASIS_SIZE, 2 * out_channels))
-        self.skip = Parameter(torch.empty(1))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        for layer in (self.query, self.key_value, self.out):
-            layer.reset_parameters()
-        torch.nn.init.uniform_(self.time, -1 / TIME_BASIS_SIZE, 1 / TIME_BASIS_SIZE)
-        torch.nn.init.ones_(self.skip)
-
-    def materialize(self, x: Tensor) -> int:
-        """Takes a lazy input width from ``x``, and returns the input width."""
-        for layer in (self.query, self.key_value):
-            if is_lazy(layer.weight):
-                layer.initialize_parameters(layer, (x,))
-        return int(self.query.in_channels)
-
-
-class _RelationWeights(Module):
-    def __init__(self, heads: int, width: int) -> None:
-        super().__init__()
-        self.key = Parameter(torch.empty(heads, width, width))
-        self.value = Parameter(torch.empty(heads, width, width))
-        self.prior = Parameter(torch.empty(heads))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.key.size(-1))
-        torch.nn.init.uniform_(self.key, -bound, bound)
-        torch.nn.init.uniform_(self.value, -bound, bound)
-        torch.nn.init.ones_(self.prior)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ...graph.features import is_integer
 from ...graph.hetero import EdgeType, NodeType
+from .transfers import download, upload
 from .typed_edges import Indices, TypedEdges
 
 TIME_BASIS_SIZE = 16  # One vector of the attention kernels.
@@ -27,13 +27,16 @@ class Messages:
     senders: dict[NodeType, int]  # The types and rows that `src` runs through.
     receivers: dict[NodeType, int]  # The same for `dst`.
     edge_types: list[EdgeType]
+    num_edges: dict[EdgeType, int]  # Of each relation as given, in order.
+    edge: Indices  # Per edge: its position among all those.
     src: Indices  # Per edge.
     group: Indices  # Per edge.
     dst: Indices  # Per group.
     edge_ptr: Indices  # The first edge of each group.
     group_ptr: Indices  # The first group of each relation.
-    basis: Tensor  # Per edge; it has no columns without times.
-    timed: NDArray[np.bool_]  # Per relation: whether its basis can be other than 0.
+    basis: Tensor  # Per edge: sinusoids of its time gap, then its features.
+    has_times: bool  # Whether the basis has those sinusoids.
+    basis_size: Indices  # Per relation: the leading columns that can be other than 0.
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,18 @@ class Plan:
     outputs: dict[NodeType, Tensor]
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def plan_all(edges: TypedEdges, dtype: torch.dtype) -> Messages:
     """Plans a layer that computes every row."""
     num_nodes = int(edges.node_ptr[-1])
     sizes = np.diff(edges.node_ptr)
     rank = np.arange(num_nodes) - np.repeat(edges.node_ptr[:-1], sizes)
     order = _sort(edges, np.arange(len(edges.src)))
-    basis = _time_basis(edges, order, dtype)
+    basis = _basis(edges, order, dtype)
     return _group(edges, order, basis, rank, sizes, sizes, edges.node_types)
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def plan_rows(
     edges: TypedEdges,
     output: Mapping[NodeType, Tensor],
@@ -66,7 +71,7 @@ def plan_rows(
 
     types, starts = edges.node_types, edges.node_ptr[:-1]
     sizes = np.diff(edges.node_ptr)
-    wanted = {t: _read_rows(edges, t, rows) for t, rows in output.items()}
+    wanted = {t: _read_rows(edges, t, rows) for t, rows in download(output).items()}
     distance = np.full(edges.node_ptr[-1], num_layers + 1)
     for nodes in wanted.values():
         distance[nodes] = 0
@@ -84,12 +89,12 @@ def plan_rows(
         return [t for t, n in zip(types, within[hops], strict=True) if n or t in wanted]
 
     order = _sort(edges, np.flatnonzero(distance[edges.dst] < num_layers))
-    basis = _time_basis(edges, order, dtype)
+    basis = _basis(edges, order, dtype)
     layers: list[Messages] = []
     for hops in reversed(range(num_layers)):
         if layers:
             kept = np.flatnonzero(distance[edges.dst[order]] <= hops)
-            order, basis = order[kept], basis.index_select(0, torch.from_numpy(kept))
+            order, basis = order[kept], _take(basis, kept)
         rows = within[hops + 1], within[hops]
         layers.append(_group(edges, order, basis, rank, *rows, types_within(hops)))
 
@@ -123,14 +128,22 @@ def _sort(edges: TypedEdges, chosen: Indices) -> Indices:
     return counting_sort(edges.relation, by_dst, len(edges.edge_types))
 
 
-def _time_basis(edges: TypedEdges, order: Indices, dtype: torch.dtype) -> Tensor:
-    """Sinusoids with periods of 6 to 800 units, all of which vanish at a gap of 0."""
+def _basis(edges: TypedEdges, order: Indices, dtype: torch.dtype) -> Tensor:
+    """Sinusoids of the gap, with periods of 6 to 800 units, then the features."""
     dtype = torch.promote_types(dtype, torch.float32)
+    features = torch.empty(len(order), 0, dtype=dtype)
+    if edges.features is not None:
+        features = _take(edges.features, order).to(dtype)
     if edges.gap is None:
-        return torch.empty(len(order), 0, dtype=dtype)
+        return features
     frequency = 0.5 ** torch.arange(TIME_BASIS_SIZE // 2, dtype=dtype)
     angle = torch.outer(torch.from_numpy(edges.gap[order]).to(dtype), frequency)
-    return torch.cat([angle.sin(), angle.cos_().sub_(1)], dim=1)
+    angle = upload(angle, features.device)
+    return torch.cat([angle.sin(), angle.cos_().sub_(1), features], dim=1)
+
+
+def _take(values: Tensor, rows: Indices) -> Tensor:
+    return values.index_select(0, upload(rows, values.device))
 
 
 def _group(
@@ -159,16 +172,21 @@ def _group(
     src, group, dst, edge_ptr, relation = group_edges(
         order, edges.relation, edges.src, edges.dst, np.stack(rows)
     )
+    time_size = 0 if edges.gap is None else TIME_BASIS_SIZE
+    sizes = np.where(edges.widths, time_size + edges.widths, time_size * edges.timed)
     return Messages(
         num_out={t: int(num_out[types.index(t)]) for t in out_types},
         senders=tables[0],
         receivers=tables[1],
         edge_types=edge_types,
+        num_edges=edges.num_edges,
+        edge=order,
         src=src,
         group=group,
         dst=dst,
         edge_ptr=edge_ptr,
         group_ptr=np.append(np.searchsorted(relation, used), len(relation)),
         basis=basis,
-        timed=edges.timed[used],
+        has_times=time_size > 0,
+        basis_size=sizes[used],
     )

@@ -1,19 +1,21 @@
 """A stack of HGT layers that computes only the rows it is asked for."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
-from torch.nn import LayerNorm, Linear, Module, ModuleList
+from torch.nn import LayerNorm, Module, ModuleList
 
 from ...graph.hetero import EdgeType, NodeType
 from ..dropout import fast_dropout
-from ..linear import linear
+from ..linear import Linear
 from ..typed_dict import TypeDict
 from .conv import HGTConv, check_types, check_width
 from .pieces import map_rows
 from .plan import Messages, plan_all, plan_rows
-from .typed_edges import TimeDict, join_edges
+from .transfers import upload
+from .typed_edges import TimeDict
 
 
 class HGT(Module):
@@ -30,11 +32,17 @@ class HGT(Module):
         num_layers: The number of layers.
         heads: The number of attention heads, which must divide ``hidden_channels``.
         dropout: The dropout on the projected input and on each layer's update.
+        edge_dims: The number of edge features, for the relations that have some.
 
     Example:
-        >>> model = HGT({'paper': 256, 'author': 64}, data.edge_types)
-        >>> rows = {'paper': torch.arange(100)}
-        >>> z = model(data.x_dict, data.edge_index_dict, output=rows)['paper']
+        >>> import torch
+        >>> from torch_geometric.datasets import FakeHeteroDataset
+        >>> from torch_geometric_ndls.nn.hgt.stack import HGT
+        >>> data = FakeHeteroDataset(avg_num_nodes=20)[0]
+        >>> model = HGT(data.num_node_features, data.edge_types)
+        >>> rows = {'v0': torch.arange(5)}
+        >>> model(data.x_dict, data.edge_index_dict, output=rows)['v0'].shape
+        torch.Size([5, 128])
     """
 
     def __init__(
@@ -45,6 +53,7 @@ class HGT(Module):
         num_layers: int = 2,
         heads: int = 4,
         dropout: float = 0.2,
+        edge_dims: Mapping[EdgeType, int] | None = None,
     ) -> None:
         super().__init__()
         if num_layers < 1:
@@ -55,17 +64,15 @@ class HGT(Module):
         self.num_layers = num_layers
         self.heads = heads
         self.dropout = dropout
+        self.edge_dims = dict(edge_dims or {})
 
         self.inputs = TypeDict(
             {t: _Input(width, hidden_channels) for t, width in in_channels.items()}
         )
         metadata = list(in_channels), self.edge_types
+        sizes = hidden_channels, hidden_channels, metadata, heads
         self.layers = ModuleList(
-            _Layer(
-                HGTConv(
-                    hidden_channels, hidden_channels, metadata, heads, dropout=dropout
-                )
-            )
+            _Layer(HGTConv(*sizes, dropout=dropout, edge_dims=edge_dims))
             for _ in range(num_layers)
         )
 
@@ -96,6 +103,7 @@ class HGT(Module):
         x_dict: Mapping[NodeType, Tensor],
         edge_index_dict: Mapping[EdgeType, Tensor],
         time_dict: TimeDict | None = None,
+        edge_attr_dict: Mapping[EdgeType, Tensor] | None = None,
         *,
         output: Mapping[NodeType, Tensor] | None = None,
         masked: Mapping[NodeType, tuple[Tensor, Tensor]] | None = None,
@@ -106,6 +114,7 @@ class HGT(Module):
             x_dict: The features of each node type. Types may be absent.
             edge_index_dict: The edges of each relation. Relations may be absent.
             time_dict: Scaled times, as for :meth:`HGTConv.forward`.
+            edge_attr_dict: The features of relations in ``edge_dims``.
             output: The rows to return of each type, in order. Every layer then
                 computes only what they depend on. By default, all rows of all types.
             masked: For some types, row numbers and one vector that stands in for the
@@ -116,13 +125,10 @@ class HGT(Module):
             ValueError: If a type is unknown, a width is wrong, or an index is out of
                 range.
         """
-        check_types('x_dict', x_dict, self.in_channels)
-        check_types('edge_index_dict', edge_index_dict, self.edge_types)
-        check_types('time_dict', time_dict or (), [*self.in_channels, *self.edge_types])
+        conv = cast(_Layer, self.layers[0]).conv
+        edges = conv.read_edges(x_dict, edge_index_dict, time_dict, edge_attr_dict)
         for node_type, x in x_dict.items():
             check_width(node_type, x, self.in_channels[node_type])
-        sizes = {node_type: len(x) for node_type, x in x_dict.items()}
-        edges = join_edges(sizes, edge_index_dict, time_dict)
         dtype = next(self.parameters()).dtype
 
         inputs: Mapping[NodeType, Tensor | None]
@@ -145,10 +151,8 @@ class HGT(Module):
         if output is None:
             return {node_type: hidden[node_type] for node_type in x_dict}
         return {
-            node_type: hidden[node_type].index_select(
-                0, rows.to(hidden[node_type].device)
-            )
-            for node_type, rows in plan.outputs.items()
+            t: hidden[t].index_select(0, upload(rows, hidden[t].device))
+            for t, rows in plan.outputs.items()
         }
 
     def __repr__(self) -> str:
@@ -173,21 +177,20 @@ class _Input(Module):
         self, x: Tensor, rows: Tensor | None, masked: tuple[Tensor, Tensor] | None
     ) -> Tensor:
         """Projects all rows, or the given ones."""
-        rows = (torch.arange(len(x)) if rows is None else rows).to(x.device)
-        # The scale can go into the weights. The mean cannot, as it may dwarf the rest.
-        weight, bias = self.lin.weight * (2 / self.scale), 2 * self.lin.bias
+        rows = upload(torch.arange(len(x)) if rows is None else rows, x.device)
 
         def project(copy: Tensor) -> Tensor:
-            copy = copy.to(torch.promote_types(copy.dtype, weight.dtype))
-            out = linear(copy.sub_(self.mean).to(weight.dtype), weight, bias)
-            # With the doubled weights this is tanh, which torch is far slower at.
-            return out.to(weight.dtype).sigmoid().mul(2).sub_(1)
+            dtype = self.mean.dtype
+            copy = copy.to(torch.promote_types(copy.dtype, dtype))
+            out: Tensor = self.lin(copy.sub_(self.mean).div_(self.scale).to(dtype))
+            # This is tanh, which torch is far slower at.
+            return out.to(dtype).mul(2).sigmoid_().mul(2).sub_(1)
 
         out = map_rows((lambda piece: project(x.index_select(0, piece)), [rows]))
         if masked is None:
             return out
         hidden = x.new_zeros(len(x), dtype=torch.bool)
-        hidden[masked[0]] = True
+        hidden.index_fill_(0, upload(masked[0], x.device).long(), True)
         return torch.where(hidden[rows, None], project(masked[1][None].clone()), out)
 
 

@@ -1,4 +1,4 @@
-"""Checks a layer's edges and times, and joins all relations into one edge list."""
+"""Checks edges, times and edge features, and joins all relations into one list."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.utils import is_sparse
@@ -13,6 +14,7 @@ from torch_geometric.utils import is_sparse
 from ...graph.edges import check_edge_index, read_adj_t
 from ...graph.features import check_finite
 from ...graph.hetero import EdgeType, NodeType
+from .transfers import download
 
 Indices = NDArray[np.int64]
 # Keyed by node types, edge types or both. `Mapping` is invariant in its key.
@@ -29,32 +31,36 @@ class TypedEdges:
     node_types: list[NodeType]
     node_ptr: Indices
     edge_types: list[EdgeType]
+    num_edges: dict[EdgeType, int]  # Of empty relations too.
     relation: Indices
     src: Indices
     dst: Indices
     gap: NDArray[np.float64] | None
     timed: NDArray[np.bool_]  # Per relation: whether any of its gaps is not 0.
+    features: Tensor | None  # Per edge, padded with zeros to the widest relation's.
+    widths: Indices  # Per relation: the number of its features.
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def join_edges(
     sizes: Mapping[NodeType, int],
     edge_index_dict: Mapping[EdgeType, Tensor],
     time_dict: TimeDict | None,
+    edge_attr_dict: Mapping[EdgeType, Tensor] | None = None,
 ) -> TypedEdges:
     """Joins the relations that have edges.
 
     Raises:
-        ValueError: If an edge or a time does not fit the numbers of nodes.
+        ValueError: If an edge, a time or a feature does not fit its nodes or edges.
     """
     node_types = sorted(sizes)
     node_ptr = np.cumsum([0, *(sizes[node_type] for node_type in node_types)])
     start = dict(zip(node_types, node_ptr.tolist(), strict=False))
 
-    relations = {}
-    for edge_type in sorted(edge_index_dict):
-        edge_index = _read_relation(edge_type, edge_index_dict[edge_type], sizes)
-        if edge_index.size:
-            relations[edge_type] = edge_index
+    given = sorted(download(edge_index_dict).items())
+    relations = {t: _read_relation(t, edges, sizes) for t, edges in given}
+    num_edges = {t: index.shape[1] for t, index in relations.items()}
+    relations = {t: index for t, index in relations.items() if index.size}
     shifted = [
         np.add(index, [[start[s]], [start[d]]])
         for (s, _, d), index in relations.items()
@@ -65,6 +71,7 @@ def join_edges(
 
     gap, timed = None, np.zeros(len(relations), bool)
     if time_dict:
+        time_dict = download(time_dict)
         # NaN stands for no time.
         node_time = np.full(node_ptr[-1], np.nan)
         for node_type in sizes.keys() & time_dict.keys():
@@ -79,8 +86,41 @@ def join_edges(
         gap = _time_gaps(node_time, sent, dst)
         timed[relation[gap != 0]] = True
     return TypedEdges(
-        node_types, node_ptr, list(relations), relation, src, dst, gap, timed
+        node_types,
+        node_ptr,
+        list(relations),
+        num_edges,
+        relation,
+        src,
+        dst,
+        gap,
+        timed,
+        *_join_features(edge_attr_dict or {}, num_edges),
     )
+
+
+def _join_features(
+    edge_attr_dict: Mapping[EdgeType, Tensor], num_edges: Mapping[EdgeType, int]
+) -> tuple[Tensor | None, Indices]:
+    for edge_type, values in edge_attr_dict.items():
+        if len(values) != num_edges.get(edge_type, 0):
+            raise ValueError(
+                f'edge_attr_dict[{edge_type}] has {len(values)} rows for '
+                f'{num_edges.get(edge_type, 0)} edges'
+            )
+    like = next(iter(edge_attr_dict.values()), torch.empty(0))
+    parts = [
+        edge_attr_dict[t].reshape(n, -1)
+        if t in edge_attr_dict
+        else like.new_empty(n, 0)
+        for t, n in num_edges.items()
+        if n > 0
+    ]
+    widths = np.array([part.size(1) for part in parts], np.int64)
+    if not widths.any():
+        return None, widths
+    widest = int(widths.max())
+    return torch.cat([F.pad(x, (0, widest - x.size(1))) for x in parts]), widths
 
 
 def _time_gaps(
@@ -115,6 +155,6 @@ def _read_time(
     time, name = time_dict[key], f'time_dict[{key!r}]'
     if time.shape not in ((num_rows,), (num_rows, 1)):
         raise ValueError(f'{name} has shape {list(time.shape)}, not [{num_rows}]')
-    time = time.detach().cpu().double().reshape(num_rows)
+    time = time.detach().double().reshape(num_rows)
     check_finite(time, name)
     return time.numpy()
