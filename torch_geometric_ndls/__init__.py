@@ -1,7 +1,15 @@
 """Node-dependent local smoothing and GPT-GNN pre-training for PyG."""
 
 from .estimators import NDLSClassifier, TorchModel
-from .nn import CosineScorer, HGTConv, HGTEncoder, TextDecoder, VectorDecoder
+from .nn import (
+    CosineScorer,
+    Encoder,
+    HGTConv,
+    HGTEncoder,
+    ModuleEncoder,
+    TextDecoder,
+    VectorDecoder,
+)
 from .objectives import (
     GPTGNN,
     GraphAutoencoder,
@@ -41,6 +49,7 @@ __all__ = [
     'CandidateRanking',
     'CosineScorer',
     'EdgeClassification',
+    'Encoder',
     'FineTuned',
     'GraphAutoencoder',
     'GraphInfomax',
@@ -48,6 +57,7 @@ __all__ = [
     'HGTEncoder',
     'MaskTargets',
     'MaskedBatch',
+    'ModuleEncoder',
     'NDLSClassifier',
     'NDLSFeatures',
     'NDLSLabels',

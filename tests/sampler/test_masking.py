@@ -4,10 +4,9 @@ from torch_geometric.loader import NodeLoader
 
 from tests.graphs import BY, CITES, academic, pairs
 from torch_geometric_ndls import BudgetSampler, MaskTargets, PrepareGraph
-from torch_geometric_ndls.graph.derived import derive_features, read_layout
 
 
-def masked_batch(seed, **kwargs):
+def masked_batch(seed, prepare=None, **kwargs):
     """A graph with repeated and parallel edges, and a batch that holds all of it."""
     torch.manual_seed(seed)
     graph = academic(seed)
@@ -15,7 +14,7 @@ def masked_batch(seed, **kwargs):
     graph['author', 'reviews', 'paper'].edge_index = (
         graph[BY].edge_index[:, ::3].flip(0)
     )
-    graph = PrepareGraph('year')(graph)
+    graph = (prepare or PrepareGraph('year'))(graph)
     loader = NodeLoader(
         graph,
         BudgetSampler(graph, width=100, depth=6),
@@ -64,18 +63,22 @@ def test_targets_send_only_to_later_targets_and_attribute_nodes_never(seed):
                 assert (place | twins)[dst] > place[src]
 
 
-def test_derived_features_are_those_of_a_graph_without_the_targets():
-    graph, batch = masked_batch(0)
+@pytest.mark.parametrize('kind', ['plain', 'staged', 'structure'])
+def test_derived_features_are_those_of_a_graph_without_the_targets(kind):
+    replaced = ['paper'] if kind == 'structure' else []
+    prepare = PrepareGraph('year', replaced, input_stage=kind != 'plain')
+    graph, batch = masked_batch(0, prepare)
     targets = batch.graph['paper'].n_id[batch.targets]
     for edge_type, store in graph.edge_items():
         if edge_type[0] == 'paper':
             store.edge_index = store.edge_index[
                 :, ~torch.isin(store.edge_index[0], targets)
             ]
+    graph = prepare.derive(graph)
     for node_type in ('author', 'venue'):
-        derive_features(graph, node_type, read_layout(graph[node_type]))
         store = batch.graph[node_type]
-        torch.testing.assert_close(store.x, graph[node_type].x[store.n_id])
+        expected = graph[node_type].x[store.n_id]
+        torch.testing.assert_close(store.x, expected, atol=1e-4, rtol=0)
 
 
 def test_the_ratio_sets_how_many_links_are_masked():

@@ -127,9 +127,9 @@ def test_missing_times_are_pointed_out(model):
         embed(model.encoder, graph, 'paper')
 
 
-def test_a_whole_model_is_no_encoder(model):
-    with pytest.raises(ValueError, match=r'model\.encoder'):
-        embed(model, academic(), 'paper')
+def test_a_model_stands_for_its_encoder(model):
+    graph = academic()
+    assert embed(model, graph, 'paper').equal(embed(model.encoder, graph, 'paper'))
 
 
 def test_no_grad_float64_and_numpy_settings(tmp_path):
@@ -285,7 +285,7 @@ def test_new_types_are_listed_and_missing_ones_are_empty(model):
         (on(BY, 'edge_index', lambda e: e + 1), {}, "'by'.*edge_index"),
         (on(CITES, 'edge_index', lambda e: e.t()), {}, "'cites'.*edge_index"),
         (on(CITES, 'edge_index', lambda e: e.float()), {}, "'cites'.*edge_index"),
-        (on('paper', 'x', lambda x: x.log()), {}, r"data\['paper'\].x holds NaN"),
+        (on('paper', 'x', lambda x: x / 0), {}, r"data\['paper'\].x holds infin"),
         (on('paper', 'year', lambda t: t / 0), {'time_attr': 'year'}, 'year holds NaN'),
         (on('paper', 'year', lambda t: t[1:]), {'time_attr': 'year'}, 'year has shape'),
         (None, {'time_attr': 'yaer'}, "'yaer'"),

@@ -163,4 +163,4 @@ def test_a_frozen_encoder_keeps_its_batch_norm():
     data = Data(edge_index=graph[CITES].edge_index, **graph['paper'])
     encoder = GCN(8, 16, 2, norm='batch_norm')
     tuned = finetune(encoder, data, NodeClassification(), freeze_encoder=True, **QUICK)
-    assert same_weights(tuned.encoder, encoder)
+    assert same_weights(tuned.encoder.module, encoder)

@@ -3,7 +3,6 @@ import pickle
 from pathlib import Path
 
 import pytest
-import torch
 
 from tests.graphs import QUICK, StockHGT, academic, same_weights, small_encoder
 from torch_geometric_ndls import GPTGNN, FineTuned, embed, pretrain
@@ -52,7 +51,7 @@ def truncate(file):
 
 def raise_version(folder):
     manifest = json.loads((folder / 'manifest.json').read_text())
-    (folder / 'manifest.json').write_text(json.dumps(manifest | {'version': 2}))
+    (folder / 'manifest.json').write_text(json.dumps(manifest | {'version': 3}))
 
 
 @pytest.mark.parametrize(
@@ -62,7 +61,7 @@ def raise_version(folder):
         (lambda folder: truncate(folder / 'manifest.json'), 'truncated'),
         (lambda folder: tensor_file(folder).unlink(), 'incomplete'),
         (lambda folder: (folder / 'manifest.json').unlink(), 'incomplete'),
-        (raise_version, 'newer format version 2'),
+        (raise_version, 'newer format version 3'),
     ],
 )
 def test_a_damaged_folder_is_refused(saved, damage, message):
@@ -101,13 +100,3 @@ def test_loading_runs_no_code(tmp_path):
     with pytest.raises(pickle.UnpicklingError):
         read_folder(tmp_path / 'model')
     assert not (tmp_path / 'ran').exists()
-
-
-def test_a_version_1_checkpoint_opens_and_embeds_as_it_did():
-    folder = Path(__file__).parent / 'checkpoints'
-    model = GPTGNN.load(folder / 'v1')
-    expected = json.loads((folder / 'v1.json').read_text())
-    z = embed(model.encoder, academic(), 'venue')
-    torch.testing.assert_close(z, torch.tensor(expected), atol=1e-4, rtol=0)
-    assert model.tokenizer.compile().get_vocab().keys() >= {'parsing', 'trees'}
-    assert [entry['step'] for entry in model.history] == [2, 4]

@@ -1,32 +1,32 @@
+import copy
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
 import torch
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import HeteroData
 from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
-from ..graph.derived import derive_features
-from ..graph.features import read_features
+from ..graph.derived import derive_features, layout_width, own_features
 from ..graph.hetero import (
+    CheckedGraph,
     Graph,
     NodeType,
-    as_cpu_hetero,
-    as_homogeneous,
+    graph_device,
+    read_graph,
     resolve_node_type,
+    store_items,
     store_name,
+    to_user,
 )
-from ..graph.reverse import add_reverses
-from ..graph.schema import Schema
-from ..graph.time import (
-    DEFAULT_TIME_ATTR,
-    SCALED_TIME,
-    Times,
-    find_times,
-    read_times,
-    up_to,
-)
+from ..graph.lazy import LazyRows
+from ..graph.reverse import add_reverses, check_reverses, find_reverses
+from ..graph.schema import EDGE_INPUT, Schema, time_scale
+from ..graph.time import DEFAULT_TIME_ATTR, SCALED_TIME, Times, find_times, read_times
+from .encoder_input import X_DIGEST, EncoderInput
+from .given import edge_widths, find_neighbor_means, given_width
 
 
 @functional_transform('prepare_graph')
@@ -36,93 +36,118 @@ class PrepareGraph(BaseTransform):
     - Every relation gets a reverse, ``rev_{relation}``, unless the graph has one
       under any name. A :class:`~torch_geometric.data.Data` becomes undirected.
     - A node type without ``x`` gets, for each incoming relation, the mean of its
-      neighbours' features and :math:`\log(1 + \text{degree})`. No weight belongs to
-      a node id, so a model works on new nodes.
+      neighbours' features and :math:`\log(1 + \text{degree})`.
     - Times are written to ``scaled_time`` in float64, whatever their unit.
     - ``x`` becomes dense, in torch's default type. Lists and arrays of strings, which
       PyG's loaders cannot slice, are left out.
 
-    The result is on the CPU, with its types in alphabetical order, and applying the
-    transform again changes nothing. ``model.prepare`` is a fitted one: it gives every
-    graph the types, their order and the time scale that the model was trained with.
+    The result has its types in alphabetical order, and applying the transform again
+    changes nothing. ``model.prepare`` is a fitted one: it gives every graph the types,
+    their order and the scales that the model was trained with.
 
     Args:
         time_attr: The node or edge attribute that holds times. By default
             ``'time'``, where present.
-        replace_features: Node types whose ``x`` is replaced by derived features.
-            Use it where ``x`` was itself made from the neighbours' features, which
-            would give away the targets of pre-training.
+        replace_features: Node types whose ``x`` is replaced by derived features. By
+            default those whose ``x`` is the mean of their neighbours', which would
+            give away the targets of pre-training. With ``[]`` all stay.
+        input_stage: Whether to also scale the input, as :class:`HGTEncoder` does. Bags
+            of words are weighted and projected, other columns scaled robustly, and NaN
+            is a missing value. Every type gets its log degrees, and one with no
+            features on itself or its neighbours gets a projection of its edges.
+            ``edge_weight`` and ``edge_attr`` become ``edge_input``.
+
+    Attributes:
+        schema: The fitted types, widths and time scale.
+        replaced: The types whose ``x`` is replaced, as given or as found.
 
     Example:
-        >>> metadata = PrepareGraph()(graph).metadata()
+        >>> from torch_geometric.datasets import KarateClub
+        >>> PrepareGraph(input_stage=True)(KarateClub()[0]).x.shape
+        torch.Size([34, 35])
     """
 
     def __init__(
-        self, time_attr: str | None = None, replace_features: Iterable[NodeType] = ()
+        self,
+        time_attr: str | None = None,
+        replace_features: Iterable[NodeType] | None = None,
+        *,
+        input_stage: bool = False,
     ) -> None:
         if isinstance(replace_features, str):
             replace_features = [replace_features]
         self.time_attr = time_attr
-        self.replace_features = list(replace_features)
-        self.schema = Schema()
+        self.replace_features = (
+            None if replace_features is None else [*replace_features]
+        )
+        self.input_stage = input_stage
+        self.schema, self.input = Schema(), EncoderInput()
+        self.replaced = list(self.replace_features or ())
 
-    def fit(
-        self,
-        data: Graph,
-        *,
-        time_attr: str | None = None,
-        max_time: float | None = None,
-    ) -> Self:
-        """Returns a transform that also knows the types and time scale of ``data``.
+    def fit(self, data: Graph) -> Self:
+        """Learns the types and scales of ``data``, and returns this transform."""
+        graph = read_graph(data)
+        self.replaced = self.find_replaced(graph)
+        self.schema, self.input = Schema(), EncoderInput()
+        self._add_types(graph, read_times(graph, self.time_attr))
+        return self
 
-        Args:
-            data: The graph.
-            time_attr: Replaces this transform's time attribute.
-            max_time: Later times have no say in the scale.
+    def find_replaced(self, graph: CheckedGraph) -> list[NodeType]:
+        """The types to replace. A part of a graph may hide what the whole has shown."""
+        if self.replace_features is not None:
+            return [resolve_node_type(graph, t) for t in self.replace_features]
+        found = find_neighbor_means(graph)
+        if new := {t: source for t, source in found.items() if t not in self.replaced}:
+            warnings.warn(
+                f'The features of {list(new)} are means of those of '
+                f'{sorted(set(new.values()))}, which they would give away, so they are '
+                f'derived anew for each batch. Keep them with replace_features=[]',
+                stacklevel=4,
+            )
+        return [*self.replaced, *new]
+
+    def extended(self, graph: CheckedGraph, time_attr: str | None = None) -> Self:
+        """A copy that also knows the new types of ``graph``. Known ones stay as is.
+
+        Raises:
+            ValueError: If a known type's feature width has changed.
         """
-        graph = as_cpu_hetero(data)
-        fitted = type(self)(time_attr or self.time_attr, self.replace_features)
-        schema = self.schema
-        if fitted._time_name != self._time_name:
-            schema = replace(schema, time_scale=None)
-        if not schema.widths:
-            for node_type in self.replace_features:
-                resolve_node_type(graph, node_type)
-
-        if time_attr is not None or not schema.widths:
-            times = read_times(graph, fitted.time_attr)
-        else:
-            times = fitted.times(graph)
-        if max_time is not None:
-            times = {key: time[up_to(time, max_time)] for key, time in times.items()}
-        fitted.schema = schema.extended(graph, times, self.replace_features)
-        return fitted
+        other = copy.copy(self)
+        other.time_attr = time_attr or self.time_attr
+        if not self.schema.widths:
+            return other.fit(graph)
+        if other._time_name != self._time_name:
+            other.schema = replace(self.schema, time_scale=None)
+        read = find_times if time_attr is None else read_times
+        other._add_types(graph, read(graph, other.time_attr))
+        return other
 
     def forward(self, data: Graph) -> Graph:
-        graph = self.to_hetero(data)
-        return as_homogeneous(graph) if isinstance(data, Data) else graph
+        checked = read_graph(data)
+        check_reverses(checked)
+        graph, device = self.to_hetero(checked), graph_device(data)
+        for _, store in store_items(graph):
+            store.pop(X_DIGEST, None)
+            for key, value in store.items():
+                if isinstance(value, LazyRows):  # PyG's loaders need tensors.
+                    store[key] = value = value[:]
+                # Encoders read times on the CPU, and MPS has no float64.
+                if isinstance(value, torch.Tensor) and key != SCALED_TIME:
+                    store[key] = value.to(device)
+        return to_user(graph, like=data)
 
-    def to_hetero(self, data: Graph) -> HeteroData:
-        """Like a call, but returns a ``Data`` as a graph with one node type."""
-        schema = self.fit(data).schema
-        source = add_reverses(as_cpu_hetero(data), schema.reverses, self._time_name)
+    def to_hetero(self, data: Graph) -> CheckedGraph:
+        """The prepared graph in our own form, with mapped features still unread."""
+        data = read_graph(data)
+        fitted = self.extended(data)
+        schema, source = fitted.schema, fitted.add_reverses(data)
+        graph = CheckedGraph()
+        for node_type in schema.widths:
+            graph[node_type].num_nodes = 0
+        for key, store in store_items(source):
+            graph[key].update(_sliceable(store.items()))
+        fitted.input.write(graph, source, schema, missing=self.input_stage)
 
-        graph = HeteroData()
-        for node_type, width in schema.widths.items():
-            store = graph[node_type]
-            store.num_nodes = 0
-            if node_type in source.node_types:
-                store.update(_sliceable(source[node_type].items()))
-            if node_type not in schema.derived:
-                x = source[node_type].x if store.num_nodes else torch.empty(0, width)
-                name = f'{store_name(node_type)}.x'
-                x = read_features(x, store.num_nodes, name).detach()
-                store.x = x.to(torch.get_default_dtype())
-        for edge_type, store in source.edge_items():
-            graph[edge_type].update(_sliceable(store.items()))
-
-        for node_type, layout in schema.derived.items():
-            derive_features(graph, node_type, layout)
         times = {key: time for key, time in self.times(source).items() if len(time)}
         if times and schema.time_scale:
             # Shifted first, since float64 cannot hold every int64.
@@ -132,36 +157,88 @@ class PrepareGraph(BaseTransform):
                 graph[key][SCALED_TIME] = shifted.double() / schema.time_scale
         return graph
 
-    def add_reverses(self, data: Graph) -> HeteroData:
+    def derive(self, prepared: CheckedGraph) -> CheckedGraph:
+        """A copy of a prepared graph, with columns derived from its present edges."""
+        graph = copy.copy(prepared)
+        derive_features(graph, {t: own_features(s) for t, s in graph.node_items()})
+        return graph
+
+    def add_reverses(self, data: Graph) -> CheckedGraph:
         """Only adds the reverses that this fitted transform knows."""
-        return add_reverses(as_cpu_hetero(data), self.schema.reverses, self._time_name)
+        return add_reverses(read_graph(data), self.schema.reverses, self._time_name)
+
+    def times(self, graph: HeteroData) -> Times:
+        """The unscaled times, or none if the graph lacks the time attribute."""
+        return find_times(graph, self.time_attr)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            'time_attr': self.time_attr,
-            'replace_features': self.replace_features,
-            'schema': self.schema.to_json(),
-        }
+        """All but the tensors, which are in ``input``."""
+        names = 'time_attr', 'replace_features', 'input_stage', 'replaced'
+        values = {name: getattr(self, name) for name in names}
+        return values | {'schema': self.schema.to_json()}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        prepare = cls(saved['time_attr'], saved['replace_features'])
-        prepare.schema = Schema.from_json(saved['schema'])
+        prepare = cls()
+        vars(prepare).update(saved, schema=Schema.from_json(saved['schema']))
         return prepare
 
     @property
     def _time_name(self) -> str:
         return self.time_attr or DEFAULT_TIME_ATTR
 
-    def times(self, graph: HeteroData) -> Times:
-        """The unscaled times, or none if the graph lacks the time attribute."""
-        return find_times(graph, self.time_attr)
+    def _add_types(self, graph: CheckedGraph, times: Times) -> None:
+        old, given = self.schema, dict(self.schema.given)
+        for node_type, store in graph.node_items():
+            width = 0 if node_type in self.replaced else given_width(store)
+            if node_type not in old.widths:
+                given |= {node_type: width} if width else {}
+                continue
+            is_same = width == given.get(node_type, 0) or not store.num_nodes
+            if not (is_same or self.input.has_staged(node_type, store)):
+                raise ValueError(
+                    f'{store_name(node_type)}.x has {width or "no"} features, but '
+                    f'the model was built for {given.get(node_type, "none")}'
+                )
+
+        reverses = find_reverses(graph, old.reverses)
+        present = {*old.reverses, *graph.edge_types}
+        added = (*old.added, *(t for t in reverses if t not in present))
+        edge_given = dict(old.edge_given)
+        for edge_type, store in graph.edge_items() if self.input_stage else ():
+            is_new = edge_type in reverses and edge_type not in old.reverses
+            if is_new and any(widths := edge_widths(store)):
+                edge_given[edge_type] = widths
+                edge_given.setdefault(reverses[edge_type], widths)
+        schema = replace(
+            old,
+            given=given,
+            reverses=reverses,
+            added=added,
+            edge_given=edge_given,
+            time_scale=old.time_scale or time_scale(times),
+        )
+
+        new = sorted(set(graph.node_types) - set(old.widths))
+        if self.input_stage:
+            self.input = self.input.extended(graph, schema, new)
+        widths, derived = dict(old.widths), dict(old.derived)
+        for node_type in new:
+            if node_type not in given or self.input_stage:
+                derived[node_type] = self.input.layout(node_type, schema)
+            own = self.input.width(node_type, schema)
+            widths[node_type] = own + layout_width(derived.get(node_type, {}))
+        on_edges = {t: self.input.stages[t].out_channels for t in edge_given}
+        self.schema = replace(
+            schema, widths=widths, derived=derived, edge_widths=on_edges
+        )
 
     def __repr__(self) -> str:
+        staged = ', input_stage=True' if self.input_stage else ''
         fitted = f', schema={self.schema}' if self.schema.widths else ''
         return (
             f'{type(self).__name__}(time_attr={self.time_attr!r}, '
-            f'replace_features={self.replace_features}{fitted})'
+            f'replace_features={self.replace_features}{staged}{fitted})'
         )
 
 
@@ -169,7 +246,7 @@ def _sliceable(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     kept: dict[str, Any] = {}
     for key, value in items:
         if isinstance(value, torch.Tensor):
-            if value.layout == torch.strided and key != SCALED_TIME:
+            if value.layout == torch.strided and key not in (SCALED_TIME, EDGE_INPUT):
                 kept[key] = value
         elif isinstance(value, str | int | float):
             kept[key] = value

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from .lazy import LazyRows
+
 
 def read_features(
     x: object, num_nodes: int, name: str, *, missing: bool = False
@@ -39,6 +41,8 @@ def read_matrix(x: object, num_nodes: int, name: str) -> Tensor:
     """The part of :func:`read_features` that neither reads nor casts the values."""
     if isinstance(x, scipy.sparse.spmatrix | scipy.sparse.sparray):
         x = scipy.sparse.coo_array(x).toarray()
+    if isinstance(x, LazyRows):
+        x = x[:]
     if hasattr(x, 'to_frame'):
         x = x.to_frame()
     if hasattr(x, 'columns'):

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data, FeatureStore, HeteroData
 from torch_geometric.data.storage import BaseStorage, NodeStorage
 
 from .edges import read_edges
 from .features import count_rows, is_numeric_frame, read_array, read_frame
+from .lazy import from_stores
 
 NodeType = str
 EdgeType = tuple[str, str, str]
@@ -51,6 +52,8 @@ def read_graph(data: Graph) -> CheckedGraph:
     """
     if isinstance(data, CheckedGraph):
         return data
+    if isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], FeatureStore):
+        data = from_stores(*data)
     if isinstance(data, Data):
         return _from_homogeneous(data)
     if not isinstance(data, HeteroData):
@@ -102,7 +105,8 @@ def to_user(graph: HeteroData, like: Graph) -> Graph:
 
 def graph_device(data: Graph) -> torch.device:
     """Where a user's graph is, and so where results for it belong."""
-    inputs = (store.get(key) for key in ('x', 'edge_index') for store in data.stores)
+    stores = getattr(data, 'stores', ())  # A FeatureStore has none.
+    inputs = (store.get(key) for key in ('x', 'edge_index') for store in stores)
     devices = (value.device for value in inputs if isinstance(value, Tensor))
     return next(devices, torch.device('cpu'))
 

@@ -13,6 +13,7 @@ from torch_geometric.data.storage import BaseStorage
 
 from .features import read_matrix
 from .hetero import CheckedGraph, EdgeType, NodeType, store_name
+from .lazy import SomeRows, as_lazy
 from .lookup import pair_keys
 from .time import Times, read_times, up_to
 
@@ -72,7 +73,9 @@ def part_of(graph: HeteroData, masks: Masks) -> CheckedGraph:
             keep = ~_orphans(graph, node_type, edge_masks)
         part[node_type].update(_without_row_numbers(store))
         if not keep.all():
-            if 'x' in store and not isinstance(store.x, np.memmap):
+            if (rows := as_lazy(store.get('x'))) is not None:
+                part[node_type].x = SomeRows(rows, keep.nonzero()[:, 0])
+            elif 'x' in store:
                 name = f'{store_name(node_type)}.x'
                 part[node_type].x = read_matrix(store.x, len(keep), name)
             keep_rows(part[node_type], keep)

@@ -1,7 +1,17 @@
 """Layers, encoders and decoders."""
 
 from .decoders import CosineScorer, TextDecoder, VectorDecoder
+from .encoder import Encoder
 from .hgt.conv import HGTConv
 from .hgt_encoder import HGTEncoder
+from .module_encoder import ModuleEncoder
 
-__all__ = ['CosineScorer', 'HGTConv', 'HGTEncoder', 'TextDecoder', 'VectorDecoder']
+__all__ = [
+    'CosineScorer',
+    'Encoder',
+    'HGTConv',
+    'HGTEncoder',
+    'ModuleEncoder',
+    'TextDecoder',
+    'VectorDecoder',
+]

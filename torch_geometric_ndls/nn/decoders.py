@@ -3,9 +3,9 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import GELU, LSTM, Embedding, Linear, Module, Sequential
+from torch.nn import GELU, LSTM, Embedding, Module, Sequential
 
-from .linear import linear
+from .linear import Linear
 
 # Token ids are shifted by one, so that this marks both the start and the end.
 BOUNDARY = 0
@@ -59,7 +59,7 @@ class TextDecoder(Module):
             states, _ = self.lstm(
                 self.embedding(previous), (hidden.tanh(), cell.contiguous())
             )
-        logits = linear(states[present], self.out.weight, self.out.bias).float()
+        logits = self.out(states[present]).float()
         total = F.cross_entropy(logits, tokens[present], reduction='sum')
         return total / max(len(logits), 1)
 
@@ -95,5 +95,5 @@ class CosineScorer(Module):
 
 def _project(z: Tensor, projection: Linear, length: float) -> Tensor:
     """Maps rows to a given length, with a cheaper gradient than ``F.normalize``."""
-    z = linear(z, projection.weight, projection.bias)
+    z = projection(z)
     return z * (length * (z * z).sum(dim=1, keepdim=True).clamp(min=1e-12).rsqrt())

@@ -1,29 +1,41 @@
+import copy
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self, overload
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from ..features.given import read_given
 from ..features.prepare import PrepareGraph
 from ..graph.derived import layout_columns
-from ..graph.hetero import EDGE, NODE, EdgeType, Graph, NodeType
-from ..graph.time import Times
+from ..graph.hetero import (
+    EDGE,
+    NODE,
+    CheckedGraph,
+    EdgeType,
+    Graph,
+    NodeType,
+    read_graph,
+)
+from ..graph.schema import EDGE_INPUT, KNOWN_LABEL
+from ..graph.time import DEFAULT_TIME_ATTR, SCALED_TIME
 from ..utils.seeding import seeded
-from .context import EncoderContext, context_of, set_context
+from .encoder import Embeddings, Encoder, Masked
+from .hgt.plan import plan_rows
 from .hgt.stack import HGT
+from .hgt.transfers import upload
 from .scaling import column_stats
 
-Masked = Mapping[NodeType, tuple[Tensor, Tensor]]
 
-
-class HGTEncoder(HGT):
+class HGTEncoder(HGT, Encoder):
     r"""The Heterogeneous Graph Transformer with relative temporal encoding, from
     `"Heterogeneous Graph Transformer" <https://arxiv.org/abs/2003.01332>`_.
 
-    It standardises and projects each type's features and runs :class:`HGTConv`
-    layers with LayerNorm and dropout. Build one with :meth:`for_graph`.
+    It projects each type's prepared input and runs :class:`HGTConv` layers with
+    LayerNorm and dropout. Build one with :meth:`for_graph`.
 
     Args:
         prepare: A fitted :class:`PrepareGraph`, which gives the types and widths.
@@ -33,9 +45,12 @@ class HGTEncoder(HGT):
         dropout: The dropout probability.
 
     Example:
-        >>> encoder = HGTEncoder.for_graph(graph, hidden_channels=64)
-        >>> graph = encoder.prepare(graph)
-        >>> z_dict = encoder(graph.x_dict, graph.edge_index_dict)
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> encoder = HGTEncoder.for_graph(data, hidden_channels=64)
+        >>> data = encoder.prepare(data)
+        >>> encoder(data.x, data.edge_index).shape
+        torch.Size([34, 64])
     """
 
     def __init__(
@@ -56,8 +71,11 @@ class HGTEncoder(HGT):
             num_layers,
             heads,
             dropout,
+            edge_dims=schema.edge_channels,
         )
-        set_context(self, EncoderContext(prepare, hidden_channels))
+        self.bind(prepare, hidden_channels)
+        for node_type in schema.widths:
+            self._fit_input_stats(None, node_type)
 
     @classmethod
     def for_graph(
@@ -66,18 +84,13 @@ class HGTEncoder(HGT):
         """Builds an untrained encoder for the types and feature scales of a graph.
 
         Args:
-            graph: The graph, prepared or not.
+            graph: The graph as you hold it.
             prepare: Sets the time attribute and the features to replace.
             **kwargs: The other arguments of :class:`HGTEncoder`.
         """
-        encoder = cls((prepare or PrepareGraph()).fit(graph), **kwargs)
-        encoder._fit_input_stats(encoder.prepare.to_hetero(graph))
-        return encoder
-
-    @property
-    def prepare(self) -> PrepareGraph:
-        """The transform that turns a graph into this encoder's input."""
-        return context_of(self).prepare
+        prepare = copy.copy(prepare or PrepareGraph())
+        prepare.input_stage = True
+        return cls(prepare.fit(graph), **kwargs)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -85,77 +98,176 @@ class HGTEncoder(HGT):
         names = ('hidden_channels', 'num_layers', 'heads', 'dropout')
         return {name: getattr(self, name) for name in names}
 
-    def refitted(self, graph: Graph, prepare: PrepareGraph) -> Self:
-        """Takes all scales from ``graph``. It is a new encoder if its types change."""
-        prepare = prepare.fit(graph)
-        old, new = self.prepare.schema, prepare.schema
-        if (old.widths, old.derived, old.reverses) != (
-            new.widths,
-            new.derived,
-            new.reverses,
-        ):
-            return self.for_graph(graph, prepare, **self.settings)
-        context_of(self).prepare = prepare
-        self._fit_input_stats(prepare.to_hetero(graph))
-        return self
+    def describe(self) -> dict[str, Any]:
+        return {'hgt': self.settings}
 
-    def extended(self, graph: Graph, prepare: PrepareGraph) -> Self:
-        """A copy that also has freshly initialised weights for new types."""
-        with seeded(0):
-            encoder = self.for_graph(graph, prepare, **self.settings)
-        encoder.load_state_dict(encoder.state_dict() | self.state_dict())
-        context = replace(context_of(self), prepare=encoder.prepare)
-        set_context(encoder, context)
-        return encoder.to(next(self.parameters()).device).train(self.training)
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.bind(self.prepare, self.channels)
 
-    @overload  # type: ignore[override]
-    def forward(
-        self, x_dict: Tensor, edge_index_dict: Tensor, time_dict: Tensor | None = None
-    ) -> Tensor: ...
-
-    @overload
-    def forward(
-        self,
-        x_dict: dict[NodeType, Tensor],
-        edge_index_dict: dict[EdgeType, Tensor],
-        time_dict: Times | None = None,
-        *,
-        output: dict[NodeType, Tensor] | None = None,
-        masked: Masked | None = None,
-    ) -> dict[NodeType, Tensor]: ...
-
-    def forward(
+    def forward(  # type: ignore[override]
         self,
         x_dict: Any,
         edge_index_dict: Any,
         time_dict: Any = None,
+        edge_attr_dict: Any = None,
         *,
-        output: dict[NodeType, Tensor] | None = None,
-        masked: Masked | None = None,
-    ) -> Tensor | dict[NodeType, Tensor]:
+        output: Any = None,
+        masked: Any = None,
+    ) -> Any:
         """Embeds the nodes of a prepared graph or batch.
 
-        For a homogeneous graph, pass ``x``, ``edge_index`` and ``scaled_time`` in
-        place of the dicts, and get a tensor back.
+        For a homogeneous graph, pass the one entry in place of each dict, and get a
+        tensor back.
 
         Args:
             x_dict: The features of each node type.
             edge_index_dict: The edges of each relation.
             time_dict: ``batch.scaled_time_dict``. Without it every gap counts as 0.
+            edge_attr_dict: ``batch.edge_input_dict``. Without it all edges are alike.
             output: The rows to return, by type. Only what they need is computed.
             masked: For some types, rows and a vector that stands in for their features.
         """
         if not isinstance(edge_index_dict, Mapping):
-            times: Times = {}
-            if time_dict is not None and x_dict is not None:
-                times[NODE if len(time_dict) == len(x_dict) else EDGE] = time_dict
-            x_dict = {} if x_dict is None else {NODE: x_dict}
-            return self.forward(x_dict, {EDGE: edge_index_dict}, times)[NODE]
+            on_nodes = x_dict is not None and len(x_dict) == _length(time_dict)
+            return self.forward(
+                _by_type(NODE, x_dict) or {},
+                {EDGE: edge_index_dict},
+                _by_type(NODE if on_nodes else EDGE, time_dict),
+                _by_type(EDGE, edge_attr_dict),
+                output=_by_type(NODE, output),
+                masked=_by_type(NODE, masked),
+            )[NODE]
         self._check_prepared(x_dict, edge_index_dict)
-        x_dict = {t: self._amplify_means(t, x) for t, x in x_dict.items()}
+        schema = self.prepare.schema
+        edge_attrs = {  # Known labels may be left out.
+            t: torch.nn.functional.pad(x, (0, schema.label_widths.get(t, 0)))
+            if x.size(-1) == schema.edge_widths.get(t)
+            else x
+            for t, x in (edge_attr_dict or {}).items()
+        }
         return super().forward(
-            x_dict, edge_index_dict, time_dict, output=output, masked=masked
+            {t: self._amplify_means(t, x) for t, x in x_dict.items()},
+            edge_index_dict,
+            time_dict,
+            edge_attr_dict=edge_attrs,
+            output=output,
+            masked=masked,
         )
+
+    def encode(
+        self,
+        batch: HeteroData,
+        rows: Mapping[NodeType, Tensor],
+        masked: Masked | None = None,
+    ) -> Embeddings:
+        device = self.device
+        x_dict = {t: upload(x[:], device) for t, x in batch.x_dict.items()}
+        edges, times, edge_attrs = self._read_edges(batch)
+        z: Embeddings = self(
+            x_dict, edges, times, edge_attr_dict=edge_attrs, output=rows, masked=masked
+        )
+        return z
+
+    def encode_input(self, node_type: NodeType, x: Tensor) -> Tensor:
+        """What the first layer reads for some prepared rows."""
+        x = self._amplify_means(node_type, upload(x, self.device))
+        hidden: Tensor = self.inputs[node_type](x, None, None)
+        return hidden
+
+    def encode_layer(
+        self, number: int, batch: HeteroData, node_type: NodeType, rows: Tensor
+    ) -> Tensor:
+        """One layer's output for some rows of a batch, whose ``x`` are its input."""
+        x_dict, dtype = batch.x_dict, next(self.parameters()).dtype
+        layer: Any = self.layers[number]
+        edges = layer.conv.read_edges(x_dict, *self._read_edges(batch))
+        plan = plan_rows(edges, {node_type: rows}, 1, dtype)
+        hidden = {
+            t: upload(x_dict[t].index_select(0, ids), self.device)
+            for t, ids in plan.inputs.items()
+        }
+        out: Tensor = layer(hidden, plan.layers[0])[node_type]
+        return out[plan.outputs[node_type]]
+
+    def adapt(self, graph: CheckedGraph, time_attr: str | None = None) -> None:
+        graph = read_graph(graph)
+        prepare = self.prepare.extended(graph, time_attr)
+        if prepare.schema.time_scale and not prepare.times(graph):
+            attr = prepare.time_attr or DEFAULT_TIME_ATTR
+            warnings.warn(
+                f'The graph lacks {attr!r}: all time gaps count as 0', stacklevel=4
+            )
+        if new := self.prepare.schema.new_in(prepare.schema):
+            warnings.warn(f'New types get untrained weights: {new}', stacklevel=4)
+        self._switch_to(prepare)
+        for node_type in (key for key in new if isinstance(key, str)):
+            self._fit_input_stats(graph, node_type)
+
+    def fit_input(self, graph: CheckedGraph, prepare: PrepareGraph) -> None:
+        graph = read_graph(graph)
+        if not self.trained:
+            prepare = copy.copy(prepare)
+            prepare.input_stage = self.prepare.input_stage
+            self._switch_to(prepare.fit(graph))
+            for node_type in prepare.schema.widths:
+                self._fit_input_stats(graph, node_type)
+            return
+        super().fit_input(graph, prepare)
+        inputs, stale = self.prepare.input.with_structure_of(graph)
+        if stale:
+            warnings.warn(
+                f'The encoder learned {stale} from the edges of another graph, so its '
+                f'weights for them are no better than untrained ones',
+                stacklevel=4,
+            )
+        self.prepare.input, varying = inputs.with_varying_columns(graph)
+        for node_type, columns in varying.items():  # Their weights were never trained.
+            self.inputs[node_type].lin.weight.data[:, columns] = 0
+
+    def with_edge_labels(self, edge_type: EdgeType, width: int) -> Self:
+        encoder, prepare = copy.deepcopy(self), copy.copy(self.prepare)
+        both = dict.fromkeys((edge_type, prepare.schema.reverses[edge_type]), width)
+        widths = prepare.schema.label_widths | both
+        prepare.schema = replace(prepare.schema, label_widths=widths)
+        encoder._switch_to(prepare)
+        return encoder
+
+    def _switch_to(self, prepare: PrepareGraph) -> None:
+        """Keeps every weight that still has a place, and draws the others."""
+        old, new = self.prepare.schema, prepare.schema
+        self.prepare = prepare
+        shapes = ((s.widths, s.reverses, s.edge_channels) for s in (old, new))
+        if next(shapes) == next(shapes):
+            return
+        trained, kept = self.trained, self.state_dict()
+        with seeded(0):
+            fresh = type(self)(prepare, **self.settings)
+        fresh.to(self.device, next(self.parameters()).dtype).train(self.training)
+        for name, value in (*fresh.named_parameters(), *fresh.named_buffers()):
+            if name in kept and kept[name].shape == value.shape:
+                value.data.copy_(kept[name])
+            elif name in kept and name.endswith('.edge'):
+                rows = min(len(value), len(kept[name]))
+                value.data[:rows] = kept[name][:rows]
+        for name in ('inputs', 'layers', 'in_channels', 'edge_types', 'edge_dims'):
+            setattr(self, name, getattr(fresh, name))
+        if not trained:
+            self.initial_weights = self.weights_digest()
+
+    def _read_edges(self, batch: HeteroData) -> tuple[Any, Any, Any]:
+        """The edges, the times and the edges' columns, as the layers take them."""
+        schema, attrs = self.prepare.schema, {}
+        edges = batch.collect('edge_index', allow_empty=True)
+        widths = {EDGE_INPUT: schema.edge_widths, KNOWN_LABEL: schema.label_widths}
+        for key in schema.edge_channels.keys() & edges.keys():
+            parts = [
+                batch[key].get(attr, torch.zeros(edges[key].size(1), width[key]))
+                for attr, width in widths.items()
+                if key in width
+            ]
+            attrs[key] = torch.cat([part.cpu() for part in parts], dim=1)
+        return edges, batch.collect(SCALED_TIME, allow_empty=True), attrs
 
     def _amplify_means(self, node_type: NodeType, x: Tensor) -> Tensor:
         """Gives each mean of neighbours about the norm of one neighbour's features.
@@ -180,7 +292,7 @@ class HGTEncoder(HGT):
         return torch.addcmul(stats.mean, x, torch.cat(gains, dim=1))
 
     def _check_prepared(
-        self, x_dict: dict[NodeType, Tensor], edge_index_dict: Mapping[EdgeType, Tensor]
+        self, x_dict: Embeddings, edge_index_dict: Mapping[EdgeType, Tensor]
     ) -> None:
         schema = self.prepare.schema
         faults = [
@@ -206,19 +318,31 @@ class HGTEncoder(HGT):
                 f'PrepareGraph, `model.prepare(graph)`, before sampling'
             )
 
-    def _fit_input_stats(self, graph: HeteroData) -> None:
-        """Derived features take their sources' scale, since edges can be labels."""
+    def _fit_input_stats(self, graph: CheckedGraph | None, node_type: NodeType) -> None:
+        """Scales what no input stage has scaled. Means take their sources' scale."""
         schema = self.prepare.schema
-        stats = {
-            node_type: column_stats(store.x)
-            for node_type, store in graph.node_items()
-            if node_type not in schema.derived
-        }
-        for node_type, layout in schema.derived.items():
-            mean, scale = torch.ones(2, schema.widths[node_type])
-            for edge_type, columns, _ in layout_columns(layout):
-                if layout[edge_type]:
-                    mean[columns], scale[columns] = stats[edge_type[0]]
-            stats[node_type] = mean, scale
-        for node_type, (mean, scale) in stats.items():
-            self.set_input_stats(node_type, mean, scale)
+
+        def stats(source: NodeType) -> tuple[Tensor, Tensor]:
+            if self.prepare.input_stage or graph is None:
+                return torch.tensor(0.0), torch.tensor(1.0)
+            return column_stats(read_given(graph, source, missing=False)[:].float())
+
+        own, (mean, scale) = (
+            schema.own_width(node_type),
+            torch.ones(2, schema.widths[node_type]),
+        )
+        if own:
+            mean[:own], scale[:own] = stats(node_type)
+        layout = schema.derived.get(node_type, {})
+        for edge_type, columns, _ in layout_columns(layout, own):
+            if layout[edge_type]:
+                mean[columns], scale[columns] = stats(edge_type[0])
+        self.set_input_stats(node_type, mean, scale)
+
+
+def _by_type(key: NodeType | EdgeType, value: Any) -> Any:
+    return value if value is None or isinstance(value, Mapping) else {key: value}
+
+
+def _length(value: Tensor | None) -> int | None:
+    return None if value is None else len(value)

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
+from urllib.parse import unquote
 
 from torch.nn import Module
 
@@ -36,6 +37,15 @@ class TypeDict(Module, Generic[M]):
 
     def __contains__(self, key: NodeType | EdgeType) -> bool:
         return type_key(key) in self._modules
+
+    def get(self, key: NodeType | EdgeType) -> M | None:
+        return cast(M | None, self._modules.get(type_key(key)))
+
+    def items(self) -> list[tuple[Any, M]]:
+        names = (name[1:-1].split(',') for name in self._modules)
+        keys = (tuple(map(unquote, parts)) for parts in names)
+        types = [key[0] if len(key) == 1 else key for key in keys]
+        return list(zip(types, self.values(), strict=True))
 
     def values(self) -> list[M]:
         return cast(list[M], list(self._modules.values()))

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import Linear, Module
+from torch.nn import Linear
 
-from ..graph.hetero import Graph, NodeType
-from ..nn.encoding import encode
+from ..graph.hetero import CheckedGraph, NodeType
+from ..nn.encoder import Encoder
+from ..nn.hgt.transfers import upload
 from ..nn.typed_dict import TypeDict
 from ..sampler.masking import MaskedBatch
 from .objective import (
@@ -27,13 +28,14 @@ class _InnerProductObjective(Objective):
     """Tells edges from non-edges by a logistic loss on inner products."""
 
     def forward(self, batch: MaskedBatch) -> dict[str, Tensor]:
-        z = self._embed(batch)
+        z = self.embed_batch(batch)
         scores = {}
         for edge_type, positives in batch.masked.items():
             src = edge_type[0]
             logits = (z.targets @ z.candidates[src].t()).float() / self.channels**0.5
             is_negative = find_negatives(batch, src, candidate_ids(batch, src))
-            scores[edge_type] = EdgeScores(logits, positives, is_negative)
+            on_device = (upload(x, logits.device) for x in (positives, is_negative))
+            scores[edge_type] = EdgeScores(logits, *on_device)
         losses = [
             F.softplus(-logits[row, column]).mean()
             + (F.softplus(logits) * is_negative).sum() / is_negative.sum().clamp(min=1)
@@ -48,9 +50,6 @@ class GraphAutoencoder(_InnerProductObjective):
     <https://arxiv.org/abs/1611.07308>`_. See :class:`Objective` for the arguments.
     """
 
-    def _masking(self, graph: Graph, node_type: NodeType) -> dict[str, Any]:
-        return {'separate_nodes': False}
-
 
 class UnsupervisedSAGE(_InnerProductObjective):
     """Draws neighbours together without hiding their edges, after `"Inductive
@@ -58,7 +57,7 @@ class UnsupervisedSAGE(_InnerProductObjective):
     See :class:`Objective` for the arguments.
     """
 
-    def _masking(self, graph: Graph, node_type: NodeType) -> dict[str, Any]:
+    def masking(self, graph: CheckedGraph, node_type: NodeType) -> dict[str, Any]:
         return {'hide': False}
 
 
@@ -69,7 +68,7 @@ class GraphInfomax(Objective):
     """
 
     def __init__(
-        self, encoder: Module, node_types: NodeType | Sequence[NodeType]
+        self, encoder: Encoder, node_types: NodeType | Sequence[NodeType]
     ) -> None:
         super().__init__(encoder, node_types)
         self.discriminators = TypeDict(
@@ -82,11 +81,10 @@ class GraphInfomax(Objective):
     def forward(self, batch: MaskedBatch) -> dict[str, Tensor]:
         shuffled = copy.copy(batch.graph)
         for store in shuffled.node_stores:
-            store.x = store.x[torch.randperm(len(store.x), device=store.x.device)]
+            store.x = store.x[torch.randperm(len(store.x))]
+        rows = {batch.node_type: batch.targets}
         real, fake = (
-            encode(self.encoder, graph, {batch.node_type: batch.targets})[
-                batch.node_type
-            ]
+            self.encoder.encode(graph, rows)[batch.node_type]
             for graph in (batch.graph, shuffled)
         )
         summary = self.discriminators[batch.node_type](real.mean(dim=0).sigmoid())
@@ -94,5 +92,5 @@ class GraphInfomax(Objective):
         losses = F.softplus(-real @ summary) + F.softplus(fake @ summary)
         return {'loss': losses.float().mean()}
 
-    def _masking(self, graph: Graph, node_type: NodeType) -> dict[str, Any]:
+    def masking(self, graph: CheckedGraph, node_type: NodeType) -> dict[str, Any]:
         return {'hide': False, 'mask_ratio': 0.0}

@@ -1,4 +1,5 @@
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -6,12 +7,23 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch_geometric.data import HeteroData
 
+from ..features.fitted import sample_rows
+from ..features.given import read_given
 from ..features.prepare import PrepareGraph
-from ..graph.features import read_features
-from ..graph.hetero import EdgeType, Graph, NodeType, as_hetero, store_name
-from ..nn.context import context_of
+from ..graph.hetero import (
+    CheckedGraph,
+    EdgeType,
+    Graph,
+    NodeType,
+    read_graph,
+    store_name,
+)
+from ..graph.lazy import Matrix
 from ..nn.decoders import CosineScorer, TextDecoder, VectorDecoder
+from ..nn.encoder import Encoder, Masked
+from ..nn.hgt.transfers import upload
 from ..nn.ranking import ranking_loss
 from ..nn.typed_dict import TypeDict
 from ..sampler.masking import MaskedBatch
@@ -26,6 +38,7 @@ from .objective import (
     find_negatives,
     mean_loss,
     resolve_targets,
+    take,
 )
 from .queue import NegativeQueue
 from .text import load_tokenizer, read_texts, tokenize, train_tokenizer, vocab_size
@@ -35,6 +48,7 @@ if TYPE_CHECKING:
 
 # Early embeddings change quickly, so the queue opens gradually.
 QUEUE_GROWTH_STEPS = 100
+MAX_SCALE_ROWS = 2**16
 
 
 class GPTGNN(Objective):
@@ -52,7 +66,7 @@ class GPTGNN(Objective):
     :meth:`for_graph` and :meth:`masker`.
 
     Args:
-        encoder: An :class:`HGTEncoder`; :meth:`for_graph` also takes other modules.
+        encoder: An :class:`Encoder`; :meth:`for_graph` also takes other modules.
         node_types: The types whose nodes are generated.
         attribute_weight: :math:`w`. With 0 only edges are generated, with 1 only
             attributes.
@@ -64,21 +78,25 @@ class GPTGNN(Objective):
         tokenizer: A ``tokenizers.Tokenizer``. :meth:`for_graph` trains one if needed.
         attribute_decoder: A module like :class:`VectorDecoder` or
             :class:`TextDecoder`, or a dict of them by node type.
-        edge_decoder: A module like :class:`CosineScorer`, copied for each relation.
+        edge_decoder: A module like :class:`CosineScorer`, copied for each relation
+            that the encoder has no such scorer for yet.
 
     Example:
-        >>> model = GPTGNN.for_graph(graph, 'paper')
-        >>> loader = NeighborLoader(model.prepare(graph), [10, 10], input_nodes='paper',
-        ...                         batch_size=256, transform=model.masker(graph))
-        >>> for batch in loader:
-        ...     model(batch)['loss'].backward()
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from torch_geometric.loader import NodeLoader
+        >>> data = KarateClub()[0]
+        >>> model = GPTGNN.for_graph(data)
+        >>> prepared = model.prepare(data)
+        >>> loader = NodeLoader(prepared, BudgetSampler(prepared), batch_size=4,
+        ...                     transform=model.masker(data))
+        >>> model(next(iter(loader)))['loss'].backward()
     """
 
     steps: Tensor
 
     def __init__(
         self,
-        encoder: Module,
+        encoder: Encoder,
         node_types: NodeType | Sequence[NodeType],
         *,
         attribute_weight: float = 0.5,
@@ -105,25 +123,39 @@ class GPTGNN(Objective):
         self.tokenizer = tokenizer
 
         schema = self.prepare.schema
+        # A user's decoder is built for their features, not for what the stage makes.
+        self.unstaged = {
+            t
+            for t in schema.given
+            if isinstance(attribute_decoder, Module)
+            or t in (attribute_decoder or ())
+            or not self.prepare.input_stage
+        }
         self.generators = TypeDict[AttributeGenerator]()
         for node_type in self.node_types if attribute_weight > 0 else ():
-            if node_type in self.text_attr or node_type not in schema.derived:
-                decoder = self._attribute_decoder(node_type, attribute_decoder)
-                width = schema.widths[node_type]
-                self.generators[node_type] = AttributeGenerator(width, decoder)
+            if node_type in self.text_attr or node_type in schema.given:
+                self.generators[node_type] = self._generator(
+                    node_type, attribute_decoder
+                )
             elif attribute_weight == 1:
                 raise ValueError(f'{node_type!r} has no attributes to generate')
 
         relations = [t for t in schema.reverses if t[2] in self.node_types]
         relations = relations if attribute_weight < 1 else []
         scorer = edge_decoder or CosineScorer(self.channels)
-        scorers = {edge_type: copy.deepcopy(scorer) for edge_type in relations}
-        context_of(encoder).scorers = scorers
-        self.scorers = TypeDict(scorers)
+        for edge_type in relations:
+            known = self.scorers.get(edge_type)
+            if known is None or (edge_decoder and type(known) is not type(scorer)):
+                self.scorers[edge_type] = copy.deepcopy(scorer)
         self.queues = TypeDict(
             {t[0]: NegativeQueue(queue_size, self.channels) for t in relations}
         )
         self.register_buffer('steps', torch.tensor(0))
+
+    @property
+    def scorers(self) -> TypeDict[Module]:
+        """The scorer of each relation. The encoder keeps them, for later tasks."""
+        return self.encoder.scorers
 
     @classmethod
     def for_graph(
@@ -134,7 +166,8 @@ class GPTGNN(Objective):
         prepare: PrepareGraph | None = None,
         **settings: Any,
     ) -> Self:
-        graph, targets = as_hetero(graph), resolve_targets(graph, node_types)
+        graph = read_graph(graph)
+        targets = resolve_targets(graph, node_types)
         if isinstance(attr := settings.get('text_attr'), str):
             settings['text_attr'] = {t: attr for t in targets if attr in graph[t]}
             if not settings['text_attr']:
@@ -146,17 +179,23 @@ class GPTGNN(Objective):
             settings['tokenizer'] = train_tokenizer(t for part in texts for t in part)
 
         model = super().for_graph(graph, targets, encoder, prepare, **settings)
-        for node_type in targets:
-            if (
-                node_type in model.generators
-                and node_type not in model.prepare.schema.derived
-            ):
-                store = graph[node_type]
-                x = read_features(
-                    store.x, store.num_nodes, f'{store_name(node_type)}.x'
-                )
-                model.generators[node_type].fit_scale(x.detach().float())
+        for node_type, generator in model.generators.items():
+            if node_type in model.unstaged:
+                x = read_given(graph, node_type)
+                rows = sample_rows(len(x), MAX_SCALE_ROWS, seed=0)
+                generator.fit_scale(x[rows].float().nan_to_num())
         return model
+
+    def check(self, prepared: HeteroData, node_type: NodeType) -> None:
+        if node_type in self.generators:
+            return
+        super().check(prepared, node_type)
+        name = store_name(node_type)
+        if self.mask_ratio == 0:
+            raise ValueError(f'With mask_ratio=0, {name} has nothing to generate')
+        if self.attribute_weight:
+            message = f'{name} has no attributes, so only edges are generated'
+            warnings.warn(message, stacklevel=3)
 
     def forward(self, batch: MaskedBatch) -> dict[str, Tensor]:
         """Returns ``loss``, ``attribute_loss`` and ``edge_loss``, where they apply.
@@ -177,28 +216,27 @@ class GPTGNN(Objective):
             if self.training:
                 self.steps += 1
                 for node_type, embeddings in z.candidates.items():
-                    offsets = embeddings - embeddings.mean(dim=0)
-                    self.queues[node_type].push(
-                        offsets, candidate_ids(batch, node_type)
-                    )
+                    ids = upload(candidate_ids(batch, node_type), embeddings.device)
+                    self.queues[node_type].push(embeddings - embeddings.mean(0), ids)
             else:
                 out |= edge_mrr(scores)
-        loss = weight * out.get('attribute_loss', 0) + (1 - weight) * out.get(
-            'edge_loss', 0
-        )
+        shares = {'attribute_loss': weight, 'edge_loss': 1 - weight}
+        loss = sum(share * out[name] for name, share in shares.items() if name in out)
         return {'loss': torch.as_tensor(loss), **out}
 
-    def embed_batch(self, batch: MaskedBatch) -> BatchEmbeddings:
-        """Embeds edge nodes, attribute nodes and candidates in one forward pass."""
+    def embed_batch(
+        self, batch: MaskedBatch, masked: Masked | None = None
+    ) -> BatchEmbeddings:
         if batch.node_type not in self.generators:
-            return self._embed(batch)
+            return super().embed_batch(batch, masked)
         if self.separate_nodes and len(batch.attribute_nodes) != len(batch.targets):
             raise ValueError(
                 'The batch has no attribute nodes: make it with model.masker()'
             )
         rows = batch.attribute_nodes if self.separate_nodes else batch.targets
-        masked = {batch.node_type: (rows, self.generators[batch.node_type].stand_in())}
-        return self._embed(replace(batch, attribute_nodes=rows), masked)
+        stand_in = self.generators[batch.node_type].stand_in()
+        masked = {**(masked or {}), batch.node_type: (rows, stand_in)}
+        return super().embed_batch(replace(batch, attribute_nodes=rows), masked)
 
     def score_edges(
         self, batch: MaskedBatch, z: BatchEmbeddings
@@ -209,23 +247,14 @@ class GPTGNN(Objective):
         """
         scores = {}
         for node_type, candidates in z.candidates.items():
-            ids = candidate_ids(batch, node_type)
-            if self.training:
-                share = min(int(self.steps) / QUEUE_GROWTH_STEPS, 1)
-                offsets, queued_ids = self.queues[node_type].read(ids, share)
-                # Queued nodes move with the batch's mean. If they stood still, the
-                # encoder would beat them by drifting away, and collapse.
-                candidates = torch.cat([candidates, candidates.mean(dim=0) + offsets])
-                ids = torch.cat([ids, queued_ids])
-            is_negative = find_negatives(batch, node_type, ids)
+            candidates, is_negative = self._with_negatives(batch, node_type, candidates)
             for edge_type, (target, column) in batch.masked.items():
                 if edge_type[0] == node_type:
                     rows, row = target.unique(return_inverse=True)
-                    queries = z.targets.index_select(0, rows)
                     scores[edge_type] = EdgeScores(
-                        self.scorers[edge_type](queries, candidates),
-                        torch.stack([row, column]),
-                        is_negative.index_select(0, rows),
+                        self.scorers[edge_type](take(z.targets, rows), candidates),
+                        upload(torch.stack([row, column]), candidates.device),
+                        take(is_negative, rows),
                     )
         return scores
 
@@ -245,38 +274,67 @@ class GPTGNN(Objective):
 
     @classmethod
     def from_settings(
-        cls, encoder: Module, settings: dict[str, Any], **parts: Any
+        cls,
+        encoder: Encoder,
+        settings: dict[str, Any],
+        tensors: dict[str, Any],
+        **parts: Any,
     ) -> Self:
         tokenizer = settings['tokenizer'] and load_tokenizer(settings['tokenizer'])
         return cls(encoder, **{**settings, 'tokenizer': tokenizer}, **parts)
 
-    def _masking(self, graph: Graph, node_type: NodeType) -> dict[str, Any]:
-        tokens = None
+    def masking(self, graph: CheckedGraph, node_type: NodeType) -> dict[str, Any]:
+        attributes: Matrix | None = None
         if self.tokenizer is not None and node_type in self.text_attr:
             texts = _texts(graph, node_type, self.text_attr[node_type])
-            tokens = tokenize(self.tokenizer, texts)
+            attributes = tokenize(self.tokenizer, texts)
+        elif self.prepare.input_stage and node_type in self.unstaged:
+            attributes = read_given(graph, node_type)
         return {
             'mask_ratio': self.mask_ratio,
             'separate_nodes': self.separate_nodes and node_type in self.generators,
-            'attributes': tokens,
+            'attributes': attributes,
         }
 
-    def _attribute_decoder(
+    def _with_negatives(
+        self, batch: MaskedBatch, node_type: NodeType, candidates: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Appends the queue in training, and marks each target's negatives."""
+        ids = upload(candidate_ids(batch, node_type), candidates.device)
+        if not self.training:
+            return candidates, find_negatives(batch, node_type, ids)
+        queue = self.queues[node_type]
+        usable = queue.usable(ids, self.steps / QUEUE_GROWTH_STEPS)
+        offsets, queued = queue.embeddings, queue.ids
+        if usable.is_cpu:  # Another device would be waited for.
+            offsets, queued, usable = offsets[usable], queued[usable], usable[usable]
+        is_negative = find_negatives(batch, node_type, torch.cat([ids, queued]))
+        is_negative[:, len(ids) :] &= usable
+        # Queued nodes move with the batch's mean. If they stood still, the encoder
+        # would beat them by drifting away, and collapse.
+        return torch.cat([candidates, candidates.mean(dim=0) + offsets]), is_negative
+
+    def _generator(
         self, node_type: NodeType, own: Module | Mapping[NodeType, Module] | None
-    ) -> Module:
+    ) -> AttributeGenerator:
+        schema = self.prepare.schema
+        width = schema.own_width(node_type)
+        if node_type in self.unstaged:
+            width = schema.given[node_type]
         if isinstance(own, Module):
-            return copy.deepcopy(own)
-        if own is not None and node_type in own:
-            return own[node_type]
-        if node_type not in self.text_attr:
-            return VectorDecoder(self.channels, self.prepare.schema.widths[node_type])
-        if self.tokenizer is None:
+            decoder = copy.deepcopy(own)
+        elif own is not None and node_type in own:
+            decoder = own[node_type]
+        elif node_type not in self.text_attr:
+            decoder = VectorDecoder(self.channels, width)
+        elif self.tokenizer is None:
             raise ValueError("'text_attr' needs a 'tokenizer'; for_graph() trains one")
-        return TextDecoder(self.channels, vocab_size(self.tokenizer))
+        else:
+            decoder = TextDecoder(self.channels, vocab_size(self.tokenizer))
+        staged = width if self.prepare.input_stage else None
+        return AttributeGenerator(schema.widths[node_type], decoder, staged)
 
 
-def _texts(graph: Graph, node_type: NodeType, attr: str) -> list[str]:
-    store = as_hetero(graph)[node_type]
-    return read_texts(
-        store.get(attr), store.num_nodes, f'{store_name(node_type)}.{attr}'
-    )
+def _texts(graph: CheckedGraph, node_type: NodeType, attr: str) -> list[str]:
+    store, name = graph[node_type], f'{store_name(node_type)}.{attr}'
+    return read_texts(store.get(attr), store.num_nodes, name)

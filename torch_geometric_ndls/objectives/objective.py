@@ -6,21 +6,33 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch_geometric.data import HeteroData
 
 from ..features.prepare import PrepareGraph
-from ..graph.hetero import EdgeType, Graph, NodeType, as_hetero, resolve_node_type
+from ..graph.hetero import (
+    CheckedGraph,
+    EdgeType,
+    Graph,
+    NodeType,
+    read_graph,
+    resolve_node_type,
+    store_name,
+)
 from ..graph.lookup import locate
-from ..nn.context import context_of, find_context
-from ..nn.encoding import adapted_copy, adopt, encode
-from ..nn.hgt_encoder import HGTEncoder, Masked
-from ..nn.ranking import mean_ranks
-from ..nn.saving import EncoderModel
+from ..nn.encoder import Encoder, Masked
+from ..nn.hgt.transfers import upload
+from ..nn.hgt_encoder import HGTEncoder
+from ..nn.module_encoder import ModuleEncoder, find_encoder
 from ..sampler.masking import MaskedBatch, MaskTargets
+from ..utils.metrics import mean_ranks
+from .encoder_model import EncoderModel
 
 NodeTypes = NodeType | Sequence[NodeType] | None
 
 
 class BatchEmbeddings(NamedTuple):
+    """The embeddings of a :class:`MaskedBatch`'s rows of the same names."""
+
     targets: Tensor
     attribute_nodes: Tensor
     candidates: dict[NodeType, Tensor]
@@ -35,24 +47,29 @@ class EdgeScores(NamedTuple):
 
 
 class Objective(EncoderModel):
-    """The base of :class:`GPTGNN` and the objectives that it is compared with.
+    """What :func:`pretrain` trains: an encoder, and a loss that needs no labels.
 
-    Calling one on a :class:`MaskedBatch` returns a dict of scalars, of which
-    ``'loss'`` is the one to minimise.
+    A subclass implements ``forward``, which returns for a :class:`MaskedBatch` a dict
+    of scalars, with the ``'loss'`` to minimise. It may also override :meth:`masking`,
+    :meth:`check` and :meth:`settings`. :func:`pretrain` passes the keywords that it
+    does not know itself to the constructor.
 
     Args:
-        encoder: An :class:`HGTEncoder`; :meth:`for_graph` also takes other modules.
+        encoder: An :class:`Encoder`; :meth:`for_graph` also takes other modules.
         node_types: The types whose nodes are targets.
+
+    Attributes:
+        channels: The width of an embedding.
     """
 
     def __init__(
-        self, encoder: Module, node_types: NodeType | Sequence[NodeType]
+        self, encoder: Encoder, node_types: NodeType | Sequence[NodeType]
     ) -> None:
         super().__init__(encoder)
         self.node_types = (
             [node_types] if isinstance(node_types, str) else list(node_types)
         )
-        self.channels = context_of(encoder).channels
+        self.channels = encoder.channels
 
     @classmethod
     def for_graph(
@@ -63,26 +80,27 @@ class Objective(EncoderModel):
         prepare: PrepareGraph | None = None,
         **settings: Any,
     ) -> Self:
-        """Builds an untrained model for a graph.
+        """Builds a model for a graph, around the encoder itself if one is given.
 
         Args:
-            graph: The graph, prepared or not.
+            graph: The graph as you hold it.
             node_types: One or more target types; left out for a ``Data``.
             encoder: By default a new :class:`HGTEncoder`. Your own module takes
                 ``(x_dict, edge_index_dict)``, or ``(x, edge_index)`` for a ``Data``.
             prepare: Sets the time attribute and the features to replace.
             **settings: The other arguments of the constructor.
         """
+        graph = read_graph(graph)
         targets = resolve_targets(graph, node_types)
         if encoder is None:
-            encoder = HGTEncoder.for_graph(graph, prepare)
-        elif (context := find_context(encoder)) is None:
-            adopt(encoder, (prepare or PrepareGraph()).fit(graph))
-        elif prepare and isinstance(encoder, HGTEncoder) and not context.trained:
-            encoder = encoder.refitted(graph, prepare)
+            return cls(HGTEncoder.for_graph(graph, prepare), targets, **settings)
+        if (built := find_encoder(encoder)) is None:
+            built = ModuleEncoder(encoder, (prepare or PrepareGraph()).extended(graph))
+        elif prepare is None:
+            built.adapt(graph)
         else:
-            encoder = _continued(encoder, graph, prepare or context.prepare)
-        return cls(encoder, targets, **settings)
+            built.fit_input(graph, prepare)
+        return cls(built, targets, **settings).to(built.device)
 
     def masker(
         self,
@@ -97,53 +115,56 @@ class Objective(EncoderModel):
             node_type: The target type, if the model has several.
             prepared: ``model.prepare(graph)``, if you have it, to save a copy.
         """
-        node_type = node_type or self.node_types[0]
-        settings = self._masking(graph, node_type)
-        prepared = self.prepare(graph) if prepared is None else prepared
-        return MaskTargets(prepared, node_type, **settings)
+        graph, node_type = read_graph(graph), node_type or self.node_types[0]
+        prepared = self.prepare.to_hetero(graph) if prepared is None else prepared
+        return MaskTargets(prepared, node_type, **self.masking(graph, node_type))
+
+    def masking(self, graph: CheckedGraph, node_type: NodeType) -> dict[str, Any]:
+        """The keywords of :class:`MaskTargets` for one type of the unprepared graph.
+
+        By default half of the targets' links are masked, with no attribute nodes.
+        """
+        return {'separate_nodes': False}
+
+    def check(self, prepared: HeteroData, node_type: NodeType) -> None:
+        """Raises a :class:`ValueError` if a target type offers nothing to learn."""
+        edges = (store for t, store in prepared.edge_items() if t[2] == node_type)
+        if not any(store.num_edges for store in edges):
+            raise ValueError(f'{store_name(node_type)} has no edges to learn from')
 
     def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, apart from the encoder, as JSON values."""
         return {'node_types': self.node_types}
 
-    def _masking(self, graph: Graph, node_type: NodeType) -> dict[str, Any]:
-        """The arguments of :class:`MaskTargets` that this objective needs."""
-        raise NotImplementedError
-
-    def _embed(
+    def embed_batch(
         self, batch: MaskedBatch, masked: Masked | None = None
     ) -> BatchEmbeddings:
+        """Embeds targets, attribute nodes and candidates in one forward pass.
+
+        Args:
+            batch: The batch.
+            masked: For some types, rows and a vector that stands in for their input.
+        """
         own = [batch.targets, batch.attribute_nodes]
         own.append(batch.candidates.get(batch.node_type, batch.targets[:0]))
         rows, slot = torch.cat(own).unique(return_inverse=True)
         output = {**batch.candidates, batch.node_type: rows}
-        z = encode(self.encoder, batch.graph, output, masked)
-        parts = z[batch.node_type].index_select(0, slot).split([len(x) for x in own])
+        z = self.encoder.encode(batch.graph, output, masked)
+        parts = take(z[batch.node_type], slot).split([len(x) for x in own])
         z[batch.node_type] = parts[2]
         return BatchEmbeddings(parts[0], parts[1], {t: z[t] for t in batch.candidates})
 
 
-def _continued(encoder: Module, graph: Graph, wanted: PrepareGraph) -> Module:
-    """An encoder that keeps what it knows: itself, unless ``graph`` has new types."""
-    context = context_of(encoder)
-    if set(wanted.replace_features) - set(context.prepare.replace_features):
-        raise ValueError(
-            f'The encoder was built with replace_features='
-            f'{context.prepare.replace_features}, not {wanted.replace_features}: '
-            f'start from a new one'
-        )
-    fitted = context.prepare.fit(graph, time_attr=wanted.time_attr)
-    if context.prepare.schema.new_in(fitted.schema):
-        return adapted_copy(encoder, graph, fitted.time_attr)
-    context.prepare = fitted
-    return encoder
-
-
-def resolve_targets(graph: Graph, node_types: NodeTypes) -> list[NodeType]:
+def resolve_targets(graph: CheckedGraph, node_types: NodeTypes) -> list[NodeType]:
     """Checks one or several node types."""
-    graph = as_hetero(graph)
     if node_types is None or isinstance(node_types, str) or not node_types:
         return [resolve_node_type(graph, node_types or None)]  # type: ignore[arg-type]
     return [resolve_node_type(graph, t) for t in dict.fromkeys(node_types)]
+
+
+def take(x: Tensor, rows: Tensor) -> Tensor:
+    """Some rows, whose numbers may be on the CPU."""
+    return x.index_select(0, upload(rows, x.device))
 
 
 def candidate_ids(batch: MaskedBatch, node_type: NodeType) -> Tensor:
@@ -153,16 +174,15 @@ def candidate_ids(batch: MaskedBatch, node_type: NodeType) -> Tensor:
 
 def find_negatives(batch: MaskedBatch, node_type: NodeType, ids: Tensor) -> Tensor:
     """Marks, for each target, the distinct ``ids`` that it is not linked to."""
-    target, neighbor = batch.linked[node_type]
+    links = batch.linked[node_type]
     if node_type == batch.node_type:
-        target = torch.cat(
-            [target, torch.arange(len(batch.targets), device=ids.device)]
-        )
-        neighbor = torch.cat([neighbor, batch.graph[node_type].n_id[batch.targets]])
-    column = locate(ids, neighbor)
-    is_negative = ids.new_ones(len(batch.targets), len(ids), dtype=torch.bool)
-    is_negative[target[column >= 0], column[column >= 0]] = False
-    return is_negative
+        own = batch.graph[node_type].n_id[batch.targets]
+        links = torch.cat([links, torch.stack([torch.arange(len(own)), own])], dim=1)
+    target, neighbor = upload(links, ids.device)
+    # Neighbours that are not among the ids land in a spare last column.
+    is_negative = ids.new_ones(len(batch.targets), len(ids) + 1, dtype=torch.bool)
+    is_negative[target, locate(ids, neighbor)] = is_negative.new_zeros(())
+    return is_negative[:, :-1]
 
 
 def edge_mrr(scores: Mapping[EdgeType, EdgeScores]) -> dict[str, Tensor]:

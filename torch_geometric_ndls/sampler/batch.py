@@ -9,23 +9,27 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from ..graph.hetero import Graph, NodeType, as_hetero, store_items
+from ..graph.hetero import Graph, NodeType, graph_device, read_graph, store_items
 from ..graph.lookup import locate, pair_keys
+from ..graph.schema import EDGE_INPUT, KNOWN_LABEL
 from ..graph.subgraph import keep_edges, keep_rows
 from ..graph.time import SCALED_TIME
 from .budget import BudgetSampler
 
 # What an encoder reads of a prepared graph.
-_INPUTS = ('x', SCALED_TIME)
+EDGE_INPUTS = (SCALED_TIME, EDGE_INPUT, KNOWN_LABEL)
+_INPUTS = ('x', *EDGE_INPUTS)
 
 
 def read_batch(batch: Graph) -> HeteroData:
-    """Returns a shallow copy of a sampled batch in which no node repeats.
+    """Returns a shallow copy of a sampled batch, on the CPU, in which no node repeats.
 
     Temporal and disjoint sampling repeat nodes, and a copy of a node would escape
     its masking. Copies are merged into the first, so seeds stay in front.
     """
-    out = as_hetero(batch) if isinstance(batch, Data) else copy.copy(batch)
+    out = read_graph(batch) if isinstance(batch, Data) else copy.copy(batch)
+    for store in out.stores if graph_device(batch).type != 'cpu' else ():
+        store.update({k: v.cpu() for k, v in store.items() if isinstance(v, Tensor)})
     for node_type, store in out.node_items():
         if 'n_id' not in store:
             raise ValueError(
@@ -52,7 +56,7 @@ def seeds_of(batch: Graph, node_type: NodeType) -> Tensor:
     """The distinct ids of the nodes of one type that a loader started from."""
     store = batch if isinstance(batch, Data) else batch[node_type]
     if 'batch_size' in store:
-        return store.n_id[: store.batch_size].unique()  # type: ignore[no-any-return]
+        return store.n_id[: store.batch_size].cpu().unique()  # type: ignore[no-any-return]
     if isinstance(batch, Data):
         local = [batch.edge_label_index.flatten()]
     else:
@@ -66,7 +70,7 @@ def seeds_of(batch: Graph, node_type: NodeType) -> Tensor:
         ]
     if not local:
         raise ValueError(f'The batch was not sampled from {node_type!r} nodes')
-    return store.n_id[torch.cat(local)].unique()  # type: ignore[no-any-return]
+    return store.n_id[torch.cat(local)].cpu().unique()  # type: ignore[no-any-return]
 
 
 def sample_batch(

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from datetime import date
 from numbers import Integral
 from typing import Any
 
@@ -21,8 +22,8 @@ from torch_geometric.sampler import (
 from torch_geometric.sampler.neighbor_sampler import edge_sample
 
 from ..graph.features import is_integer
-from ..graph.hetero import EDGE, NODE, NodeType, as_hetero, store_name
-from ..graph.time import read_times, up_to
+from ..graph.hetero import EDGE, NODE, NodeType, read_graph, store_name
+from ..graph.time import TimeLike, read_cut_off, read_times, up_to
 from .relation import Indices, Relation, Timeline
 
 Output = SamplerOutput | HeteroSamplerOutput
@@ -54,8 +55,13 @@ class BudgetSampler(BaseSampler):
         ValueError: If the graph is malformed, or has nothing up to ``max_time``.
 
     Example:
-        >>> sampler = BudgetSampler(data, width=128, depth=6)
-        >>> loader = NodeLoader(data, sampler, input_nodes='paper', batch_size=256)
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from torch_geometric.loader import NodeLoader
+        >>> data = KarateClub()[0]
+        >>> sampler = BudgetSampler(data, width=4, depth=2)
+        >>> loader = NodeLoader(data, sampler, batch_size=2)
+        >>> next(iter(loader)).num_nodes
+        10
     """
 
     def __init__(
@@ -65,16 +71,18 @@ class BudgetSampler(BaseSampler):
         depth: int = 6,
         *,
         time_attr: str | None = None,
-        max_time: float | None = None,
+        max_time: TimeLike | None = None,
     ) -> None:
         for name, value, least in (('width', width, 1), ('depth', depth, 0)):
             if not isinstance(value, Integral) or value < least:
                 raise ValueError(f'{name} must be an integer >= {least} (got {value})')
         self.width, self.depth = int(width), int(depth)
+        graph = read_graph(data)
+        if isinstance(max_time, date | np.datetime64 | str):
+            max_time = read_cut_off(graph, time_attr, max_time)
         self.time_attr, self.max_time = time_attr, _as_number(max_time)
 
-        graph = as_hetero(data)
-        times = {key: time.cpu() for key, time in read_times(graph, time_attr).items()}
+        times = read_times(graph, time_attr)
         self._homogeneous = isinstance(data, Data)
         self._timed = bool(times)
         self._sizes = {t: int(graph[t].num_nodes) for t in sorted(graph.node_types)}

@@ -1,5 +1,6 @@
 """Orders, masks and separates the targets of a batch, as GPT-GNN needs them."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,8 +10,16 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from ..graph.derived import leave_out
-from ..graph.hetero import EdgeType, Graph, NodeType, as_hetero, resolve_node_type
+from ..graph.derived import leave_out, read_columns
+from ..graph.hetero import (
+    EdgeType,
+    Graph,
+    NodeType,
+    graph_device,
+    read_graph,
+    resolve_node_type,
+)
+from ..graph.lazy import Matrix
 from ..graph.lookup import (
     DESTINATION,
     SOURCE,
@@ -21,7 +30,7 @@ from ..graph.lookup import (
 )
 from ..graph.subgraph import keep_edges
 from ..graph.time import SCALED_TIME
-from .batch import read_batch, seeds_of
+from .batch import EDGE_INPUTS, read_batch, seeds_of
 
 
 @dataclass(frozen=True)
@@ -52,15 +61,12 @@ class MaskedBatch:
     linked: dict[NodeType, Tensor]
 
     def to(self, device: torch.device | str) -> Self:
-        """Returns the batch on a device."""
-        moved = {
-            name: {key: value.to(device) for key, value in field.items()}
-            if isinstance(field, dict)
-            else field.to(device)
-            for name, field in vars(self).items()
-            if name not in ('graph', 'node_type')
-        }
-        return replace(self, graph=self.graph.__copy__().to(device), **moved)  # type: ignore[arg-type]
+        """Moves ``x`` and ``attributes``. Row numbers and edges stay on the CPU."""
+        graph, is_cuda = copy.copy(self.graph), torch.device(device).type == 'cuda'
+        for store in graph.node_stores:
+            store.x = store.x.to(device, non_blocking=is_cuda)
+        attributes = self.attributes.to(device, non_blocking=is_cuda)
+        return replace(self, graph=graph, attributes=attributes)
 
 
 class MaskTargets:
@@ -78,14 +84,19 @@ class MaskTargets:
         num_negatives: The number of candidates per node type, beyond the ends of
             masked edges.
         separate_nodes: Whether each target gets an attribute node.
-        attributes: What to generate, one row per node of the type; by default ``x``.
+        attributes: What to generate, one row per node of the type; by default its own
+            columns of ``x``.
         hide: If ``False``, the subgraph stays whole and ``masked`` only names edges,
             for objectives that see what they score.
 
     Example:
-        >>> graph = model.prepare(graph)
-        >>> loader = NeighborLoader(graph, [10, 10], input_nodes='paper',
-        ...                         transform=MaskTargets(graph, 'paper'))
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from torch_geometric.loader import NodeLoader
+        >>> data = PrepareGraph()(KarateClub()[0])
+        >>> loader = NodeLoader(data, BudgetSampler(data), batch_size=4,
+        ...                     transform=MaskTargets(data))
+        >>> len(next(iter(loader)).targets)
+        4
     """
 
     def __init__(
@@ -96,12 +107,15 @@ class MaskTargets:
         mask_ratio: float = 0.5,
         num_negatives: int = 255,
         separate_nodes: bool = True,
-        attributes: Tensor | None = None,
+        attributes: Matrix | None = None,
         hide: bool = True,
     ) -> None:
         if not 0 <= mask_ratio <= 1:
             raise ValueError(f"'mask_ratio' must lie in [0, 1] (got {mask_ratio})")
-        self.graph = as_hetero(graph)
+        self.graph = copy.copy(read_graph(graph))
+        for store in self.graph.node_stores:
+            if isinstance(store.get('x'), Tensor):
+                store.x = store.x.cpu()
         self.node_type = resolve_node_type(self.graph, node_type)
         self.mask_ratio = mask_ratio
         self.num_negatives = num_negatives
@@ -125,7 +139,7 @@ class MaskTargets:
         """
         if targets is None:
             targets = seeds_of(batch, self.node_type)
-        targets = targets[torch.randperm(len(targets))]
+        targets = targets.cpu()[torch.randperm(len(targets))]
         graph = read_batch(batch)
         rows = locate(graph[self.node_type].n_id, targets)
 
@@ -141,18 +155,26 @@ class MaskTargets:
             if self.separate_nodes:
                 attribute_nodes = _separate(graph, self.node_type, rows)
 
-        source = self.attributes
-        source = self.graph[self.node_type].x if source is None else source
-        return MaskedBatch(
+        out = MaskedBatch(
             graph=graph,
             node_type=self.node_type,
             targets=rows,
             attribute_nodes=attribute_nodes,
-            attributes=source[targets],
+            attributes=self._attributes(targets),
             masked=masked,
             candidates=candidates,
             linked={t: torch.stack([x.target, x.node]) for t, x in links.items()},
         )
+        device = graph_device(batch)
+        return out if device.type == 'cpu' else out.to(device)
+
+    def _attributes(self, targets: Tensor) -> Tensor:
+        if self.attributes is not None:
+            return self.attributes[targets]
+        store = self.graph[self.node_type]
+        columns = read_columns(store)
+        x: Tensor = store.x.index_select(0, targets)
+        return x[:, : columns.own] if columns and columns.own else x
 
     def _incoming(self, targets: Tensor) -> dict[EdgeType, '_Edges']:
         incoming = {}
@@ -295,7 +317,6 @@ def _separate(graph: HeteroData, node_type: NodeType, rows: Tensor) -> Tensor:
             inward = twin[dst] >= 0
             copies = torch.stack([src[inward], twin[dst[inward]]])
             edges.edge_index = torch.cat([edges.edge_index, copies], dim=1)
-            if SCALED_TIME in edges:
-                time = edges[SCALED_TIME]
-                edges[SCALED_TIME] = torch.cat([time, time[inward]])
+            for attr in set(edges.keys()).intersection(EDGE_INPUTS):
+                edges[attr] = torch.cat([edges[attr], edges[attr][inward]])
     return twin[rows]

@@ -24,7 +24,7 @@ from ..graph.lookup import Incidence, locate, pair_keys
 from ..graph.old_labels import UNSEEN_CLASS, encode, read_labelled_rows, read_labels
 from ..graph.old_splits import Split, Store
 from ..nn.context import EncoderContext
-from ..nn.ranking import ranking_metrics
+from ..utils.metrics import ranking_metrics
 from .hiding import held_out_rows, relations_between, without_edges
 from .task import ByType, Scores, Task, distinct_seeds, embeddings_of
 

@@ -16,7 +16,8 @@ from ..graph.lookup import DESTINATION, SOURCE, Groups, Incidence, locate
 from ..graph.old_splits import Split, Store, read_rows, read_split
 from ..nn.context import EncoderContext
 from ..nn.decoders import CosineScorer
-from ..nn.ranking import ranking_loss, ranking_metrics
+from ..nn.ranking import ranking_loss
+from ..utils.metrics import ranking_metrics
 from .hiding import held_out_rows, relations_between, without_edges
 from .task import ByType, Scores, Task, embeddings_of
 
@@ -135,8 +136,8 @@ class EdgeRanking(Task):
         else:
             queries = self._queries(rows)
         _, answers = self.edges.by_query(queries)
-        for exposure in context.exposures:
-            if exposure.seen_edges(graph, self.relation)[answers].any():
+        if True:
+            if context.seen.edges(graph, self.relation)[answers].any():
                 return (
                     f'The encoder was pre-trained on {self.relation} edges that are '
                     f'validation or test answers, so scores on them are inflated. '

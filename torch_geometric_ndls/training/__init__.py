@@ -1,9 +1,9 @@
 """Pre-training, fine-tuning and what they share."""
 
 from .batching import Sampling
+from .embedding import embed
 from .fine_tuned import FineTuned
 from .finetune import finetune
-from .inference import embed
 from .pretrain import pretrain
 from .trainer import Trainer
 from .transfer import TransferSplit, transfer_split

@@ -1,6 +1,6 @@
 """Keeps a run's whole state on disk, and refuses to resume a different run."""
 
-import hashlib
+import copy
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,18 +8,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch_geometric.data import HeteroData
 
+from ..features.encoder_input import X_DIGEST
 from ..graph.hetero import store_items, store_name
-from ..nn.saving import EncoderModel, History
-from ..utils.storage import (
-    PathLike,
-    Saved,
-    has_saved,
-    read_folder,
-    to_json,
-    write_folder,
-)
+from ..graph.schema import EDGE_INPUT
+from ..nn.encoder import Encoder
+from ..nn.module_encoder import ModuleEncoder
+from ..objectives.encoder_model import EncoderModel, History
+from ..utils.digest import digest, text_digest
+from ..utils.seeding import seeded
+from ..utils.storage import PathLike, Saved, has_saved, to_json, write_folder
+
+__all__ = ['Checkpoint', 'Progress', 'digest', 'fingerprint']
+
+START = "the encoder's starting weights"
 
 
 @dataclass
@@ -46,7 +50,7 @@ class Checkpoint:
 
     Args:
         folder: Where it is kept.
-        model: The model in training.
+        model: The model, before its training.
         optimizer: Its optimiser.
         identity: JSON values that must not change between two parts of a run.
     """
@@ -59,67 +63,138 @@ class Checkpoint:
         identity: Mapping[str, Any],
     ) -> None:
         self.folder, self.model, self.optimizer = folder, model, optimizer
-        shapes = {name: list(x.shape) for name, x in model.state_dict().items()}
-        identity = {**identity, "the weights' names and shapes": _text_digest(shapes)}
-        self.config = json.loads(to_json({**model.describe(), 'run': identity}))
+        shapes = [(name, [*p.shape]) for name, p in model.named_parameters()]
+        encoder = model.encoder
+        run = {
+            **model.describe(),
+            **identity,
+            "the weights' shapes": text_digest(sorted(shapes)),
+            START: 'random' if _is_random(encoder) else encoder.weights_digest(),
+        }
+        self.run = json.loads(to_json(run))
 
     def save(self, progress: Progress) -> None:
-        current = self.model.state_dict()
-        config = {
-            **self.config,
+        """Writes an unfinished run. Loading it gives the best weights so far."""
+        config, tensors = self.model.saved()
+        config |= {
+            'run': self.run,
             'history': progress.history,
             'progress': {'step': progress.step, 'recent': progress.recent},
         }
-        tensors = {
-            'weights': progress.best or current,
-            'current': current,
-            'optimizer': self.optimizer.state_dict()['state'],
+        state = self.optimizer.state
+        tensors |= {
+            'weights': progress.best or tensors['weights'],
+            'current': tensors['weights'],
+            'optimizer': {
+                name: state[p]
+                for name, p in self.model.named_parameters()
+                if p in state
+            },
         }
-        write_folder(self.folder, Saved(config, tensors))
+        write_folder(self.folder, Saved(config, tensors), by_run=True)
 
-    def resume(self) -> Progress:
-        """Restores the model and the optimiser, if the folder holds a checkpoint."""
+    def finish(self, progress: Progress) -> None:
+        """Writes the finished model, and what a second call needs to return it too."""
+        config, tensors = self.model.saved()
+        weights = tensors['weights']
+        best = {  # Tensors that are there twice are written once.
+            name: weights[name] if name in weights and weights[name].equal(x) else x
+            for name, x in progress.best.items()
+        }
+        saved = Saved(config | {'run': self.run}, tensors | {'current': best})
+        write_folder(self.folder, saved, by_run=True)
+
+    def resume(self, last_step: int) -> Progress:
+        """Restores the model and the optimiser, if the folder holds this run."""
         if not has_saved(self.folder):
             return Progress()
-        config, tensors = read_folder(self.folder)
-        if 'progress' not in config:
+        config, tensors = self.model.read(self.folder)
+        if 'run' not in config:
             raise ValueError(f"'{self.folder}' holds a saved model, not a checkpoint")
-        saved = {key: config[key] for key in self.config}
-        if differences := list(_differences(saved, self.config)):
+        saved = config['run']
+        if config['version'] == 1:  # It recorded less.
+            saved = {**{key: config[key] for key in ('encoder', 'settings')}, **saved}
+            saved = _with_gaps_from(json.loads(to_json(saved)), self.run)
+        if any(self._has_weights(tensors[part]) for part in ('current', 'weights')):
+            self.run[START] = saved[START]  # This very run trained it, in place.
+        if differences := list(_differences(saved, self.run)):
             raise ValueError(
                 f"'{self.folder}' holds the checkpoint of another run: "
                 f'{"; ".join(differences)}. Undo that or choose a new folder'
             )
+
         self.model.load_state_dict(tensors['current'])
-        state = self.optimizer.state_dict() | {'state': tensors['optimizer']}
-        self.optimizer.load_state_dict(state)
-        return Progress(
-            **config['progress'], history=config['history'], best=tensors['weights']
+        history = config['history']
+        if 'progress' not in config:
+            best = copy.deepcopy(self.model.state_dict())
+            return Progress(last_step, history, best=best)
+        self._load_optimizer(tensors, by_position=config['version'] == 1)
+        return Progress(**config['progress'], history=history, best=tensors['weights'])
+
+    def _has_weights(self, weights: Mapping[str, Tensor]) -> bool:
+        own = set(self.model.encoder.gnn_parameters())
+        return all(
+            name in weights and weights[name].equal(p.cpu())
+            for name, p in self.model.named_parameters()
+            if p in own
         )
+
+    def _load_optimizer(self, tensors: dict[str, Any], by_position: bool) -> None:
+        names = {p: name for name, p in self.model.named_parameters()}
+        order = [names[p] for g in self.optimizer.param_groups for p in g['params']]
+        saved = tensors['optimizer']
+        if by_position:  # Version 1 counted in the order of its state dict.
+            old_order = [name for name in tensors['current'] if name in order]
+            saved = {old_order[place]: state for place, state in saved.items()}
+        state = {
+            place: saved[name] for place, name in enumerate(order) if name in saved
+        }
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {'state': state})
 
 
 def fingerprint(graph: HeteroData, attrs: tuple[str, ...]) -> dict[str, str]:
-    """The digest of each of these attributes, on each store that has it."""
+    """The digest of each of these attributes, on each prepared store that has it."""
+    found = {}
+    for key, store in store_items(graph):
+        for attr in (*attrs, EDGE_INPUT):
+            name = f'{store_name(key)}.{attr}'
+            if attr == 'x' and X_DIGEST in store:
+                found[name] = store[X_DIGEST]()
+            elif isinstance(store.get(attr), Tensor):
+                found[name] = digest(store[attr])
+    return found
+
+
+def _is_random(encoder: Encoder) -> bool:
+    """Whether any other draw of its weights would do, as in a script without a seed."""
+    if encoder.trained or not isinstance(encoder, ModuleEncoder):
+        return not encoder.trained
+    # A user's module may have been trained before. Then some weight has left the range
+    # that it is drawn from.
+    redrawn: Module = copy.deepcopy(encoder.module).cpu()
+    with seeded(0):
+        for part in reversed([*redrawn.modules()]):
+            getattr(part, 'reset_parameters', lambda: None)()
+    pairs = zip(encoder.module.parameters(), redrawn.parameters(), strict=True)
+    return all(_is_drawn_like(own.detach().cpu(), new.detach()) for own, new in pairs)
+
+
+def _is_drawn_like(own: Tensor, new: Tensor) -> bool:
+    if own.numel() < 16:
+        return True
+    if new.min() == new.max():
+        return own.equal(new)
+    bound = new.abs().max()
+    is_uniform = bound < 2 * new.square().mean().sqrt()
+    return bool(own.abs().max() <= bound * (1 + 25 / own.numel() if is_uniform else 3))
+
+
+def _with_gaps_from(saved: Any, now: Any) -> Any:
+    if not (isinstance(saved, dict) and isinstance(now, dict)):
+        return saved
     return {
-        f'{store_name(key)}.{attr}': digest(store[attr])
-        for key, store in store_items(graph)
-        for attr in attrs
-        if attr in store
+        k: _with_gaps_from(saved[k], v) if k in saved else v for k, v in now.items()
     }
-
-
-def digest(*tensors: Tensor) -> str:
-    """The first tensor's shape, and a hash of all their bytes."""
-    checksum = hashlib.sha256()
-    for tensor in tensors:
-        checksum.update(
-            tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data
-        )
-    return f'{list(tensors[0].shape)} #{checksum.hexdigest()[:12]}'
-
-
-def _text_digest(value: object) -> str:
-    return f'#{hashlib.sha256(str(value).encode()).hexdigest()[:12]}'
 
 
 def _differences(saved: Any, now: Any, name: str = '') -> Iterator[str]:

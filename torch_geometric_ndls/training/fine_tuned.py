@@ -55,9 +55,6 @@ class FineTuned(EncoderModel):
         super().__init__(encoder)
         self.task = task
         self.smoothing = smoothing
-        if isinstance(task, EdgeRanking):  # Further fine-tuning starts from this head.
-            context = context_of(encoder)
-            context.scorers = {**context.scorers, task.scored_relation: task.scorer}
 
     @property
     def classes_(self) -> Tensor:
@@ -155,7 +152,7 @@ class FineTuned(EncoderModel):
 
     @classmethod
     def from_settings(
-        cls, encoder: Module, settings: dict[str, Any], **parts: Any
+        cls, encoder: Module, settings: dict[str, Any], tensors: Any, **parts: Any
     ) -> Self:
         if settings['task'] not in tasks.__all__:
             raise ValueError(f'{settings["task"]!r} is none of our tasks')

@@ -6,12 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ..graph.hetero import Graph, NodeType, as_hetero, resolve_node_type
-from ..nn.context import context_of
-from ..nn.encoding import adapted_copy, device_of, encode, evaluating
+from ..nn.encoding import device_of, encode, evaluating
 from ..sampler.batch import whole_batch
 from ..tasks import Task
-from ..utils.seeding import seeded
 
 # Rows whose own edges are visible are predicted in this many passes, each of which
 # hides the edges of a fixed share of them.
@@ -19,32 +16,6 @@ FOLDS = 4
 
 # Positions among the predicted rows, their probabilities, and the columns of those.
 Chunk = tuple[Tensor, Tensor, Tensor]
-
-
-def embed(encoder: Module, graph: Graph, node_type: NodeType | None = None) -> Tensor:
-    """Embeds all nodes of one type, the same on every call.
-
-    It runs on the encoder's device, over the whole graph. An :class:`HGTEncoder`
-    computes only the rows that this type needs.
-
-    Args:
-        encoder: ``model.encoder`` of a pre-trained or fine-tuned model.
-        graph: The graph as you hold it. It may have new nodes and types.
-        node_type: The type to embed. Left out for a ``Data``.
-
-    Returns:
-        ``[num_nodes, width]`` on the CPU.
-    """
-    graph = as_hetero(graph)
-    node_type = resolve_node_type(graph, node_type)
-    with seeded(0):
-        encoder = adapted_copy(encoder, graph)
-    prepared = context_of(encoder).prepare.to_hetero(graph)
-    resolve_node_type(prepared, node_type)
-    device = device_of(encoder)
-    rows = {node_type: torch.arange(prepared[node_type].num_nodes, device=device)}
-    with evaluating(encoder):
-        return encode(encoder, whole_batch(prepared).to(device), rows)[node_type].cpu()
 
 
 def predict_chunks(encoder: Module, task: Task, rows: Tensor) -> Iterator[Chunk]:

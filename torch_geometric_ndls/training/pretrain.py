@@ -1,28 +1,32 @@
+import copy
 import inspect
-import warnings
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.data import HeteroData
 
 from ..features.prepare import PrepareGraph
-from ..graph.derived import LAYOUT_ATTR
-from ..graph.exposure import Exposure
-from ..graph.hetero import Graph, NodeType, as_cpu_hetero, store_name
+from ..graph.hetero import CheckedGraph, Graph, NodeType, read_graph, store_name
+from ..graph.reverse import check_reverses
+from ..graph.seen import ORIGINAL_ID, original_ids
 from ..graph.subgraph import masks_until, part_of
-from ..graph.time import DEFAULT_TIME_ATTR, SCALED_TIME
-from ..nn.context import context_of, find_context
+from ..graph.time import SCALED_TIME, TimeLike, read_cut_off
+from ..nn.hgt_encoder import HGTEncoder
+from ..nn.module_encoder import find_encoder
+from ..objectives.encoder_model import build_encoder
 from ..objectives.gpt_gnn import GPTGNN
-from ..objectives.objective import NodeTypes, Objective, resolve_targets
+from ..objectives.objective import NodeTypes, Objective
 from ..sampler.batch import sample_batch
 from ..sampler.budget import BudgetSampler
 from ..sampler.masking import MaskedBatch
-from ..utils.seeding import seeded
-from .batching import Sampling, ShuffledRows, default_steps, even_parts, route_keywords
-from .checkpoint import digest, fingerprint
+from ..utils.digest import digest
+from ..utils.seeding import seeded, training_scope
+from ..utils.storage import PathLike, has_saved
+from .batching import Sampling, ShuffledRows, default_steps, even_parts
+from .checkpoint import fingerprint
 from .trainer import Trainer
 
 HELD_OUT_SHARE = 0.05
@@ -35,89 +39,110 @@ EPOCHS, MIN_STEPS = 8, 400
 Model = TypeVar('Model', bound=Objective)
 
 
-@overload
-def pretrain(
-    graph: Graph, node_type: NodeTypes = ..., *, objective: type[Model], **settings: Any
-) -> Model: ...
-
-
-@overload
-def pretrain(graph: Graph, node_type: NodeTypes = ..., **settings: Any) -> GPTGNN: ...
-
-
 def pretrain(
     graph: Graph,
     node_type: NodeTypes = None,
     *,
     encoder: Module | None = None,
-    objective: type[Objective] = GPTGNN,
+    objective: type[Model] = GPTGNN,  # type: ignore[assignment]
     time_attr: str | None = None,
-    max_time: float | None = None,
-    replace_features: Iterable[NodeType] = (),
-    **settings: Any,
-) -> Objective:
+    max_time: TimeLike | None = None,
+    replace_features: Iterable[NodeType] | None = None,
+    max_steps: int | None = None,
+    batch_size: int = Sampling.batch_size,
+    depth: int = Sampling.depth,
+    width: int = Sampling.width,
+    lr: float = Trainer.lr,
+    encoder_lr_share: float = Trainer.encoder_lr_share,
+    weight_decay: float = Trainer.weight_decay,
+    max_grad_norm: float = Trainer.max_grad_norm,
+    eval_every: int | None = None,
+    patience: int | None = None,
+    seed: int = 0,
+    device: torch.device | str | None = None,
+    bf16: bool = False,
+    num_workers: int | None = None,
+    checkpoint_dir: PathLike | None = None,
+    progress: bool | None = None,
+    callback: Callable[[dict[str, float]], object] | None = None,
+    **objective_kwargs: Any,
+) -> Model:
     """Pre-trains an encoder on a graph, reading no labels.
 
     A twentieth of the targets is held out, and the weights with the lowest loss on
     them are kept. ``model.history`` has both losses and the held-out edge MRR.
 
+    :class:`Sampling` explains ``batch_size``, ``depth`` and ``width``, and
+    :class:`Trainer` the keywords from ``lr`` on.
+
     Args:
-        graph: A ``HeteroData`` or ``Data``, as you hold it. It is not changed.
+        graph: A ``HeteroData`` or ``Data`` as you hold it, or a ``FeatureStore`` and a
+            ``GraphStore`` as a pair. It is not changed.
         node_type: The type whose nodes are generated, or a list of types, which then
             take turns. Left out for a ``Data``.
-        encoder: By default a new :class:`HGTEncoder`. Your own module is trained in
-            place. It takes ``(x_dict, edge_index_dict)`` in the order of
+        encoder: By default a new :class:`HGTEncoder`. One that you give is trained in
+            place. Your own module takes ``(x_dict, edge_index_dict)`` in the order of
             ``PrepareGraph()(graph).metadata()``, or ``(x, edge_index)`` for a ``Data``.
-        objective: :class:`GPTGNN`, :class:`GraphAutoencoder`,
-            :class:`UnsupervisedSAGE` or :class:`GraphInfomax`.
+        objective: :class:`GPTGNN`, or another subclass of :class:`Objective`.
         time_attr: The node or edge attribute that holds times. By default
             ``'time'``, where present.
         max_time: The last time that pre-training sees anything of.
         replace_features: Node types whose ``x`` was made from their neighbours'
-            features; see :class:`PrepareGraph`.
-        **settings: The arguments of :class:`Trainer`, such as ``max_steps``, ``seed``
-            and ``checkpoint_dir``, of :class:`Sampling`, and of the objective, such
-            as ``text_attr``. Here ``max_steps`` defaults to 8 epochs, but between 400
-            and 10,000.
+            features. By default means of those are found; see :class:`PrepareGraph`.
+        max_steps: The number of batches. By default 8 epochs, but from 400 to 10,000.
+        **objective_kwargs: The objective's own arguments, such as ``text_attr``.
 
     Raises:
         ValueError: If the graph or a setting is bad, before any training.
 
     Example:
-        >>> model = pretrain(graph, 'paper', time_attr='year', max_time=2013)
-        >>> z = embed(model.encoder, graph, 'paper')
+        >>> from torch_geometric.datasets import KarateClub
+        >>> model = pretrain(KarateClub()[0], max_steps=2)
+        >>> model.history[-1]['step']
+        2
     """
-    if not (isinstance(objective, type) and issubclass(objective, Objective)):
-        raise ValueError(
-            f"'objective' must be one of the classes GPTGNN, GraphAutoencoder, "
-            f'UnsupervisedSAGE and GraphInfomax (got {objective!r})'
-        )
-    own_settings = tuple(inspect.signature(objective).parameters)[2:]
-    for_trainer, for_sampling, for_objective = route_keywords(
-        settings, Trainer, Sampling, others=own_settings
+    _check_objective(objective, objective_kwargs)
+    sampling = Sampling(batch_size=batch_size, depth=depth, width=width)
+    trainer = Trainer(
+        max_steps=MIN_STEPS if max_steps is None else max_steps,
+        lr=lr,
+        encoder_lr_share=encoder_lr_share,
+        weight_decay=weight_decay,
+        max_grad_norm=max_grad_norm,
+        eval_every=eval_every,
+        patience=patience,
+        seed=seed,
+        device=device,
+        bf16=bf16,
+        num_workers=num_workers,
+        checkpoint_dir=checkpoint_dir,
+        progress=progress,
+        callback=callback,
     )
-    sampling, seed = Sampling(**for_sampling), Trainer(**for_trainer).seed
-    if encoder is not None and (context := find_context(encoder)):
-        time_attr = time_attr or context.prepare.time_attr
-        replace_features = replace_features or context.prepare.replace_features
+    with training_scope():
+        graph = _without_labels(read_graph(graph))
+        check_reverses(graph)
+        if checkpoint_dir is not None and has_saved(checkpoint_dir):
+            encoder = _resumed_encoder(objective, checkpoint_dir, encoder)
+        prepare = _options(graph, encoder, time_attr, replace_features)
+        if max_time is not None:
+            graph = _until(graph, prepare.time_attr, max_time)
+        with seeded(seed):
+            model = objective.for_graph(
+                graph, node_type, encoder, prepare, **objective_kwargs
+            )
+        batches = _Batches(model, graph, sampling, seed)
+        for target in model.node_types:
+            model.check(batches.graph, target)
+        for edge_type, reverse in model.prepare.schema.reverses.items():
+            if edge_type <= reverse:
+                model.encoder.seen.add(batches.graph, edge_type)
 
-    graph = _inputs_only(graph, time_attr, settings.get('text_attr'))
-    targets = resolve_targets(graph, node_type)
-    prepare = PrepareGraph(time_attr, replace_features).fit(graph, max_time=max_time)
-    exposure = Exposure.to(prepare.add_reverses(graph), time_attr, max_time)
-    if max_time is not None:
-        graph = part_of(graph, masks_until(graph, time_attr, max_time))
-    with seeded(seed):
-        model = objective.for_graph(graph, targets, encoder, prepare, **for_objective)
-    context = context_of(model.encoder)
-    if exposure not in context.exposures:
-        context.exposures += (exposure,)
-    batches = _Batches(model, graph, sampling, seed)
-    _check_something_to_learn(model, batches.graph)
-
-    per_epoch = sum(rows.per_epoch for rows in batches.rows.values())
-    steps = default_steps(EPOCHS * per_epoch, MIN_STEPS)
-    trainer = Trainer(**{'max_steps': steps, **for_trainer})
+    if max_steps is None:
+        per_epoch = sum(rows.per_epoch for rows in batches.rows.values())
+        trainer = replace(
+            trainer, max_steps=default_steps(EPOCHS * per_epoch, MIN_STEPS)
+        )
     trainer.fit(model, batches, batches.validation, identity=batches.identity)
     return model
 
@@ -126,7 +151,7 @@ class _Batches:
     """Samples and masks the training batch of a given number, and the held-out ones."""
 
     def __init__(
-        self, model: Objective, graph: HeteroData, sampling: Sampling, seed: int
+        self, model: Objective, graph: CheckedGraph, sampling: Sampling, seed: int
     ) -> None:
         self.sampling, self.node_types = sampling, model.node_types
         self.rows, self.held_out, self.sizes = {}, {}, {}
@@ -166,7 +191,7 @@ class _Batches:
         texts = {
             f'the texts of {node_type!r}': digest(masker.attributes)
             for node_type, masker in self.maskers.items()
-            if masker.attributes is not None
+            if isinstance(masker.attributes, Tensor)
         }
         graph = fingerprint(self.graph, ('x', 'edge_index', SCALED_TIME))
         return {**vars(self.sampling), **graph, **texts}
@@ -178,34 +203,68 @@ class _Batches:
         return self.maskers[node_type](batch, targets, held_out)
 
 
-def _inputs_only(graph: Graph, time_attr: str | None, text_attr: Any) -> HeteroData:
-    """The graph on the CPU, without labels and all else that is not asked for."""
-    texts = text_attr.values() if isinstance(text_attr, dict) else [text_attr]
-    kept = {
-        'x',
-        'edge_index',
-        'num_nodes',
-        LAYOUT_ATTR,
-        time_attr or DEFAULT_TIME_ATTR,
-        *texts,
-    }
-    graph = as_cpu_hetero(graph)
+def _check_objective(objective: object, keywords: dict[str, Any]) -> None:
+    if not (isinstance(objective, type) and issubclass(objective, Objective)):
+        raise ValueError(
+            f"'objective' must be GPTGNN, GraphAutoencoder, UnsupervisedSAGE, "
+            f'GraphInfomax or another subclass of Objective (got {objective!r})'
+        )
+    signature = inspect.signature(objective)
+    try:
+        signature.bind_partial(None, None, **keywords)
+    except TypeError as error:
+        own = [*inspect.signature(pretrain).parameters][2:-1]
+        raise ValueError(
+            f'pretrain() {error}. Valid are {own}, and for {objective.__name__} '
+            f'{[*signature.parameters][2:]}'
+        ) from None
+
+
+def _without_labels(graph: CheckedGraph) -> CheckedGraph:
+    graph = copy.copy(graph)
     for store in graph.stores:
-        for key in set(store.keys()) - kept:
-            del store[key]
+        store.pop('y', None)
     return graph
 
 
-def _check_something_to_learn(model: Objective, graph: HeteroData) -> None:
-    gpt = model if isinstance(model, GPTGNN) else None
-    for node_type in model.node_types:
-        if gpt and node_type in gpt.generators:
-            continue
-        name = store_name(node_type)
-        if not any(s.num_edges for t, s in graph.edge_items() if t[2] == node_type):
-            raise ValueError(f'{name} has no edges to learn from')
-        if gpt and gpt.mask_ratio == 0:
-            raise ValueError(f'With mask_ratio=0, {name} has nothing to generate')
-        if gpt and gpt.attribute_weight:
-            message = f'{name} has no attributes, so only edges are generated'
-            warnings.warn(message, stacklevel=3)
+def _options(
+    graph: CheckedGraph,
+    encoder: Module | None,
+    time_attr: str | None,
+    replace_features: Iterable[NodeType] | None,
+) -> PrepareGraph:
+    """Those that were given, or else the encoder's."""
+    built = None if encoder is None else find_encoder(encoder)
+    old = PrepareGraph() if built is None else built.prepare
+    if replace_features is None:
+        replace_features = old.replace_features
+    prepare = PrepareGraph(time_attr or old.time_attr, replace_features)
+    if built is None or not built.trained:
+        # Before any cut-off, since later nodes are in the means too.
+        prepare.replaced = [t for t in old.replaced if t in graph.node_types]
+        prepare.replaced = prepare.find_replaced(graph)
+    return prepare
+
+
+def _until(graph: CheckedGraph, time_attr: str | None, time: TimeLike) -> CheckedGraph:
+    for node_type, store in graph.node_items():
+        store[ORIGINAL_ID] = original_ids(graph, node_type)
+    cut_off = read_cut_off(graph, time_attr, time)
+    return part_of(graph, masks_until(graph, time_attr, cut_off))
+
+
+def _resumed_encoder(
+    objective: type[Objective], folder: PathLike, encoder: Module | None
+) -> Module | None:
+    """A run that release 0.1.0 began goes on with the input that it began with."""
+    config = objective.read(folder).config
+    saved = config['encoder']
+    if saved['prepare']['input_stage'] or 'run' not in config or 'hgt' not in saved:
+        return encoder
+    given = None if encoder is None else find_encoder(encoder)
+    if encoder is not None and not (
+        isinstance(given, HGTEncoder) and saved['hgt'].items() <= given.settings.items()
+    ):
+        return encoder  # The checkpoint will name the difference.
+    with seeded(0):
+        return build_encoder(saved, None)

@@ -1,6 +1,7 @@
-"""Makes each step's batch, ahead of time where there are workers."""
+"""Makes each step's batch, ahead of time where that keeps a device busy."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,24 +10,39 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..utils.seeding import seeded
 from .interrupts import ignore_interrupt
-from .ranks import num_ranks, rank
 
 
 def stream_batches(
-    make: Callable[[int], Any], steps: range, seed: tuple[int, ...], num_workers: int
-) -> Iterator[Any]:
-    """This rank's batches. Each is seeded from its number, whoever makes it."""
-    ranks = num_ranks()
-    loader = DataLoader(
-        _SeededBatches(make, seed),
-        batch_size=None,
-        sampler=range(steps.start * ranks + rank(), steps.stop * ranks, ranks),
-        num_workers=num_workers,
-        collate_fn=_unchanged,
-        generator=torch.Generator(),
-        worker_init_fn=ignore_interrupt,
-    )
-    return iter(loader)
+    make: Callable[[int], Any],
+    numbers: range,
+    seed: tuple[int, ...],
+    num_workers: int,
+    prefetch: bool,
+) -> Generator[Any, None, None]:
+    """The batches with these numbers. Each is seeded from its own, whoever makes it."""
+    batches = _SeededBatches(make, seed)
+    if num_workers:
+        yield from DataLoader(
+            batches,
+            batch_size=None,
+            sampler=numbers,
+            num_workers=num_workers,
+            collate_fn=_unchanged,
+            generator=torch.Generator(),
+            worker_init_fn=ignore_interrupt,
+        )
+    elif prefetch and numbers:
+        with ThreadPoolExecutor(1, 'prefetch') as thread:
+            ahead = thread.submit(batches.__getitem__, numbers[0])
+            for number in numbers[1:]:
+                batch, ahead = (
+                    ahead.result(),
+                    thread.submit(batches.__getitem__, number),
+                )
+                yield batch
+            yield ahead.result()
+    else:
+        yield from map(batches.__getitem__, numbers)
 
 
 @dataclass

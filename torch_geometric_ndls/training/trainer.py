@@ -1,6 +1,7 @@
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -11,16 +12,15 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
-from ..nn.context import context_of
-from ..nn.encoding import evaluating
-from ..nn.saving import EncoderModel, History
+from ..nn.encoder import evaluating
+from ..objectives.encoder_model import EncoderModel, History
 from ..utils.checks import check_count
 from ..utils.progress import progress_bar
-from ..utils.seeding import seeded
+from ..utils.ranks import Ranks
+from ..utils.seeding import seeded, training_scope
 from ..utils.storage import PathLike
 from .checkpoint import Checkpoint, Progress
 from .interrupts import deferred_interrupt
-from .ranks import num_ranks, on_any_rank, rank
 from .stream import stream_batches
 
 WARMUP_SHARE = 0.05
@@ -49,10 +49,11 @@ class Trainer:
             of the run, and at most 500.
         patience: Stops after this many evaluations without a better one.
         seed: Seeds every step. Global random state is left as it was.
-        device: Where the model is trained, and stays. Graphs stay on the CPU.
+        device: Where the model is trained, and stays; by default where its encoder is.
+            Graphs are sampled on the CPU, one batch ahead on a thread.
         bf16: Whether to run under bfloat16 autocast.
-        num_workers: The processes that sample ahead. By default none on the CPU and
-            two otherwise. They do not change the result.
+        num_workers: The processes that sample ahead, by default none. They do not
+            change the result.
         checkpoint_dir: A folder to save to at each evaluation and on Ctrl-C, and to
             resume from.
         progress: Whether to show a bar. By default only on a terminal.
@@ -67,7 +68,7 @@ class Trainer:
     eval_every: int | None = None
     patience: int | None = None
     seed: int = 0
-    device: torch.device | str = 'cpu'
+    device: torch.device | str | None = None
     bf16: bool = False
     num_workers: int | None = None
     checkpoint_dir: PathLike | None = None
@@ -92,6 +93,7 @@ class Trainer:
         *,
         monitor: str = 'loss',
         identity: Callable[[], Mapping[str, Any]] = dict,
+        finish: Callable[[], object] | None = None,
     ) -> History:
         """Trains a model in place, and leaves it in evaluation mode.
 
@@ -104,42 +106,69 @@ class Trainer:
             monitor: The validation figure that picks the best weights: the lowest if
                 it is a loss, else the highest.
             identity: Returns what else must stay the same when resuming.
+            finish: Completes the model once it has its best weights, before
+                ``checkpoint_dir`` is written for the last time.
 
         Raises:
             FloatingPointError: If a loss or gradient is not finite.
             ValueError: If ``checkpoint_dir`` holds another run.
         """
-        device = torch.device(self.device)
-        model.to(device)
-        optimizer = self._optimizer(model)
+        with training_scope():
+            model.to(self.device or model.encoder.device)
+            optimizer, ranks = self._optimizer(model), Ranks.world()
+            state, checkpoint = Progress(), None
+            if self.checkpoint_dir is not None:
+                run = {k: v for k, v in vars(self).items() if k not in _FREE_SETTINGS}
+                run |= {'ranks': ranks.size, **identity()}
+                checkpoint = Checkpoint(self.checkpoint_dir, model, optimizer, run)
+                with ranks.together():
+                    state = checkpoint.resume(self.max_steps)
+            checkpoint = checkpoint if ranks.rank == 0 else None
+
+            self._train(
+                model, optimizer, batches, val_batches, monitor, state, checkpoint
+            )
+
+            model.load_state_dict(state.best)
+            for buffer in model.buffers() if ranks.size > 1 else ():
+                dist.broadcast(buffer, src=0)
+            model.zero_grad()
+            model.eval()
+            model.history = state.history
+            if finish is not None:
+                finish()
+            if checkpoint is not None:
+                checkpoint.finish(state)
+        return state.history
+
+    def _train(
+        self,
+        model: EncoderModel,
+        optimizer: torch.optim.Optimizer,
+        batches: Callable[[int], Any] | Iterable[Any],
+        val_batches: Callable[[], Iterable[Any]] | None,
+        monitor: str,
+        state: Progress,
+        checkpoint: Checkpoint | None,
+    ) -> None:
+        ranks, device = Ranks.world(), model.encoder.device
         network: Module = model
-        if dist.is_initialized():
+        if ranks.group is not None:
             # A relation may be missing from one rank's batch.
             network = DistributedDataParallel(model, find_unused_parameters=True)
-
-        state, checkpoint = Progress(), None
-        if self.checkpoint_dir is not None:
-            run = {k: v for k, v in vars(self).items() if k not in _FREE_SETTINGS}
-            run['ranks'] = num_ranks()
-            checkpoint = Checkpoint(
-                self.checkpoint_dir, model, optimizer, {**run, **identity()}
-            )
-            state = checkpoint.resume()
-
-        show = self.progress if rank() == 0 else False
+        show = self.progress if ranks.rank == 0 else False
         every = self.eval_every or min(math.ceil(self.max_steps / 10), 500)
-        stream = self._stream(batches, state.step, device)
         with (
             progress_bar(show, total=self.max_steps, initial=state.step) as bar,
             deferred_interrupt() as interrupt,
+            closing(self._stream(batches, state.step, device, ranks)) as stream,
         ):
             model.train()
-            while state.step < self.max_steps and not self._stalled(
-                state.history, monitor
-            ):
-                with seeded(self.seed, DROPOUT, state.step, rank(), device=device):
-                    losses = self._step(network, optimizer, next(stream), state.step)
-                state.recent.append(losses)
+            while state.step < self.max_steps and not self._stalled(state, monitor):
+                batch = next(stream)
+                with seeded(self.seed, DROPOUT, state.step, ranks.rank, device=device):
+                    losses = self._forward(network, batch, device)
+                state.recent.append(self._update(optimizer, losses, state.step))
                 state.step += 1
                 bar.update()
 
@@ -149,25 +178,16 @@ class Trainer:
                     bar.set_postfix(
                         {k: v for k, v in state.history[-1].items() if k != 'step'}
                     )
-                stop = on_any_rank(interrupt.is_set(), device)
-                if checkpoint is not None and (due or stop) and rank() == 0:
+                stop = ranks.any(interrupt.is_set())
+                if checkpoint is not None and (due or stop):
                     checkpoint.save(state)
-                if due and self.callback is not None and rank() == 0:
+                if due and self.callback is not None and ranks.rank == 0:
                     self.callback(dict(state.history[-1]))
                 if stop:
                     raise KeyboardInterrupt
 
-        model.load_state_dict(state.best)
-        for buffer in model.buffers() if dist.is_initialized() else ():
-            dist.broadcast(buffer, src=0)
-        model.zero_grad()
-        model.eval()
-        model.history = state.history
-        context_of(model.encoder).trained = True
-        return state.history
-
     def _optimizer(self, model: EncoderModel) -> torch.optim.Optimizer:
-        in_encoder = set(model.encoder.parameters())
+        in_encoder = set(model.encoder.gnn_parameters())
         trained = [p for p in model.parameters() if p.requires_grad]
         groups = [
             {'params': [p for p in trained if (p in in_encoder) == side], 'peak': peak}
@@ -178,23 +198,20 @@ class Trainer:
         ]
         return torch.optim.AdamW(groups, weight_decay=self.weight_decay, fused=True)
 
-    def _step(
-        self, network: Module, optimizer: torch.optim.Optimizer, batch: Any, step: int
+    def _update(
+        self, optimizer: torch.optim.Optimizer, losses: dict[str, Tensor], step: int
     ) -> dict[str, float]:
-        with torch.enable_grad():
-            losses = self._forward(network, batch)
         optimizer.zero_grad()
         losses['loss'].backward()
         parameters = [p for group in optimizer.param_groups for p in group['params']]
-        norm = torch.nn.utils.clip_grad_norm_(
-            parameters, self.max_grad_norm, foreach=True
-        )
-        values = {name: value.item() for name, value in losses.items()}
-        if not math.isfinite(values['loss'] + norm.item()):
+        norm = torch.nn.utils.clip_grad_norm_(parameters, self.max_grad_norm)
+        values = _numbers({**losses, 'gradient norm': norm})
+        if not math.isfinite(values['loss'] + values['gradient norm']):
             raise FloatingPointError(
-                f'Step {step + 1} gave the losses {values} and the gradient norm '
-                f"{norm.item()}. Nothing was saved over; try a lower 'lr'"
+                f'Step {step + 1} gave {values}. Nothing was saved over; try a '
+                f"lower 'lr'"
             )
+        del values['gradient norm']
         warmup = min((step + 1) / (WARMUP_SHARE * self.max_steps), 1)
         decay = (1 + math.cos(math.pi * step / self.max_steps)) / 2
         for group in optimizer.param_groups:
@@ -202,59 +219,63 @@ class Trainer:
         optimizer.step()
         return values
 
-    def _forward(self, network: Module, batch: Any) -> dict[str, Tensor]:
-        device = torch.device(self.device)
+    def _forward(
+        self, network: Module, batch: Any, device: torch.device
+    ) -> dict[str, Tensor]:
         with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
             figures: dict[str, Tensor] = network(batch.to(device))
         return figures
 
     def _evaluate(
         self,
-        model: Module,
+        model: EncoderModel,
         val_batches: Callable[[], Iterable[Any]] | None,
         monitor: str,
         state: Progress,
     ) -> None:
-        with (
-            evaluating(model),
-            seeded(self.seed, VALIDATION, device=torch.device(self.device)),
-        ):
+        device = model.encoder.device
+        with evaluating(model), seeded(self.seed, VALIDATION, device=device):
             figures = [
-                {f'val_{k}': v.item() for k, v in self._forward(model, batch).items()}
+                _numbers(self._forward(model, batch, device))
                 for batch in (val_batches() if val_batches else ())
             ]
-        entries = [{'step': state.step, **_means(state.recent), **_means(figures)}]
-        if dist.is_initialized():  # So that all ranks choose and stop alike.
-            dist.broadcast_object_list(entries)
-        if not all(map(math.isfinite, entries[0].values())):
-            raise FloatingPointError(
-                f'Validation gave {entries[0]}. Nothing was saved over'
-            )
-        state.history += entries
+        entry = {'step': state.step, **_means(state.recent)}
+        entry |= {f'val_{name}': value for name, value in _means(figures).items()}
+        entry = Ranks.world().first(entry)  # So that all ranks choose and stop alike.
+        if not all(map(math.isfinite, entry.values())):
+            raise FloatingPointError(f'Validation gave {entry}. Nothing was saved over')
+        state.history.append(entry)
         state.recent = []
         if _since_best(state.history, monitor) == 0:
             state.best = {k: v.detach().clone() for k, v in model.state_dict().items()}
 
-    def _stalled(self, history: History, monitor: str) -> bool:
-        return (
-            self.patience is not None and _since_best(history, monitor) >= self.patience
-        )
+    def _stalled(self, state: Progress, monitor: str) -> bool:
+        return _since_best(state.history, monitor) >= (self.patience or math.inf)
 
     def _stream(
         self,
         batches: Callable[[int], Any] | Iterable[Any],
         start: int,
         device: torch.device,
-    ) -> Iterator[Any]:
-        if isinstance(batches, Iterable):
-            return itertools.chain.from_iterable(
-                itertools.repeat(batches, self.max_steps)
-            )
-        workers = self.num_workers
-        if workers is None:
-            workers = 0 if device.type == 'cpu' else 2
-        steps = range(start, self.max_steps)
-        return stream_batches(batches, steps, (self.seed, SAMPLING), workers)
+        ranks: Ranks,
+    ) -> Generator[Any, None, None]:
+        numbers = range(start * ranks.size + ranks.rank, self.max_steps * ranks.size)
+        numbers, seed = numbers[:: ranks.size], (self.seed, SAMPLING)
+        if not isinstance(batches, Iterable):
+            workers, prefetch = self.num_workers or 0, device.type != 'cpu'
+            return stream_batches(batches, numbers, seed, workers, prefetch)
+        epochs = itertools.chain.from_iterable(
+            itertools.repeat(batches, self.max_steps)
+        )
+        return stream_batches(lambda _: next(epochs), numbers, seed, 0, prefetch=False)
+
+
+def _numbers(figures: Mapping[str, Tensor]) -> dict[str, float]:
+    """Waits for the device once."""
+    remote = {name: x.detach().float() for name, x in figures.items() if not x.is_cpu}
+    values = torch.stack([*remote.values()]).tolist() if remote else []
+    fetched = dict(zip(remote, values, strict=True))
+    return {k: fetched[k] if k in remote else x.item() for k, x in figures.items()}
 
 
 def _means(entries: History) -> dict[str, float]:

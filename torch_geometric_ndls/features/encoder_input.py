@@ -1,0 +1,209 @@
+"""The fitted maps from a graph's features and edges to an encoder's input columns."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.data.storage import BaseStorage
+
+from ..graph.derived import LAYOUT_ATTR, Columns, Layout, derive_features, read_columns
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type, store_name
+from ..graph.lazy import LazyRows, Matrix, row_blocks
+from ..graph.schema import EDGE_INPUT, Schema
+from ..graph.seen import original_ids
+from ..utils.digest import digest, text_digest
+from .given import edge_widths, read_edge_given, read_given, staged
+from .inputs import InputStage
+from .scaling import RobustScaling
+from .structure import Structure
+
+# On a prepared store: a function that hashes the user's features. Unlike the prepared
+# ones, they do not depend on the machine's rounding.
+X_DIGEST = 'x_digest'
+# Far above 1, so that the encoder brings even a weak mean of them to full length.
+STRUCTURE_SCALE = 10
+
+
+@dataclass(frozen=True)
+class EncoderInput:
+    """The tensors of a fitted :class:`PrepareGraph`, which stay on the CPU.
+
+    Attributes:
+        stages: The input stage of each node type and relation that has features.
+        structures: The projection of the edges, for types with nothing else to read.
+    """
+
+    stages: dict[NodeType | EdgeType, InputStage] = field(default_factory=dict)
+    structures: dict[NodeType, Structure] = field(default_factory=dict)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # It never changes, and may be large.
+
+    def extended(
+        self, graph: CheckedGraph, schema: Schema, node_types: Sequence[NodeType]
+    ) -> Self:
+        """A copy that is also fitted to these node types, and to new relations."""
+        stages, structures = dict(self.stages), dict(self.structures)
+        for node_type in node_types:
+            sources = {t[0] for t in schema.reverses if t[2] == node_type}
+            if node_type in schema.given:
+                stages[node_type] = InputStage().fit(read_given(graph, node_type))
+            elif not sources & schema.given.keys():
+                structures[node_type] = Structure().fit(_with_ids(graph), node_type)
+        for edge_type, widths in schema.edge_given.items():
+            if edge_type not in stages:
+                has_own = edge_type in graph.edge_types and any(
+                    edge_widths(graph[edge_type])
+                )
+                holder = edge_type if has_own else schema.reverses[edge_type]
+                values = read_edge_given(graph, holder, widths)
+                stages[edge_type] = InputStage().fit(values)
+        return type(self)(stages, structures)
+
+    def with_varying_columns(
+        self, graph: CheckedGraph
+    ) -> tuple[Self, dict[NodeType, Tensor]]:
+        """Scales the columns that were constant and vary here, and lists them."""
+        stages, found = dict(self.stages), {}
+        for node_type, store in graph.node_items():
+            stage = stages.get(node_type)
+            if (
+                stage is None
+                or not store.num_nodes
+                or self.has_staged(node_type, store)
+            ):
+                continue
+            if len(constant := (stage.scaling.gain == 0).nonzero()[:, 0]) == 0:
+                continue
+            x, columns = read_given(graph, node_type), stage.tabular[constant]
+            values = torch.cat([x[ids][:, columns] for ids in row_blocks(x)])
+            scaling = RobustScaling().fit(values)
+            if (varies := scaling.gain > 0).any():
+                stages[node_type] = stage = copy.deepcopy(stage)
+                found[node_type] = constant[varies]
+                for name, buffer in stage.scaling.named_buffers():
+                    buffer[constant[varies]] = scaling.get_buffer(name)[varies]
+        return type(self)(stages, self.structures), found
+
+    def with_structure_of(self, graph: CheckedGraph) -> tuple[Self, list[NodeType]]:
+        """Fits anew the projections that belong to another graph, and lists them."""
+        graph, structures = _with_ids(graph), dict(self.structures)
+        present = (t for t in structures if t in graph.node_types)
+        stale = [t for t in present if not structures[t].matches(graph)]
+        structures |= {t: Structure().fit(graph, t) for t in stale}
+        return type(self)(self.stages, structures), stale
+
+    def width(self, node_type: NodeType, schema: Schema) -> int:
+        """The number of input columns that a type's own features become."""
+        stage = self.stages.get(node_type)
+        return schema.given.get(node_type, 0) if stage is None else stage.out_channels
+
+    def layout(self, node_type: NodeType, schema: Schema) -> Layout:
+        """The derived columns of a new type. With features, it gets only degrees."""
+        incoming = sorted(t for t in schema.reverses if t[2] == node_type)
+        if node_type in schema.given:
+            return dict.fromkeys(incoming, 0)
+        if (structure := self.structures.get(node_type)) is not None:
+            width = structure.out_channels
+            return {t: width if t[0] in structure.sizes else 0 for t in incoming}
+        return {t: self.width(t[0], schema) for t in incoming}
+
+    def has_staged(self, node_type: NodeType, store: BaseStorage) -> bool:
+        """Whether a store's features have been through this stage already."""
+        columns = read_columns(store)
+        return bool(
+            columns and columns.stage and columns.stage == self._name(node_type)
+        )
+
+    def write(
+        self, graph: CheckedGraph, source: CheckedGraph, schema: Schema, missing: bool
+    ) -> None:
+        """Sets ``x`` and ``edge_input`` on ``graph``, from the user's on ``source``."""
+        own: dict[NodeType, Matrix] = {}
+        for node_type, store in graph.node_items():
+            width, given = schema.own_width(node_type), None
+            own[node_type] = torch.empty(store.num_nodes, width)
+            if width and store.num_nodes:
+                given = read_given(source, node_type, missing)
+                is_done = self.has_staged(node_type, source[node_type])
+                stage = None if is_done else self.stages.get(node_type)
+                own[node_type] = staged(given, stage)
+            if missing or isinstance(given, LazyRows):
+                store[X_DIGEST] = partial(_digest_rows, given)
+            store.pop(LAYOUT_ATTR, None)
+            if node_type in schema.derived:
+                layout, attr = schema.derived[node_type], 'x'
+                if node_type in self.structures:
+                    attr = self._write_structure(graph, node_type, layout)
+                Columns(width, layout, attr, self._name(node_type)).write(store)
+        derive_features(graph, own)
+        for edge_type, widths in schema.edge_given.items():
+            values = read_edge_given(source, edge_type, widths)
+            graph[edge_type][EDGE_INPUT] = staged(values, self.stages[edge_type])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            name: [(key, dict(part.state_dict())) for key, part in parts.items()]
+            for name, parts in vars(self).items()
+        }
+
+    def updated(self, state: dict[str, Any]) -> Self:
+        """A copy with the saved maps in place of its own."""
+        other = type(self)(dict(self.stages), dict(self.structures))
+        for name, kind in (('stages', InputStage), ('structures', Structure)):
+            for key, saved in state[name]:
+                part = kind()
+                part.load_state_dict(saved)
+                if isinstance(part, Structure):  # JSON has no tuples.
+                    part.edge_types = [read_edge_type(t) for t in part.edge_types]
+                vars(other)[name][key if isinstance(key, str) else tuple(key)] = part
+        return other
+
+    def _name(self, node_type: NodeType) -> str:
+        stage = self.stages.get(node_type)
+        return (
+            '' if stage is None else digest(stage.word_mean, *stage.scaling.buffers())
+        )
+
+    def _write_structure(
+        self, graph: CheckedGraph, node_type: NodeType, layout: Layout
+    ) -> str:
+        """Gives the neighbours their vectors, under the attribute that is returned."""
+        structure = self.structures[node_type]
+        attr = f'structure_{sorted(self.structures).index(node_type)}'
+        if graph[node_type].num_nodes and not structure.matches(_with_ids(graph)):
+            raise ValueError(
+                f'{store_name(node_type)} has no features, so the encoder learned from '
+                f'its edges, and this graph has other edges or other node ids. Keep '
+                f'the ids and append new nodes, or train on this graph'
+            )
+        gain = STRUCTURE_SCALE * structure.vectors.square().mean().rsqrt()
+        for (other, _, _), width in layout.items():
+            if width:
+                vectors = torch.empty(0, width)
+                if other in structure.sizes:
+                    vectors = structure.vectors_of(other)
+                # New nodes read a last row of zeros.
+                table = F.pad(vectors, (0, width - vectors.size(1), 0, 1))
+                rows = table[original_ids(graph, other).clamp(max=len(vectors))]
+                rows = rows.mul_(gain.nan_to_num()).to(torch.get_default_dtype())
+                graph[other][attr] = rows
+        return attr
+
+
+def _with_ids(graph: CheckedGraph) -> CheckedGraph:
+    graph = copy.copy(graph)
+    for node_type, store in graph.node_items():
+        store.n_id = original_ids(graph, node_type)
+    return graph
+
+
+def _digest_rows(x: Matrix | None) -> str:
+    if isinstance(x, LazyRows):
+        return f'{list(x.shape)} {text_digest([digest(x[i]) for i in row_blocks(x)])}'
+    return '' if x is None else digest(x)

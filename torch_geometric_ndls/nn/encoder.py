@@ -1,0 +1,207 @@
+"""What pre-training and fine-tuning need of a GNN."""
+
+import copy
+import io
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+from torch_geometric.data import HeteroData
+
+from ..features.prepare import PrepareGraph
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType
+from ..graph.seen import SeenEdges
+from ..utils.digest import digest
+from ..utils.seeding import seeded
+from .decoders import CosineScorer
+from .typed_dict import TypeDict, type_key
+
+Embeddings = dict[NodeType, Tensor]
+# For some node types, rows and one vector that stands in for their features.
+Masked = Mapping[NodeType, tuple[Tensor, Tensor]]
+
+
+class Encoder(Module, ABC):
+    """A GNN, with all that it must keep in order to be used on its own.
+
+    ``model.encoder`` is one: an :class:`HGTEncoder`, or a :class:`ModuleEncoder`
+    around a module of your own. All attributes below are in its state dict.
+
+    Attributes:
+        prepare: The fitted transform that makes its input.
+        channels: The width of its embeddings.
+        scorers: The pre-trained scorer of each relation into a target type.
+        seen: The edges that it was trained to predict.
+    """
+
+    prepare: PrepareGraph
+    channels: int
+
+    def bind(self, prepare: PrepareGraph, channels: int) -> None:
+        """Completes a subclass's constructor, once the weights exist."""
+        self.prepare, self.channels = copy.copy(prepare), channels
+        self.scorers = TypeDict[Module]()
+        self.seen = SeenEdges()
+        self.initial_weights = self.weights_digest()
+
+    @property
+    def trained(self) -> bool:
+        """Whether its weights have changed since they were drawn, by any means."""
+        return self.weights_digest() != self.initial_weights
+
+    @property
+    def device(self) -> torch.device:
+        """Where its weights are."""
+        return next((p.device for p in self.parameters()), torch.device('cpu'))
+
+    def weights_digest(self) -> str:
+        """A hash of the GNN's weights, whatever their device and precision."""
+        return digest(*(p.detach().cpu().float() for p in self.gnn_parameters()))
+
+    def gnn_parameters(self) -> list[Parameter]:
+        """All parameters but those of the scorers."""
+        named = self.named_parameters()
+        return [p for name, p in named if not name.startswith('scorers.')]
+
+    @abstractmethod
+    def encode(
+        self,
+        batch: HeteroData,
+        rows: Mapping[NodeType, Tensor],
+        masked: Masked | None = None,
+    ) -> Embeddings:
+        """Embeds some rows of a prepared batch, which may be on the CPU.
+
+        Args:
+            batch: A subgraph of the prepared graph.
+            rows: The rows to return, by node type.
+            masked: For some types, rows and a vector that stands in for their input.
+        """
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """JSON values that tell this architecture from others."""
+
+    @abstractmethod
+    def adapt(self, graph: CheckedGraph, time_attr: str | None = None) -> None:
+        """Makes it able to read ``graph``, with a warning that lists any new types."""
+
+    def fit_input(self, graph: CheckedGraph, prepare: PrepareGraph) -> None:
+        """Like :meth:`adapt`, ahead of training with the options of ``prepare``."""
+        if set(prepare.replace_features or ()) - set(self.prepare.replaced):
+            raise ValueError(
+                f'The encoder was built with replace_features={self.prepare.replaced}, '
+                f'not {prepare.replace_features}: start from a new one'
+            )
+        is_same = prepare.time_attr == self.prepare.time_attr
+        self.adapt(graph, None if is_same else prepare.time_attr)
+
+    def adapted(self, graph: CheckedGraph, time_attr: str | None = None) -> Self:
+        """A copy that can read ``graph``."""
+        encoder = copy.deepcopy(self)
+        encoder.adapt(graph, time_attr)
+        return encoder
+
+    def fitted_to(self, graph: CheckedGraph, time_attr: str | None = None) -> Self:
+        """A copy to train on ``graph``. An untrained one takes its scales from it."""
+        encoder, prepare = copy.deepcopy(self), copy.copy(self.prepare)
+        prepare.time_attr = time_attr or prepare.time_attr
+        encoder.fit_input(graph, prepare)
+        return encoder
+
+    def with_edge_labels(self, edge_type: EdgeType, width: int) -> Self:
+        """A copy that, if it can, reads ``known_label`` on a relation both ways."""
+        return copy.deepcopy(self)
+
+    def get_extra_state(self) -> Tensor:
+        scorers = [
+            (edge_type, scorer.temperature if type(scorer) is CosineScorer else None)
+            for edge_type, scorer in self.scorers.items()
+        ]
+        return pack_state(self.prepare, self.seen, scorers, self.initial_weights)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        settings = _unpack(state)
+        saved, own = PrepareGraph.from_json(settings['prepare']), self.prepare
+        # With strict=False, the weights may be those of fewer types.
+        if saved.schema.new_in(own.schema):
+            saved.schema = own.schema
+        else:
+            saved.schema = saved.schema.ordered(*own.schema.metadata)
+        saved.input = own.input.updated(settings['input'])
+        self.prepare, self.initial_weights = saved, settings['initial_weights']
+        self.seen.load_state_dict(settings['seen'])
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        """Makes room for the saved scorers. A user's own can only be left out."""
+        if (state := state_dict.get(f'{prefix}_extra_state')) is not None:
+            for edge_type, temperature in _unpack(state)['scorers']:
+                if edge_type in self.scorers:
+                    continue
+                if temperature is not None:
+                    with seeded(0):
+                        scorer = CosineScorer(self.channels, temperature)
+                    self.scorers[edge_type] = scorer.to(self.device)
+                else:
+                    start = f'{prefix}scorers.{type_key(edge_type)}.'
+                    for key in [key for key in state_dict if key.startswith(start)]:
+                        del state_dict[key]
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+def pack_state(
+    prepare: PrepareGraph,
+    seen: SeenEdges,
+    scorers: list[tuple[EdgeType, float | None]],
+    initial_weights: str,
+) -> Tensor:
+    """As bytes, since much code takes a state dict to hold nothing but tensors.
+
+    ``scorers`` has the temperature of each, or ``None`` for a user's own.
+    """
+    tensors: list[Tensor] = []
+
+    def set_aside(tensor: Tensor) -> dict[str, int]:
+        tensors.append(tensor.clone())
+        return {'$tensor': len(tensors) - 1}
+
+    state = {
+        'prepare': prepare.to_json(),
+        'input': prepare.input.state_dict(),
+        'seen': seen.state_dict(),
+        'scorers': scorers,
+        'initial_weights': initial_weights,
+    }
+    buffer = io.BytesIO()
+    torch.save((json.dumps(state, default=set_aside), tensors), buffer)
+    return torch.frombuffer(bytearray(buffer.getbuffer()), dtype=torch.uint8)
+
+
+def _unpack(state: Tensor) -> Any:
+    content = io.BytesIO(state.cpu().numpy().tobytes())
+    text, tensors = torch.load(content, weights_only=True)
+
+    def put_back(value: dict[str, Any]) -> Any:
+        return tensors[value['$tensor']] if '$tensor' in value else value
+
+    return json.loads(text, object_hook=put_back)
+
+
+@contextmanager
+def evaluating(module: Module) -> Iterator[None]:
+    """Switches off dropout and gradients for a while."""
+    modes = [(part, part.training) for part in module.modules()]
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for part, training in modes:
+            part.training = training

@@ -1,0 +1,168 @@
+"""Saves and loads a model as its settings and its weights."""
+
+import copy
+from typing import Any, Self
+
+from torch import Tensor
+from torch.nn import Module
+
+from ..features.prepare import PrepareGraph
+from ..nn.encoder import Encoder
+from ..nn.hgt_encoder import HGTEncoder
+from ..nn.module_encoder import ModuleEncoder, stock_metadata
+from ..nn.typed_dict import type_key
+from ..utils.seeding import seeded, training_scope
+from ..utils.storage import PathLike, Saved, read_folder, write_folder
+from . import version1
+
+History = list[dict[str, float]]
+Weights = dict[str, Tensor]
+
+
+class EncoderModel(Module):
+    """An encoder with something on top, that can be saved.
+
+    Attributes:
+        encoder: The GNN.
+        history: One entry per evaluation during training, with its ``step``, the
+            mean training losses since the last one and the ``val_`` figures.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        if not isinstance(encoder, Encoder):
+            raise ValueError(
+                f'This {type(encoder).__name__} belongs to no graph yet: pass it to '
+                f'pretrain(), finetune() or GPTGNN.for_graph()'
+            )
+        self.encoder = encoder
+        self.history: History = []
+
+    @property
+    def prepare(self) -> PrepareGraph:
+        """The fitted transform that turns a graph into the encoder's input."""
+        return self.encoder.prepare
+
+    def settings(self) -> dict[str, Any]:
+        """JSON values from which :meth:`from_settings` builds this model again."""
+        raise NotImplementedError
+
+    def extra_tensors(self) -> dict[str, Any]:
+        """What else a save must hold, as nested dicts of tensors and plain values."""
+        return {}
+
+    @classmethod
+    def from_settings(
+        cls,
+        encoder: Encoder,
+        settings: dict[str, Any],
+        tensors: dict[str, Any],
+        **parts: Any,
+    ) -> Self:
+        """Builds the model around its encoder. ``parts`` are the user's own modules."""
+        return cls(encoder, **settings, **parts)
+
+    @classmethod
+    def upgrade(
+        cls, settings: dict[str, Any], weights: Weights
+    ) -> tuple[dict[str, Any], Weights]:
+        """Brings what is not the encoder's from format version 1 to the present one."""
+        return settings, weights
+
+    def describe(self) -> dict[str, Any]:
+        """The JSON values that say what model this is."""
+        encoder = {'prepare': self.prepare.to_json(), **self.encoder.describe()}
+        name = type(self).__name__
+        return {'model': name, 'encoder': encoder, 'settings': self.settings()}
+
+    def saved(self) -> Saved:
+        """All that :meth:`save` writes."""
+        tensors = {'weights': self.state_dict(), 'extra': self.extra_tensors()}
+        return Saved({**self.describe(), 'history': self.history}, tensors)
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model to a folder, atomically, replacing an earlier save.
+
+        Raises:
+            ValueError: If ``path`` holds another kind of model, an unfinished run or
+                anything else.
+        """
+        write_folder(path, self.saved())
+
+    @classmethod
+    def load(cls, path: PathLike, encoder: Module | None = None, **parts: Any) -> Self:
+        """Reads a model, or the best weights of a checkpoint, running no code from it.
+
+        The model is on the CPU, in evaluation mode.
+
+        Args:
+            path: The folder.
+            encoder: A new instance of your own encoder, if you saved one.
+            **parts: Likewise, your own ``attribute_decoder``, ``edge_decoder`` or
+                ``task``.
+
+        Raises:
+            ValueError: If the folder is damaged, newer or holds another model.
+        """
+        with training_scope(), seeded(0):
+            config, tensors = cls.read(path)
+            weights = tensors['weights']
+            built = build_encoder(config['encoder'], encoder)
+            for edge_type in built.prepare.schema.reverses:
+                start = f'encoder.scorers.{type_key(edge_type)}.'
+                if 'edge_decoder' in parts and any(
+                    k.startswith(start) for k in weights
+                ):
+                    built.scorers[edge_type] = copy.deepcopy(parts['edge_decoder'])
+            own = {
+                name.removeprefix('encoder.'): value
+                for name, value in weights.items()
+                if name.startswith('encoder.')
+            }
+            _load_weights(built, own, path)
+            extra = tensors.get('extra', {})
+            model = cls.from_settings(built, config['settings'], extra, **parts)
+            _load_weights(model, weights, path)
+        model.history = config['history']
+        return model.eval()
+
+    @classmethod
+    def read(cls, path: PathLike) -> Saved:
+        """A folder with this kind of model, in the present format."""
+        saved = read_folder(path)
+        if (name := saved.config.get('model')) != cls.__name__:
+            raise ValueError(f"'{path}' holds a {name}, not a {cls.__name__}")
+        is_old = saved.config['version'] == 1
+        return version1.migrate(saved, cls.upgrade) if is_old else saved
+
+
+def build_encoder(saved: dict[str, Any], own: Module | None) -> Encoder:
+    """A saved encoder without its weights, around the user's module if it had one."""
+    prepare = PrepareGraph.from_json(saved['prepare'])
+    if 'hgt' in saved:
+        if own is not None:
+            raise ValueError(
+                "The model was saved with an HGTEncoder: leave out 'encoder'"
+            )
+        return HGTEncoder(prepare, **saved['hgt'])
+    if own is None:
+        raise ValueError(
+            'The model was saved with your own encoder: build it again and pass it '
+            'as load(path, encoder=module)'
+        )
+    if any(built != prepare.schema.metadata for built in stock_metadata(own)):
+        raise ValueError(
+            f"The weights of PyG's HGTConv depend on the order of types: build the "
+            f'encoder for {prepare.schema.metadata}'
+        )
+    return ModuleEncoder(own.module if isinstance(own, ModuleEncoder) else own, prepare)
+
+
+def _load_weights(module: Module, weights: Weights, path: PathLike) -> None:
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ValueError(
+            f"The weights in '{path}' do not fit. Pass the same kinds of encoder and "
+            f'decoders that it was saved with. {error}'
+        ) from error

@@ -1,0 +1,257 @@
+"""Exact embeddings, from every neighbour, in memory that a large graph can afford."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.data import HeteroData
+
+from ..graph.hetero import Graph, NodeType, graph_device, read_graph, resolve_node_type
+from ..graph.lazy import row_blocks
+from ..graph.lookup import DESTINATION, Incidence
+from ..graph.time import SCALED_TIME
+from ..nn.encoder import Embeddings, Encoder, evaluating
+from ..nn.hgt_encoder import HGTEncoder
+from ..nn.module_encoder import as_encoder
+from ..sampler.batch import EDGE_INPUTS, whole_batch
+from ..utils.progress import progress_bar
+from ..utils.seeding import without_autocast
+from ..utils.storage import PathLike
+
+# A graph with more nodes or edges goes layer by layer.
+MAX_WHOLE_NODES, MAX_WHOLE_EDGES = 2**18, 2**22
+# The rows, with their incoming edges, that one batch of a layer takes.
+BATCH_COST = 2**17
+# A larger layer waits in a temporary file until the one before is no longer needed.
+MAX_HELD_BYTES = 2**30
+
+
+def embed(
+    encoder: Module,
+    graph: Graph,
+    node_type: NodeType | None = None,
+    *,
+    out: PathLike | None = None,
+    progress: bool | None = None,
+) -> Tensor:
+    """Embeds all nodes of one type from all their neighbours, the same on every call.
+
+    It runs on the encoder's device. On a large graph an :class:`HGTEncoder` goes layer
+    by layer in batches, and holds about one layer's output in memory.
+
+    Args:
+        encoder: A pre-trained or fine-tuned model, or its encoder.
+        graph: The graph as you hold it. It may have new nodes and types.
+        node_type: The type to embed. Left out for a ``Data``.
+        out: A new ``.npy`` file to write to. The result is then mapped from it.
+        progress: Whether a large graph shows a bar. By default only on a terminal.
+
+    Returns:
+        ``[num_nodes, width]``, on the graph's device.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> embed(pretrain(data, max_steps=2), data).shape
+        torch.Size([34, 128])
+    """
+    if out is not None and (Path(out).exists() or not Path(out).parent.is_dir()):
+        raise ValueError(
+            f"'out' must be a new file in an existing folder (got '{out}')"
+        )
+    checked = read_graph(graph)
+    node_type = resolve_node_type(checked, node_type)
+    model = as_encoder(encoder, checked, copy=True).adapted(checked)
+    prepared = model.prepare.to_hetero(checked)
+    resolve_node_type(prepared, node_type)
+    rows = {node_type: torch.arange(prepared[node_type].num_nodes)}
+    if out is None:
+        return embed_rows(model, prepared, rows, progress)[node_type].to(
+            graph_device(graph)
+        )
+
+    partial = Path(f'{out}.partial')
+    try:
+        with partial.open('wb') as file, evaluating(model), without_autocast():
+            blocks = (z for _, z in _embed_blocks(model, prepared, rows, progress))
+            _write(file, blocks, len(rows[node_type]))
+        os.replace(partial, out)
+    finally:
+        partial.unlink(missing_ok=True)
+    return torch.from_numpy(np.load(out, mmap_mode='c'))
+
+
+def embed_rows(
+    encoder: Encoder,
+    prepared: HeteroData,
+    rows: Mapping[NodeType, Tensor],
+    progress: bool | None = False,
+) -> Embeddings:
+    """Embeds some nodes of a prepared graph, on the encoder's device."""
+    with evaluating(encoder), without_autocast():
+        if not _is_large(encoder, prepared):
+            return encoder.encode(whole_batch(prepared), rows)
+        distinct = {t: ids.cpu().unique() for t, ids in rows.items()}
+        z = _collect(_embed_blocks(encoder, prepared, distinct, progress), distinct)
+    for t, ids in rows.items():
+        if not ids.cpu().equal(distinct[t]):
+            z[t] = z[t][torch.searchsorted(distinct[t], ids.cpu())]
+    return {t: values.to(encoder.device) for t, values in z.items()}
+
+
+def _is_large(encoder: Encoder, graph: HeteroData) -> bool:
+    too_many = graph.num_nodes > MAX_WHOLE_NODES or graph.num_edges > MAX_WHOLE_EDGES
+    return isinstance(encoder, HGTEncoder) and too_many
+
+
+def _embed_blocks(
+    encoder: Encoder,
+    graph: HeteroData,
+    rows: Mapping[NodeType, Tensor],
+    progress: bool | None,
+) -> Iterator[tuple[NodeType, Tensor]]:
+    """Yields the embeddings of sorted, distinct rows in order, on the CPU."""
+    if not _is_large(encoder, graph):
+        z = encoder.encode(whole_batch(graph), rows)
+        yield from ((t, values.cpu()) for t, values in z.items())
+        return
+    assert isinstance(encoder, HGTEncoder)
+    needed = [dict(rows)]
+    for _ in range(encoder.num_layers):
+        needed.insert(0, _with_sources(graph, needed[0]))
+    incidence = Incidence(graph)
+    total = sum(len(ids) for layer in needed for ids in layer.values())
+    with progress_bar(progress, total=total, unit='rows', unit_scale=True) as bar:
+        blocks = _counted(_input_blocks(encoder, graph, needed[0]), bar)
+        for number in range(encoder.num_layers):
+            layer = _Layer(encoder, number, incidence, blocks, needed[number])
+            blocks = _counted(layer.blocks(needed[number + 1]), bar)
+        yield from blocks
+
+
+class _Layer:
+    """One layer of the encoder, with its input for all the rows that it needs."""
+
+    def __init__(
+        self,
+        encoder: HGTEncoder,
+        number: int,
+        incidence: Incidence,
+        inputs: Iterator[tuple[NodeType, Tensor]],
+        ids: Mapping[NodeType, Tensor],
+    ) -> None:
+        self.encoder, self.number, self.incidence = encoder, number, incidence
+        self.hidden, self.ids = _collect(inputs, ids), ids
+
+    def blocks(
+        self, rows: Mapping[NodeType, Tensor]
+    ) -> Iterator[tuple[NodeType, Tensor]]:
+        for node_type, ids in rows.items():
+            incoming = [t for t in self.incidence.graph.edge_types if t[2] == node_type]
+            cost = torch.ones_like(ids)
+            for edge_type in incoming:
+                cost += self.incidence.at(edge_type, DESTINATION).size[ids]
+            sizes = (cost.cumsum(0) // BATCH_COST).unique_consecutive(
+                return_counts=True
+            )
+            for part in ids.split(sizes[1].tolist() or [0]):
+                batch, own = self._batch(node_type, part, incoming)
+                z = self.encoder.encode_layer(self.number, batch, node_type, own)
+                yield node_type, z.cpu()
+        self.hidden.clear()
+
+    def _batch(
+        self, node_type: NodeType, ids: Tensor, incoming: list[Any]
+    ) -> tuple[HeteroData, Tensor]:
+        """The nodes ``ids`` with all their incoming edges, and their rows in that."""
+        graph, batch = self.incidence.graph, HeteroData()
+        edges = {t: self.incidence.at(t, DESTINATION)(ids) for t in incoming}
+        ends: dict[NodeType, dict[Any, Tensor]] = {node_type: {node_type: ids}}
+        for t, (_, chosen) in edges.items():
+            ends.setdefault(t[0], {})[t] = graph[t].edge_index[0, chosen]
+        local: dict[Any, Tensor] = {}
+        for t, parts in ends.items():
+            nodes, row = torch.cat([*parts.values()]).unique(return_inverse=True)
+            local |= zip(parts, row.split([*map(len, parts.values())]), strict=True)
+            is_all = len(self.ids[t]) == graph[t].num_nodes
+            places = nodes if is_all else torch.searchsorted(self.ids[t], nodes)
+            batch[t].x = self.hidden[t].index_select(0, places)
+            if SCALED_TIME in graph[t]:
+                batch[t][SCALED_TIME] = graph[t][SCALED_TIME][nodes]
+        for t, (target, chosen) in edges.items():
+            batch[t].edge_index = torch.stack([local[t], local[node_type][target]])
+            batch[t].update(
+                {a: graph[t][a][chosen] for a in EDGE_INPUTS if a in graph[t]}
+            )
+        return batch, local[node_type]
+
+
+def _input_blocks(
+    encoder: HGTEncoder, graph: HeteroData, rows: Mapping[NodeType, Tensor]
+) -> Iterator[tuple[NodeType, Tensor]]:
+    for node_type, ids in rows.items():
+        x = graph[node_type].x
+        for part in ids.split(max(len(row_blocks(x)[0]), 1)):
+            yield node_type, encoder.encode_input(node_type, x[part]).cpu()
+
+
+def _with_sources(
+    graph: HeteroData, rows: Mapping[NodeType, Tensor]
+) -> dict[NodeType, Tensor]:
+    """``rows`` and the nodes that send to them."""
+    wanted = {
+        t: torch.zeros(s.num_nodes, dtype=torch.bool) for t, s in graph.node_items()
+    }
+    for node_type, ids in rows.items():
+        wanted[node_type][ids] = True
+    needed = {t: mask.clone() for t, mask in wanted.items()}
+    for (src, _, dst), store in graph.edge_items():
+        if not needed[src].all():
+            needed[src][store.edge_index[0, wanted[dst][store.edge_index[1]]]] = True
+    return {t: mask.nonzero()[:, 0] for t, mask in needed.items()}
+
+
+def _counted(
+    blocks: Iterator[tuple[NodeType, Tensor]], bar: Any
+) -> Iterator[tuple[NodeType, Tensor]]:
+    for node_type, z in blocks:
+        bar.update(len(z))
+        yield node_type, z
+
+
+def _collect(
+    blocks: Iterator[tuple[NodeType, Tensor]], ids: Mapping[NodeType, Tensor]
+) -> Embeddings:
+    """Joins each type's blocks, which come type after type in the order of ``ids``."""
+    sizes, (_, first) = [len(rows) for rows in ids.values()], next(blocks)
+    parts = itertools.chain([first], (z for _, z in blocks))
+    shape = sum(sizes), first.size(1)
+    if shape[0] * shape[1] * first.element_size() <= MAX_HELD_BYTES:
+        table, start = first.new_empty(shape), 0
+        for z in parts:
+            table[start : start + len(z)] = z
+            start += len(z)
+    else:
+        with tempfile.TemporaryFile() as file:
+            _write(file, parts, shape[0])
+            file.seek(0)
+            table = torch.from_numpy(np.load(file)).to(first.dtype)
+    return dict(zip(ids, table.split(sizes), strict=True))
+
+
+def _write(file: BinaryIO, blocks: Iterable[Tensor], num_rows: int) -> None:
+    """Writes blocks of rows as one ``.npy`` array."""
+    for number, block in enumerate(blocks):
+        array = block.to(torch.promote_types(block.dtype, torch.float32)).numpy()
+        if number == 0:
+            shape = num_rows, array.shape[1]
+            header = {'descr': array.dtype.str, 'fortran_order': False, 'shape': shape}
+            np.lib.format.write_array_header_1_0(file, header)
+        file.write(array.tobytes())
