@@ -1,5 +1,6 @@
 """The definitions of NDLS on dense float64 matrices, and random messy graphs."""
 
+import signal
 from contextlib import contextmanager
 
 import numpy as np
@@ -86,6 +87,14 @@ def num_threads():
             torch.set_num_threads(before)
 
     return use
+
+
+@pytest.fixture
+def ctrl_c():
+    """Lets SIGINT raise also in a background job, which starts by ignoring it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(autouse=True)

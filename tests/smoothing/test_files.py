@@ -1,6 +1,8 @@
+import gc
 import multiprocessing
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,6 +71,24 @@ def test_one_node_type(job):
     assert np.array_equal(np.load(arguments['target']), expected)
 
 
+@pytest.mark.skipif(not Path('/proc/self/maps').exists(), reason='needs Linux')
+def test_no_file_is_mapped_while_it_is_renamed(job, monkeypatch, request):
+    """Windows refuses that, and the deletion of mapped files too."""
+    mapped, replace = [], os.replace
+
+    def check_and_replace(*paths):
+        mapped.append(
+            f'{job[0]["target"]}.partial' in Path('/proc/self/maps').read_text()
+        )
+        replace(*paths)
+
+    monkeypatch.setattr(os, 'replace', check_and_replace)
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    smooth_file(**job[0])
+    assert mapped == [False] * 6
+
+
 def test_a_killed_run_resumes(job, tmp_path, monkeypatch):
     arguments, expected = job
 
@@ -106,6 +126,7 @@ def test_a_full_disk_keeps_the_finished_parts(job, monkeypatch):
     assert not parts and np.array_equal(np.load(arguments['target']), expected)
 
 
+@pytest.mark.usefixtures('ctrl_c')
 def test_another_job_does_not_resume(job, monkeypatch):
     arguments, _ = job
     after_each_part(monkeypatch, lambda _: signal.raise_signal(signal.SIGINT))

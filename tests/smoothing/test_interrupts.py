@@ -6,7 +6,6 @@ import torch
 
 from torch_geometric_ndls import local_smoothing_iterations, smooth
 from torch_geometric_ndls.kernels import influence, smoothing
-from torch_geometric_ndls.kernels.tickets import END, NEXT
 
 PATH = torch.stack([torch.arange(99_999), torch.arange(1, 100_000)])
 
@@ -19,18 +18,21 @@ PATH = torch.stack([torch.arange(99_999), torch.arange(1, 100_000)])
         (
             influence,
             'walk_and_measure',
-            lambda: local_smoothing_iterations(PATH, eps=1e-3, max_hops=10**9),
+            lambda: local_smoothing_iterations(PATH, eps=1e-3, max_hops=1000),
         ),
     ],
     ids=['shared tile', 'a tile each', 'hops'],
 )
+@pytest.mark.usefixtures('ctrl_c')
 def test_ctrl_c_stops_every_thread(module, name, call, monkeypatch, num_threads):
-    boards, original = [], getattr(module, name)
+    steps_after, original = [], getattr(module, name)
 
     def interrupted(*args):
-        boards.append(args[-1])
         if threading.current_thread() is threading.main_thread():
+            steps_after.append(0)
             signal.raise_signal(signal.SIGINT)
+        elif steps_after:
+            steps_after.append(len(range(*args[-3])))
         original(*args)
 
     monkeypatch.setattr(module, name, interrupted)
@@ -38,4 +40,4 @@ def test_ctrl_c_stops_every_thread(module, name, call, monkeypatch, num_threads)
     with num_threads(3), pytest.raises(KeyboardInterrupt):
         call()
     assert threading.active_count() == threads
-    assert module is influence or all(board[NEXT] < board[END] for board in boards)
+    assert sum(steps_after) < 700  # Each tile would take over 1,000.

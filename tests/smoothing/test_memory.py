@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from torch_geometric_ndls import local_smoothing_iterations, smooth, smooth_file
-from torch_geometric_ndls.smoothing import cpu, files, task, tiling
+from torch_geometric_ndls.smoothing import cpu, files, request, tiling
 
 NUM_NODES = 30_000
 
@@ -54,7 +54,7 @@ def test_a_wide_matrix_adds_half_its_output_at_most(hops, monkeypatch, num_threa
 def test_a_file_is_smoothed_within_the_least_limit(edges, tmp_path, monkeypatch):
     monkeypatch.setattr(files, 'SCAN_BYTES', 2**18)
     # Every column is checked for noise, and then redone in float64.
-    monkeypatch.setattr(task, 'MAX_GROWTH', 1e-6)
+    monkeypatch.setattr(request, 'MAX_GROWTH', 1e-6)
     monkeypatch.setattr(cpu, 'NOISE_ALLOWANCE', 1e20)
     source, target = tmp_path / 'x.npy', tmp_path / 'out.npy'
     x, hops = torch.randn(NUM_NODES, 20), torch.randint(4, (NUM_NODES,))

@@ -2,18 +2,18 @@ import pytest
 import torch
 
 from torch_geometric_ndls import Smoother, smooth
-from torch_geometric_ndls.smoothing.dispatch import make_task
+from torch_geometric_ndls.smoothing.dispatch import make_request
 from torch_geometric_ndls.smoothing.portable import TorchEngine
-from torch_geometric_ndls.smoothing.task import Ranges
+from torch_geometric_ndls.smoothing.ranges import Ranges
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
 
 
 def test_tiles_shrink_to_the_budget(random_graph, monkeypatch):
     smoother = Smoother.from_edge_index(*random_graph(0, 100)[:2])
-    task = make_task(smoother.adjacency, smoother.nodes, 0.0, [9], 0.0)
+    request = make_request(smoother.adjacency, smoother.nodes, 0.0, [9], 0.0)
     x, out = torch.randn(2, 100, 70)
-    engine, widths = TorchEngine(task, x.dtype, x.device, budget=x.nbytes), set()
+    engine, widths = TorchEngine(request, x.dtype, x.device, budget=x.nbytes), set()
     walk = engine.walk
     monkeypatch.setattr(engine, 'walk', lambda t: widths.add(t.size(1)) or walk(t))
     engine.run(x, Ranges.scan(x, 'x'), [out], 'x')

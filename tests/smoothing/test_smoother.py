@@ -44,7 +44,7 @@ def test_many_hops_and_some_rows_equal_single_calls(random_graph):
         outs = smoother.smooth_many(x, candidates, 0.1, rows=rows)
         for out, single in zip(outs, singles, strict=True):
             assert out.equal(single[rows])
-    with pytest.raises(ValueError, match='rows must be from 0 to 299'):
+    with pytest.raises(ValueError, match='outside 0 to 299'):
         smoother.smooth(x, 2, rows=torch.tensor([300]))
 
 

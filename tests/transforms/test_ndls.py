@@ -75,6 +75,18 @@ def test_adj_t_and_scaled_features_change_nothing():
     assert NDLSFeatures()(data).hops.equal(expected.hops)
 
 
+@pytest.mark.parametrize('size', [20, 300])
+@pytest.mark.parametrize('make', [graph, papers_and_authors])
+def test_a_constant_added_to_a_column_is_added_to_its_result(make, size):
+    def papers(data):
+        return data if make is graph else data['paper']
+
+    data, shifted, shift = make(size), make(size), 2000 * torch.eye(7)[3]
+    papers(shifted).x += shift
+    actual, expected = (papers(NDLSFeatures()(g)).x for g in (shifted, data))
+    torch.testing.assert_close(actual, expected + shift, atol=1e-3, rtol=0)
+
+
 def test_scores_alone_tell_the_number_of_nodes():
     data = Data(y_soft=torch.tensor([1.0, 0, 0.3]), edge_index=torch.tensor([[0], [1]]))
     out = NDLSLabels(r=0.0, alpha=0.0)(data)
@@ -188,9 +200,13 @@ def test_known_labels_are_written_in_and_no_others_read(y):
     written.y_soft[:3] = torch.eye(3)[[2, 0, 1]]
     data.train_mask = torch.arange(20) < 4
     data.y = torch.cat([y, y.new_full((16, *y.shape[1:]), 99)])
-    assert NDLSLabels(known='train_mask')(data).y_soft.equal(
-        NDLSLabels()(written).y_soft
-    )
+    data.train_few = data.train_mask & (torch.arange(20) < 3)
+    data.train_mask = ~data.train_few
+    data.with_unlabelled = torch.arange(4)
+    expected = NDLSLabels()(written).y_soft
+    assert NDLSLabels(known='train_few')(data).y_soft.equal(expected)
+    transform = NDLSLabels(known='with_unlabelled', minus_one='unlabelled')
+    assert transform(data).y_soft.equal(expected)
     assert data.y_soft.equal(graph(20).y_soft)
 
 
@@ -224,12 +240,14 @@ def test_known_labels_need_matching_probabilities():
         ({'edge_types': [('a', 'b', 'c')]}, "one of .*'writes'"),
         ({'edge_types': ('author', 'writes', 'paper')}, 'a list of relations'),
         ({'attr': 'broken'}, r"data\['paper'\].broken holds NaN"),
+        ({'attr': 'missing'}, r"data\['paper'\].missing holds NaN"),
         ({'attr': 'short'}, r"data\['paper'\].short has 3 rows"),
     ],
 )
 def test_bad_input_is_named(options, message):
     data = papers_and_authors(10)
     data['paper'].broken, data['paper'].short = torch.ones(10) / 0, torch.ones(3)
+    data['paper'].missing = torch.zeros(10) / 0
     with pytest.raises(ValueError, match=message):
         NDLSFeatures(**options)(data)
 

@@ -7,15 +7,21 @@ larger end in the lower half.
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .jit import kernel
-
-Array = NDArray[Any]
+from .jit import inline, kernel
+from .simd import Array, at, prefetch_item
 
 LOWER_HALF = 0xFFFFFFFF
 WINDOW = 2048
 MAX_SORTED_DEGREE = 64
+# Past a few million nodes their vectors leave the cache, so entries are asked for this
+# many turns early. What one of them points to is asked for half as early.
+AHEAD = 32
+
+
+@inline
+def _ahead(array: Array, position: int, turns: int) -> Any:
+    return at(array, min(position + turns, len(array) - 1))
 
 
 @kernel
@@ -36,6 +42,7 @@ def merge_keys(keys: Array, weight: Array | None, counts: Array) -> int:
     size, last = 0, -1
     for edge in range(len(keys)):
         key = keys[edge]
+        prefetch_item(counts, _ahead(keys, edge, AHEAD) & LOWER_HALF)
         if weight is not None:
             if weight[edge] == 0:
                 continue
@@ -65,20 +72,29 @@ def order_by_hub(
         hub[node] = counts[node] << 32 | node
     for edge in range(len(keys)):
         a, b = keys[edge] >> 32, keys[edge] & LOWER_HALF
+        later = _ahead(keys, edge, AHEAD) & LOWER_HALF
+        prefetch_item(counts, later)
+        prefetch_item(hub, later)
         hub[a] = max(hub[a], counts[b] << 32 | b)
         hub[b] = max(hub[b], counts[a] << 32 | a)
     for node in range(len(hub)):
         hub[node] &= LOWER_HALF
     for node in range(len(hub)):
+        prefetch_item(hub, _ahead(hub, node, AHEAD))
+        prefetch_item(hub, at(hub, _ahead(hub, node, AHEAD // 2)))
         top = node
         while hub[top] != top:
             hub[top] = hub[hub[top]]
             top = hub[top]
         hub[node] = top
-        slot[top + 1] += 1
+    for node in range(len(hub)):
+        prefetch_item(slot, _ahead(hub, node, AHEAD))
+        slot[hub[node] + 1] += 1
     for node in range(len(hub)):
         slot[node + 1] += slot[node]
     for node in range(len(hub)):
+        prefetch_item(slot, _ahead(hub, node, AHEAD))
+        prefetch_item(order, at(slot, _ahead(hub, node, AHEAD // 2)))
         order[slot[hub[node]]] = node
         slot[hub[node]] += 1
 
@@ -97,6 +113,7 @@ def assign_rows(
         for degree in range(len(starts)):
             starts[degree] = 0
         for node in nodes:
+            prefetch_item(row_of, node)
             starts[min(counts[node], MAX_SORTED_DEGREE) + 1] += 1
         for degree in range(1, len(starts)):
             starts[degree] += starts[degree - 1]
@@ -127,6 +144,14 @@ def fill_rows(
     for edge in range(len(keys)):
         a, b = keys[edge] >> 32, keys[edge] & LOWER_HALF
         node, neighbour = (a, b) if side else (b, a)
+        later = _ahead(keys, edge, AHEAD) & LOWER_HALF
+        if side:
+            prefetch_item(row_of, later)
+        else:
+            prefetch_item(cursor, later)
+            prefetch_item(
+                index, at(cursor, _ahead(keys, edge, AHEAD // 2) & LOWER_HALF)
+            )
         position = cursor[node]
         cursor[node] = position + 1 - 2 * side
         index[position] = row_of[neighbour]
@@ -144,6 +169,7 @@ def label_components(ptr: Array, index: Array, label: Array) -> None:
     for row in range(len(label)):
         root = row
         for position in range(ptr[row], ptr[row + 1]):
+            prefetch_item(label, _ahead(index, position, AHEAD))
             other: Any = np.int64(index[position])
             if other > row:
                 continue
@@ -160,7 +186,9 @@ def label_components(ptr: Array, index: Array, label: Array) -> None:
 def rank_in_components(row_of: Array, label: Array, rank: Array, sizes: Array) -> None:
     """Numbers each component's rows in the order of their nodes, and counts them."""
     for node in range(len(row_of)):
-        row = row_of[node]
+        row, later = row_of[node], _ahead(row_of, node, AHEAD)
+        prefetch_item(label, later)
+        prefetch_item(rank, later)
         rank[row] = sizes[label[row]]
         sizes[label[row]] += 1
 

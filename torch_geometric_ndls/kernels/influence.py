@@ -3,9 +3,18 @@
 import numpy as np
 
 from .jit import inline, kernel
-from .simd import Array, Lanes, at, flush, lane_sum, load, store
-from .tickets import TICKETS_PER_CALL, finish_ticket, take_ticket
-from .walk import Walk, walk_row
+from .simd import (
+    Array,
+    Lanes,
+    at,
+    flush,
+    lane_sum,
+    load,
+    prefetch,
+    prefetch_item,
+    store,
+)
+from .walk import ROWS_AHEAD, Walk, walk_row
 
 
 @inline
@@ -50,26 +59,30 @@ def write_probes(
 
 @kernel
 def subtract_limit(
-    order: Array, bounds: Array, degree: Array, tile: Array, limit: Array
+    order: Array, bounds: Array, degree: Array, tile: Array, limit: Array, lanes: Lanes
 ) -> None:
     """Subtracts from each component the walk's limit: its mean weighted by degree.
 
     ``order`` lists the rows by component, and ``limit`` is scratch space.
     """
+    last = len(order) - 1
     for component in range(len(bounds) - 1):
         positions = range(bounds[component], bounds[component + 1])
         volume = 0.0
         for column in range(len(limit)):
             limit[column] = 0
         for position in positions:
-            row = order[position]
+            row, ahead = order[position], at(order, min(position + ROWS_AHEAD, last))
+            prefetch(tile, ahead, lanes)
+            prefetch_item(degree, ahead)
             volume += degree[row]
             for column in range(len(limit)):
                 limit[column] += degree[row] * tile[row, column]
         for column in range(len(limit)):
             limit[column] /= volume
         for position in positions:
-            row = order[position]
+            row, ahead = order[position], at(order, min(position + ROWS_AHEAD, last))
+            prefetch(tile, ahead, lanes)
             for column in range(len(limit)):
                 tile[row, column] -= limit[column]
 
@@ -82,24 +95,21 @@ def walk_and_measure(
     first_hop: int,
     norms: Array,
     lanes: Lanes,
-    bounds: Array,
-    board: Array,
+    steps: tuple[int, int],
+    start: int,
+    stop: int,
 ) -> None:
-    """Takes a step per row of ``norms``, to which it first adds the squared norms.
+    """Takes steps. Before each, it adds the squared norms to that row of ``norms``.
 
     ``tiles`` holds hop ``k`` at ``k % 2``.
     """
-    for _ in range(TICKETS_PER_CALL):
-        step, chunk = take_ticket(board)
-        if step < 0:
-            break
+    for step in range(*steps):
         hop = first_hop + step
         source, target = tiles[hop % 2], tiles[(hop + 1) % 2]
-        for row in range(at(bounds, chunk), at(bounds, chunk + 1)):
+        for row in range(start, stop):
             store(target, row, flush(walk_row(walk, weight, source, row, lanes)))
             own = load(source, row, lanes)
             norms[step, row] += lane_sum(own * own)
-        finish_ticket(board)
 
 
 @kernel

@@ -9,15 +9,18 @@ from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
 CACHE_LINE = 64
+TINY_BYTES = 2**14
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """An uninitialised array that starts on a cache line.
+    """An uninitialised array that, unless it is tiny, starts on a cache line.
 
     NumPy asks Linux for huge pages, which makes random access and the first touch
     much cheaper. torch does not.
     """
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= TINY_BYTES:
+        return np.empty(shape, dtype)
     raw = np.empty(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -25,7 +28,7 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 def allocate_tensor(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """:func:`allocate` for a CPU tensor of any type."""
-    if 0 in shape:
+    if math.prod(shape) * dtype.itemsize <= TINY_BYTES:
         return torch.empty(shape, dtype=dtype, device='cpu')
     return torch.from_numpy(allocate(shape, f'i{dtype.itemsize}')).view(dtype)
 

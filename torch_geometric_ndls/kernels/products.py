@@ -14,7 +14,7 @@ from .simd import Lanes, at, fma, load, store, zeros
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
-Rows = tuple[Floats, Indices]  # Some rows of a matrix.
+SomeRows = tuple[Floats, Indices]  # A matrix, and row numbers in it.
 
 LANES = 16
 NARROW, WIDE = (np.float32(0),) * LANES, (np.float32(0),) * (2 * LANES)
@@ -23,7 +23,7 @@ PIECE = 256, 128, 256
 
 
 @kernel
-def multiply(out: Rows, a: Rows, b: Rows, columns: int, add: bool) -> None:
+def multiply(out: SomeRows, a: SomeRows, b: SomeRows, columns: int, add: bool) -> None:
     """Writes or adds ``a @ b`` to the leading columns of ``out``, whose rows differ.
 
     Only ``a`` may have gaps between its columns. Those that ``b`` has no row for are
@@ -64,7 +64,13 @@ def new_tile(rows: int, heads: int, width: int) -> Floats:
 
 @inline
 def _eight_rows(
-    out: Rows, a: Rows, b: Rows, first: int, column: int, add: bool, lanes: Lanes
+    out: SomeRows,
+    a: SomeRows,
+    b: SomeRows,
+    first: int,
+    column: int,
+    add: bool,
+    lanes: Lanes,
 ) -> None:
     """Eight sums in registers are enough to hide the latency of a multiply-add."""
     last, zero = len(out[1]) - 1, zeros(lanes)

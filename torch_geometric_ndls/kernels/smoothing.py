@@ -19,7 +19,6 @@ from .simd import (
     store,
     zeros,
 )
-from .tickets import TICKETS_PER_CALL, finish_ticket, take_ticket
 from .walk import ROWS_AHEAD, Walk, walk_row
 
 # The rows of a tile's `columns`, which hold one setting per column.
@@ -70,8 +69,9 @@ def advance(
     tiles: Array,
     peak: Array,
     lanes: Lanes,
-    bounds: Array,
-    board: Array,
+    steps: tuple[int, int],
+    start: int,
+    stop: int,
 ) -> None:
     """Runs steps of the Chebyshev or power recurrence, and adds them to the sums.
 
@@ -82,21 +82,15 @@ def advance(
     num_outputs, num_rows = slot.shape
     sums = tiles[2:].reshape(num_outputs * num_rows, len(lanes))
     greatest = load(peak, 0, lanes)
-    for _ in range(TICKETS_PER_CALL):
-        steps_done, chunk = take_ticket(board)
-        if steps_done < 0:
-            break
-        step = steps_done + 1
+    for step in range(steps[0] + 1, steps[1] + 1):
         source, target = tiles[(step - 1) % 2], tiles[step % 2]
         older = target if step > 1 else source
         recur, is_third = chebyshev and step > 1, step % 3 == 2
-        start, stop = at(bounds, chunk), at(bounds, chunk + 1)
         if recur and not is_third and step < least_need:  # Most steps: a leaner loop.
             for row in range(start, stop):
                 prefetch(target, row + ROWS_AHEAD, lanes)
                 product = walk_row(walk, weight, source, row, lanes)
                 store(target, row, (product + product) - load(target, row, lanes))
-            finish_ticket(board)
             continue
         for row in range(start, stop):
             if at(need, row) < step:
@@ -116,7 +110,6 @@ def advance(
                     total = fma(previous, terms[step, series, 1], total)
                     store(sums, position, fma(value, terms[step, series, 2], total))
             store(target, row, value)
-        finish_ticket(board)
     store(peak, 0, greatest)
 
 

@@ -7,12 +7,15 @@ workers. A pool that lives for one call does neither.
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 from typing import Self, TypeVar
 
 import torch
 
 T = TypeVar('T')
 R = TypeVar('R')
+
+STEPS_PER_CALL = 64  # Then a kernel returns, so that Ctrl-C is seen.
 
 
 class ThreadPool:
@@ -23,15 +26,17 @@ class ThreadPool:
         parent: The pool on whose thread this one is used, and with which it stops.
 
     Example:
+        >>> from torch_geometric_ndls.kernels.threads import ThreadPool
         >>> with ThreadPool() as pool:
-        ...     sums = pool.map(sum_rows, chunks)
+        ...     pool.map(sum, [range(3), range(4)])
+        [3, 6]
     """
 
     def __init__(
         self, size: int | None = None, parent: 'ThreadPool | None' = None
     ) -> None:
         self.size = size or torch.get_num_threads()
-        self._executor = ThreadPoolExecutor(self.size)
+        self._executor: ThreadPoolExecutor | None = None
         self._parent, self._is_stopped = parent, False
 
     def __enter__(self) -> Self:
@@ -39,7 +44,8 @@ class ThreadPool:
 
     def __exit__(self, *exc_info: object) -> None:
         self._is_stopped = True
-        self._executor.shutdown(cancel_futures=True)
+        if self._executor is not None:
+            self._executor.shutdown(cancel_futures=True)
 
     def check_running(self) -> None:
         """Ends a long item early once an error or Ctrl-C has left the block."""
@@ -47,6 +53,16 @@ class ThreadPool:
             raise CancelledError
         if self._parent is not None:
             self._parent.check_running()
+
+    def run_steps(
+        self, work: Callable[[int, int, int], None], num_steps: int, num_chunks: int
+    ) -> None:
+        """Calls ``work(first_step, stop_step, chunk)``, one step after another."""
+        stride = STEPS_PER_CALL if num_chunks == 1 else 1
+        for first in range(0, num_steps, stride):
+            self.check_running()
+            stop = min(first + stride, num_steps)
+            self.map(partial(work, first, stop), range(num_chunks))
 
     def starmap(
         self, function: Callable[..., R], items: Iterable[Iterable[object]]
@@ -60,6 +76,9 @@ class ThreadPool:
         After an error or Ctrl-C, no further item is started.
         """
         queue = deque(enumerate(items))
+        if self.size == 1 or len(queue) <= 1:
+            return [function(item) for _, item in queue]
+        self._executor = self._executor or ThreadPoolExecutor(self.size)
         results: dict[int, R] = {}
 
         def work() -> None:

@@ -19,13 +19,13 @@ Array = NDArray[Any]
 MAX_NODES = 2**31 - 1
 MAX_DEGREE = 1e100
 # Bytes that a chunk of rows reads: enough to repay sharing, few enough to wait for.
-MIN_CHUNK_BYTES, MAX_CHUNK_BYTES = 2**19, 2**23
-CHUNKS_PER_THREAD = 16
+MIN_CHUNK_BYTES, MAX_CHUNK_BYTES = 2**22, 2**26
+CHUNKS_PER_THREAD = 8
 SPAN_BYTES = 2**22  # Enough to repay a call from Python on another thread.
 ROW_COST = 3  # The loads and the store of a row itself, counted as neighbours.
 
 
-class Relation(NamedTuple):
+class EdgeList(NamedTuple):
     """Checked edges, and the ids at which their two node types start."""
 
     edge_index: Tensor
@@ -56,11 +56,11 @@ class Adjacency:
     @classmethod
     def build(
         cls,
-        relations: Sequence[Relation],
+        relations: Sequence[EdgeList],
         num_nodes: int,
         memory_limit: int | None = None,
     ) -> Self:
-        """Joins relations. Repeated and mirrored edges keep their greatest weight."""
+        """Joins relations. Repeated and reverse edges keep their greatest weight."""
         from ..kernels import adjacency as kernels
         from ..kernels.walk import LOOKAHEAD
 
@@ -150,6 +150,8 @@ class Adjacency:
         size = self.step_bytes(row_bytes)
         count = min(size // MIN_CHUNK_BYTES, CHUNKS_PER_THREAD * (num_threads - 1))
         count = max(count, size // MAX_CHUNK_BYTES + 1)
+        if count == 1:
+            return np.array([0, self.num_nodes])
         costs = np.arange(0, ROW_COST * len(self.ptr), ROW_COST)
         costs += self.ptr
         return np.searchsorted(costs, np.linspace(0, costs[-1], count + 1, dtype=int))
@@ -188,7 +190,7 @@ def _number_rows(keys: Array, counts: Array) -> tuple[Array, Array]:
 
 
 def _sorted_keys(
-    relations: Sequence[Relation], is_weighted: bool
+    relations: Sequence[EdgeList], is_weighted: bool
 ) -> tuple[Array, Array | None]:
     from ..kernels.adjacency import write_keys
 

@@ -14,8 +14,9 @@ from ..kernels import smoothing as kernels
 from ..kernels.memory import CACHE_LINE, allocate
 from ..kernels.threads import ThreadPool
 from .adjacency import Array, spans
+from .ranges import Ranges
 from .recurrence import Recurrence
-from .task import NOISE_ALLOWANCE, SWING_HOPS, Ranges, Task, check_no_overflow
+from .request import FADING_HOPS, NOISE_ALLOWANCE, Request, check_no_overflow
 from .tiling import plan_tiles
 
 R = TypeVar('R')
@@ -27,39 +28,39 @@ SERIAL_COPY = 2**15
 
 
 class CpuEngine:
-    """Smooths matrices of one type for one task.
+    """Smooths matrices of one type for one request.
 
     A column's result does not depend on the threads, the tiles or other columns.
     """
 
     def __init__(
-        self, task: Task, dtype: torch.dtype, budget: int | None = None
+        self, request: Request, dtype: torch.dtype, budget: int | None = None
     ) -> None:
-        degree = task.adjacency.degree
+        degree = request.adjacency.degree
         ratio = degree.max() / degree.min(where=degree > 1, initial=np.inf)
-        self.task, self.budget = task, budget
+        self.request, self.budget = request, budget
         chebyshev = ratio <= MAX_DEGREE_RATIO
-        self.first_try = Recurrence(task, task.arithmetic(dtype), chebyshev)
+        self.first_try = Recurrence(request, request.arithmetic(dtype), chebyshev)
 
     def run(self, x: Tensor, ranges: Ranges, outs: Sequence[Tensor], name: str) -> None:
-        """Writes one result per row of the task's hops to ``outs``."""
+        """Writes one result per row of the request's hops to ``outs``."""
         peaks = np.zeros((len(outs), x.size(1)))
         unsound = np.ones(peaks.shape, bool)
         self._try(self.first_try, x, ranges, outs, unsound, peaks)
         if unsound.any():
-            powers = Recurrence(self.task, np.float64, chebyshev=False)
+            powers = Recurrence(self.request, np.float64, chebyshev=False)
             self._try(powers, x, ranges, outs, unsound, peaks)
         check_no_overflow(peaks.max(), outs[0].dtype, name)
 
     @cached_property
     def _plain_hops(self) -> Recurrence:
         """A few hops of every row."""
-        row_of = self.task.adjacency.row_of
-        hops = np.full((1, len(row_of)), SWING_HOPS, np.int16)
-        task = replace(
-            self.task, row_of=row_of, nodes=row_of, hops=hops, correction=None
+        row_of = self.request.adjacency.row_of
+        hops = np.full((1, len(row_of)), FADING_HOPS, np.int16)
+        request = replace(
+            self.request, row_of=row_of, nodes=row_of, hops=hops, correction=None
         )
-        return Recurrence(task, self.first_try.dtype, chebyshev=False)
+        return Recurrence(request, self.first_try.dtype, chebyshev=False)
 
     def _try(
         self,
@@ -71,9 +72,9 @@ class CpuEngine:
         peaks: Array,
     ) -> None:
         """Computes the ``unsound`` columns, and updates that table and ``peaks``."""
-        tiling = plan_tiles(self.task, outs[0], recurrence.dtype, self.budget)
+        tiling = plan_tiles(self.request, outs[0], recurrence.dtype, self.budget)
         idle: SimpleQueue[Array] = SimpleQueue()
-        shape = (2 + len(outs), self.task.adjacency.num_nodes, tiling.width)
+        shape = (2 + len(outs), self.request.adjacency.num_nodes, tiling.width)
         for _ in range(tiling.tiles_at_once):
             idle.put(allocate(shape, recurrence.dtype))
 
@@ -89,13 +90,13 @@ class CpuEngine:
                 for i, out in enumerate(outs):
                     stored = tile.store(i, out[:, columns], wanted[i])
                     np.copyto(peaks[i, columns], stored, where=wanted[i])
-                limit = self.task.max_growth(peaks[:, columns] * tile.scale)
-                allowance = NOISE_ALLOWANCE ** (1 - self.task.r)
+                limit = self.request.max_growth(peaks[:, columns] * tile.scale)
+                allowance = NOISE_ALLOWANCE ** (1 - self.request.r)
                 is_sound = growth <= limit
                 may_be_noise = ~is_sound & (growth <= np.minimum(allowance * limit, 1))
                 if recurrence is self.first_try and may_be_noise.any():
-                    swing = tile.swing(self._plain_hops, tiling.chunks)
-                    is_sound |= may_be_noise & (swing <= limit)
+                    remainder = tile.remainder(self._plain_hops, tiling.chunks)
+                    is_sound |= may_be_noise & (remainder <= limit)
             idle.put(buffers)
             wanted &= ~is_sound
 
@@ -114,9 +115,9 @@ class _Tile:
         buffers: Array,
         pool: ThreadPool,
     ) -> None:
-        self.recurrence, self.task, self.x = recurrence, recurrence.task, x
+        self.recurrence, self.request, self.x = recurrence, recurrence.request, x
         self.buffers, self.pool, self.count = buffers, pool, x.size(1)
-        r, dtype, width = self.task.r, recurrence.dtype, buffers.shape[2]
+        r, dtype, width = self.request.r, recurrence.dtype, buffers.shape[2]
         self.lanes, self.scale = (dtype(0),) * width, ranges.scale(r, dtype)
         self.columns: Array = np.zeros((5, width), dtype)
         settings = (ranges.centre(r), self.scale, 1 / self.scale, *ranges.bounds(r))
@@ -127,7 +128,7 @@ class _Tile:
         self._load()
         return self.recurrence.run(self.buffers, chunks, self.pool)[: self.count]
 
-    def swing(self, plain_hops: Recurrence, chunks: Array) -> Array:
+    def remainder(self, plain_hops: Recurrence, chunks: Array) -> Array:
         """Each column's greatest magnitude after the first few hops."""
         self._load()
         plain_hops.run(self.buffers[:3], chunks, self.pool)  # Ends in the first buffer.
@@ -135,10 +136,14 @@ class _Tile:
 
     def store(self, output: int, out: Tensor, wanted: Array) -> Array:
         """Writes the ``wanted`` columns of one output; returns each column's peak."""
-        task, is_direct = self.task, wanted.all() and self._fits(out)
+        request, is_direct = self.request, wanted.all() and self._fits(out)
         target = out.numpy() if is_direct else self.buffers[1, : len(out)]
-        arrays = (self.buffers[2 + output], self.columns, task.nodes, task.row_of)
-        mix = (self.recurrence.output_factor[output], task.alpha, self._input(spare=0))
+        arrays = (self.buffers[2 + output], self.columns, request.nodes, request.row_of)
+        mix = (
+            self.recurrence.output_factor[output],
+            request.alpha,
+            self._input(spare=0),
+        )
 
         def store(start: int, stop: int) -> Array:
             peak = np.zeros_like(self.columns[:1])
@@ -153,10 +158,10 @@ class _Tile:
         return np.asarray(np.max(peaks, axis=0))
 
     def _load(self) -> None:
-        start, task = self.buffers[0], self.task
-        if len(task.row_of) < len(start):
+        start, request = self.buffers[0], self.request
+        if len(request.row_of) < len(start):
             start.fill(0)
-        arrays = (self.columns, task.row_of, self.recurrence.input_factor, start)
+        arrays = (self.columns, request.row_of, self.recurrence.input_factor, start)
         load = partial(kernels.load_tile, self._input(spare=1), *arrays, self.lanes)
         self._over_rows(len(self.x), load)
 

@@ -1,4 +1,4 @@
-"""Turns a call into a task, and gives it to the engine that suits the input."""
+"""Turns a call into a request, and gives it to the engine that suits the input."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,11 +10,14 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from ..kernels.memory import allocate_tensor, check_fits
-from ..utils.checks import check_fraction, read_hops
+from ..utils.checks import check_fraction
 from ..utils.ranks import Ranks
 from .adjacency import Adjacency, Array
+from .dense import MAX_DENSE_NODES, DenseEngine
 from .portable import TorchEngine
-from .task import Ranges, Task, output_dtype
+from .ranges import Ranges
+from .reading import read_hops
+from .request import Request, output_dtype
 from .tiling import fixed_bytes
 
 CORRECTION_BYTES_PER_NODE = 160  # Two float64 columns, their tiles and their result.
@@ -22,10 +25,10 @@ CORRECTION_BYTES_PER_NODE = 160  # Two float64 columns, their tiles and their re
 
 class Engine(Protocol):
     def run(self, x: Tensor, ranges: Ranges, outs: Sequence[Tensor], name: str) -> None:
-        """Writes one result per row of the task's hops to ``outs``."""
+        """Writes one result per row of the request's hops to ``outs``."""
 
 
-def make_task(
+def make_request(
     adjacency: Adjacency,
     span: range,
     r: float,
@@ -33,7 +36,7 @@ def make_task(
     alpha: float,
     wanted: Tensor | None = None,
     memory_limit: int | None = None,
-) -> Task:
+) -> Request:
     """Checks the settings for smoothing the nodes in ``span``."""
     check_fraction(alpha, 'alpha')
     table = np.zeros((len(hops), len(span)), np.int16)
@@ -45,51 +48,62 @@ def make_task(
     if wanted is not None:
         nodes = wanted.int().numpy()
         table = table.take(nodes, axis=1)
-    task = Task(adjacency, row_of, nodes, table, float(r), float(alpha))
+    request = Request(adjacency, row_of, nodes, table, float(r), float(alpha))
     if len(span) == adjacency.num_nodes or table.size == 0:
-        return task
-    needed = fixed_bytes(task) + CORRECTION_BYTES_PER_NODE * adjacency.num_nodes
+        return request
+    needed = fixed_bytes(request) + CORRECTION_BYTES_PER_NODE * adjacency.num_nodes
     check_fits(needed, memory_limit, 'Smoothing one node type', 'raise the limit')
-    return replace(task, correction=_correct_for_other_types(task, span))
+    return replace(request, correction=_correct_for_other_types(request, span))
 
 
 def make_engine(
-    task: Task, x: Tensor, device: torch.device | str | None, budget: int | None = None
+    request: Request,
+    x: Tensor,
+    device: torch.device | str | None,
+    budget: int | None = None,
 ) -> Engine:
-    """The compiled engine where it applies, and else the torch engine."""
+    """A compiled engine where one applies, and else the torch engine."""
     device = x.device if device is None else torch.device(device)
+    if not _has_float64(device):
+        device = torch.device('cpu')
     if not device.type == x.device.type == 'cpu' or x.requires_grad:
-        return TorchEngine(task, x.dtype, device, budget)
+        return TorchEngine(request, x.dtype, device, budget)
+    if request.adjacency.num_nodes <= MAX_DENSE_NODES:
+        return DenseEngine(request)
 
     from .cpu import CpuEngine
 
-    return CpuEngine(task, x.dtype, budget)
+    return CpuEngine(request, x.dtype, budget)
 
 
 def smooth_in_memory(
-    task: Task,
+    request: Request,
     x: Tensor,
     device: torch.device | str | None,
     group: ProcessGroup | None,
     name: str,
 ) -> list[Tensor]:
-    """Returns the task's outputs for a dense matrix, on the matrix's device."""
+    """Returns the request's outputs for a dense matrix, on the matrix's device."""
     x = x if torch.is_grad_enabled() else x.detach()
     if x.requires_grad and group is not None:
         raise ValueError(f'Gradients do not pass between ranks: detach {name}')
-    shape, dtype = (len(task.nodes), x.size(1)), output_dtype(x)
-    if 0 in shape or len(task.hops) == 0:
-        return [x[: shape[0]].to(dtype, copy=True) for _ in task.hops]
+    shape, dtype = (len(request.nodes), x.size(1)), output_dtype(x)
+    if 0 in shape or len(request.hops) == 0:
+        return [x[: shape[0]].to(dtype, copy=True) for _ in request.hops]
+
+    if not _has_float64(x.device):
+        results = smooth_in_memory(request, x.cpu(), device, group, name)
+        return [result.to(x.device) for result in results]
 
     ranks = Ranks(group)
     with ranks.together():
         ranges = Ranges.scan(x, name)
-    ranks.check_same(lambda: task.describe(x))
+    ranks.check_same(lambda: request.describe(x))
     outs = [
         allocate_tensor(shape, dtype) if x.is_cpu else x.new_empty(shape, dtype=dtype)
-        for _ in task.hops
+        for _ in request.hops
     ]
-    engine = make_engine(task, x, device)
+    engine = make_engine(request, x, device)
     if group is None:
         engine.run(x, ranges, outs, name)
         return outs
@@ -102,13 +116,22 @@ def smooth_in_memory(
     return outs
 
 
-def _correct_for_other_types(task: Task, span: range) -> Array:
+def _has_float64(device: torch.device) -> bool:
+    """MPS has none, and so cannot keep the bound on rounding. The CPU stands in."""
+    try:
+        torch.empty(0, dtype=torch.float64, device=device)
+    except TypeError:
+        return False
+    return True
+
+
+def _correct_for_other_types(request: Request, span: range) -> Array:
     """``S(1) / S(m)``, which gives back the share that other node types hold."""
-    adjacency = task.adjacency
+    adjacency = request.adjacency
     marks = torch.zeros(adjacency.num_nodes, 2, dtype=torch.float64, device='cpu')
     marks[:, 0] = marks[span.start : span.stop, 1] = 1
     whole = replace(
-        task, row_of=adjacency.row_of, nodes=task.nodes + span.start, alpha=0.0
+        request, row_of=adjacency.row_of, nodes=request.nodes + span.start, alpha=0.0
     )
     shares = torch.stack(smooth_in_memory(whole, marks, None, None, 'the node types'))
     return (shares[..., 0] / shares[..., 1]).numpy()

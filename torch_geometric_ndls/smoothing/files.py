@@ -9,8 +9,9 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,8 +24,10 @@ from ..graph.features import read_matrix, view_array
 from ..kernels.memory import check_fits
 from ..utils.progress import progress_bar
 from ..utils.ranks import Ranks
+from .adjacency import Array
 from .dispatch import make_engine
-from .task import Ranges, Task, output_dtype
+from .ranges import Ranges
+from .request import Request, output_dtype
 from .tiling import WIDTHS, fixed_bytes
 
 PART_WIDTH = 16
@@ -34,7 +37,7 @@ UNFINISHED = '.ndls-unfinished'
 
 
 def smooth_out_of_core(
-    task: Task,
+    request: Request,
     source: Path,
     target: Path,
     memory_limit: int | None,
@@ -42,16 +45,16 @@ def smooth_out_of_core(
     group: ProcessGroup | None,
     progress: bool | None,
 ) -> None:
-    """Does a task with one output. Both files are mapped, never loaded."""
+    """Does a request with one output. Both files are mapped, never loaded."""
     ranks, folder = Ranks(group), target.with_name(f'{target.name}.partial')
     with ranks.together():
         check_target(target)
         values = open_npy(source)
-        x = read_matrix(values, len(task.row_of), str(source))
+        x = read_matrix(values, len(request.row_of), str(source))
         if x.numel() == 0:
             raise ValueError(f'{source} holds no values')
-        budget = _budget(task, memory_limit)
-        ranges, job = Ranges.scan(x, str(source)), task.describe(x)
+        budget = _budget(request, memory_limit)
+        ranges, job = Ranges.scan(x, str(source)), request.describe(x)
     ranks.check_same(lambda: job)
     with ranks.together():
         if ranks.rank == 0:
@@ -73,16 +76,20 @@ def smooth_out_of_core(
             initial=len(mine) - len(missing),
         ) as bar,
     ):
-        engine = make_engine(task, x, device, budget)
+        engine = make_engine(request, x, device, budget)
+
+        def smooth_part(columns: slice, out: Array) -> None:
+            outs = [torch.from_numpy(out)]
+            engine.run(x[:, columns], ranges[columns], outs, str(source))
+
         for first in missing:
             columns = slice(first, first + PART_WIDTH)
-            with _new_npy(parts[first], x[:, columns].shape, dtype) as out:
-                outs = [torch.from_numpy(out)]
-                engine.run(x[:, columns], ranges[columns], outs, str(source))
+            shape = x[:, columns].shape
+            _write_npy(parts[first], shape, dtype, partial(smooth_part, columns))
             bar.update()
     with ranks.together():
         if ranks.rank == 0:
-            _join(parts, joined, values.shape, dtype, progress)
+            _write_npy(joined, values.shape, dtype, partial(_join, parts, progress))
             check_target(target)
             os.replace(joined, target)
             shutil.rmtree(folder)
@@ -101,12 +108,12 @@ def check_target(target: Path) -> None:
         raise ValueError(f'{target} exists already; delete it, or choose another path')
 
 
-def _budget(task: Task, memory_limit: int | None) -> int | None:
+def _budget(request: Request, memory_limit: int | None) -> int | None:
     """What the limit leaves for tiles."""
     if memory_limit is None:
         return None
-    fixed = fixed_bytes(task) + SCAN_BYTES
-    least = 3 * WIDTHS[0] * 8 * task.adjacency.num_nodes  # Narrow float64 tiles.
+    fixed = fixed_bytes(request) + SCAN_BYTES
+    least = 3 * WIDTHS[0] * 8 * request.adjacency.num_nodes  # Narrow float64 tiles.
     check_fits(fixed + least, memory_limit, 'Smoothing', 'raise the limit')
     return memory_limit - fixed
 
@@ -131,17 +138,8 @@ def _claim(folder: Path, job: Mapping[str, object]) -> None:
         path.unlink()
 
 
-def _join(
-    parts: Mapping[int, Path],
-    path: Path,
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    progress: bool | None,
-) -> None:
-    with (
-        _new_npy(path, shape, dtype) as array,
-        progress_bar(progress, desc='Joining', unit='row', total=shape[0]) as bar,
-    ):
+def _join(parts: Mapping[int, Path], progress: bool | None, array: Array) -> None:
+    with progress_bar(progress, desc='Joining', unit='row', total=len(array)) as bar:
         out = array.reshape(len(array), -1)
         step = max(ENTRIES_PER_WRITE // out.shape[1], 1)
         for start in range(0, len(out), step):
@@ -165,17 +163,19 @@ def _new_file(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         os.replace(unfinished, path)
     finally:
-        unfinished.unlink(missing_ok=True)
+        # After an error it may still be mapped; then the next run deletes it.
+        with suppress(OSError):
+            unfinished.unlink()
 
 
-@contextmanager
-def _new_npy(
-    path: Path, shape: tuple[int, ...], dtype: np.dtype
-) -> Iterator[np.memmap]:
+def _write_npy(
+    path: Path, shape: tuple[int, ...], dtype: np.dtype, fill: Callable[[Array], None]
+) -> None:
     with _new_file(path) as file:
         array = np.lib.format.open_memmap(file.name, 'w+', dtype, tuple(shape))
         if hasattr(os, 'posix_fallocate'):
             # A full disk is then an OSError, not a bus error in a kernel.
             os.posix_fallocate(file.fileno(), 0, array.offset + array.nbytes)
-        yield array
+        fill(array)
         array.flush()
+        del array  # Windows refuses to rename a mapped file.

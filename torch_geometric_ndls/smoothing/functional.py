@@ -51,7 +51,7 @@ def local_smoothing_iterations(
         r: 0 is the random walk, 0.5 the symmetric form and 1 the reverse walk.
         exact: Computes the norms, in time quadratic in the nodes. It is refused past
             50,000 connected nodes.
-        edge_weight: Non-negative weights. Repeated and mirrored edges take their
+        edge_weight: Non-negative weights. Repeated and reverse edges take their
             greatest, and 0 is no edge.
         num_probes: More give a closer estimate; time and memory grow in step.
         seed: Picks the probes.
@@ -64,6 +64,7 @@ def local_smoothing_iterations(
         ValueError: If the graph or a setting is invalid, or the work is too large.
 
     Example:
+        >>> import torch
         >>> path = torch.tensor([[0, 1], [1, 2]])
         >>> local_smoothing_iterations(path, eps=0.01)
         tensor([7, 3, 7])
@@ -99,7 +100,7 @@ def smooth(
         \tilde{X}_i = \frac{1 - \alpha}{K_i + 1} \sum_{k=0}^{K_i} (\hat{A}^k X)_i
         + \alpha X_i
 
-    Memory does not grow with the hops, and the result is the same at any
+    Memory does not grow with the hops, and on the CPU the result is the same at any
     :func:`torch.get_num_threads`. In float32, each entry is within 2e-4 of the exact
     one, relative to its column's greatest. Gradients flow to ``x``.
 
@@ -123,8 +124,11 @@ def smooth(
         ValueError: If an input is invalid, or the result overflows its type.
 
     Example:
-        >>> hops = local_smoothing_iterations(data.edge_index, data.num_nodes)
-        >>> x = smooth(data.x, data.edge_index, hops)
+        >>> import torch
+        >>> path = torch.tensor([[0, 1, 2, 3], [1, 2, 3, 4]])
+        >>> hops = local_smoothing_iterations(path, eps=0.1)
+        >>> smooth(torch.arange(5.0), path, hops)
+        tensor([1.1321, 1.3773, 2.0000, 2.6227, 2.8679])
     """
     smoother = Smoother.from_edge_index(edge_index, count_rows(x, 'x'), r, edge_weight)
     return smoother.smooth(x, hops, alpha, device=device, group=group)
@@ -170,8 +174,11 @@ def smooth_file(
             or the unfinished run had other input.
 
     Example:
-        >>> smooth_file('x.npy', 'smoothed.npy', edge_index, hops, memory_limit=2**32)
-        >>> x = numpy.load('smoothed.npy', mmap_mode='r')
+        >>> import numpy, torch
+        >>> numpy.save('x.npy', numpy.array([0.0, 4.0]))
+        >>> smooth_file('x.npy', 'smoothed.npy', torch.tensor([[0], [1]]), hops=1)
+        >>> numpy.load('smoothed.npy')
+        array([1., 3.])
     """
     if group is None:  # Ranks check it together, so that none is left waiting.
         check_target(Path(target))

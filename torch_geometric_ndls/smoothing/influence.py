@@ -9,7 +9,6 @@ from ..kernels import influence as kernels
 from ..kernels.adjacency import label_components, rank_in_components
 from ..kernels.memory import allocate, check_fits
 from ..kernels.threads import ThreadPool
-from ..kernels.tickets import share_steps
 from .adjacency import Adjacency, Array, spans
 from .tiling import WIDTHS
 
@@ -38,10 +37,12 @@ class Influence:
         self.rank, sizes = np.zeros((2, num_nodes), np.int32)
         rank_in_components(adjacency.row_of, label, self.rank, sizes)
         self.size = sizes[label]
-        ends = sizes.cumsum()
+        ends = sizes.cumsum(dtype=np.int32)
         self.bounds = np.concatenate([[0], ends[sizes > 0]])
         self.order = np.empty(num_nodes, np.int32)
-        self.order[ends[label] - self.size + self.rank] = np.arange(num_nodes)
+        self.order[ends[label] - self.size + self.rank] = np.arange(
+            num_nodes, dtype=np.int32
+        )
 
         largest = int(sizes.max())
         self.adjacency, self.r, self.seed = adjacency, r, int(seed) % 2**63
@@ -78,7 +79,10 @@ class Influence:
         if by_tile_bytes < in_step_bytes:
             block = max_hops
 
-        hops, norms = np.zeros((len(eps), num_nodes), int), np.zeros((block, num_nodes))
+        hops, norms = (
+            np.zeros((len(eps), num_nodes), np.int32),
+            np.zeros((block, num_nodes)),
+        )
         settings = (np.array(eps, float), adjacency.degree ** (2 * self.r))
         step = partial(kernels.walk_and_measure, *adjacency.operands(dtype))
         lanes = (dtype(0),) * self.width
@@ -88,8 +92,13 @@ class Influence:
             tiles = kept[first] if hop else self._probes(first, dtype, pool)
             if block < max_hops:
                 kept[first] = tiles
-            work = partial(step, tiles, hop, norms, lanes, chunks)
-            share_steps(pool, len(norms), len(chunks) - 1, lambda _, board: work(board))
+
+            def work(start: int, stop: int, chunk: int) -> None:
+                step(
+                    tiles, hop, norms, lanes, (start, stop), *chunks[chunk : chunk + 2]
+                )
+
+            pool.run_steps(work, len(norms), len(chunks) - 1)
 
         with ThreadPool() as pool:
             chunks = adjacency.chunks(row_bytes, pool.size)
@@ -101,7 +110,7 @@ class Influence:
                 pool.starmap(count, spans(num_nodes, 16 * (block + 1)))
                 if hops.max() < hop + block:
                     break
-        return hops[:, adjacency.row_of]
+        return hops.take(adjacency.row_of, axis=1)
 
     def _probes(self, first: int, dtype: type, pool: ThreadPool) -> Array:
         """Two tiles, of which the first holds the probes from ``first`` on."""
@@ -111,5 +120,6 @@ class Influence:
         probes = (self.rank, self.size, adjacency.degree**-self.r, self.num_probes)
         write = partial(kernels.write_probes, *probes, first, self.seed, tile)
         pool.starmap(write, spans(len(tile), 2 * tile[0].nbytes))
-        kernels.subtract_limit(self.order, self.bounds, adjacency.degree, tile, limit)
+        components, lanes = (self.order, self.bounds), (dtype(0),) * self.width
+        kernels.subtract_limit(*components, adjacency.degree, tile, limit, lanes)
         return tiles

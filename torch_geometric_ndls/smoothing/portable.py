@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from .adjacency import Array
-from .task import SWING_HOPS, Ranges, Task, check_no_overflow, output_dtype
+from .ranges import Ranges
+from .request import FADING_HOPS, Request, check_no_overflow, output_dtype
 
 BLOCK = 64
 LIVE_TILES = 10  # Per output: the input, two steps, the sums, and temporaries.
@@ -23,14 +24,16 @@ class TorchEngine:
 
     def __init__(
         self,
-        task: Task,
+        request: Request,
         dtype: torch.dtype,
         device: torch.device,
         budget: int | None = None,
     ) -> None:
-        self.task, self.device, self.budget = task, device, budget
-        self.arithmetic = task.arithmetic(dtype)
-        (ptr, index, inverse_degree), weight = task.adjacency.operands(self.arithmetic)
+        self.request, self.device, self.budget = request, device, budget
+        self.arithmetic = request.arithmetic(dtype)
+        (ptr, index, inverse_degree), weight = request.adjacency.operands(
+            self.arithmetic
+        )
         self.inverse_degree = self._floats(inverse_degree)[:, None]
         self.dtype = self.inverse_degree.dtype
         self.levels = [
@@ -39,15 +42,17 @@ class TorchEngine:
         ]
         self.weight = None if weight is None else self._floats(weight)
 
-        self.row_of, self.nodes = self._move(task.row_of), self._move(task.nodes)
-        hops = np.zeros((len(task.hops), task.adjacency.num_nodes, 1), np.int32)
-        hops[:, task.row_of[task.nodes], 0] = task.hops
+        self.row_of, self.nodes = self._move(request.row_of), self._move(request.nodes)
+        hops = np.zeros((len(request.hops), request.adjacency.num_nodes, 1), np.int32)
+        hops[:, request.row_of[request.nodes], 0] = request.hops
         self.hops, self.max_hops = self._move(hops), int(hops.max())
-        self.input_factor = self._floats(task.input_factor())[:, None]
-        self.output_factor = self._floats(task.output_factor() / (task.hops + 1.0))
+        self.input_factor = self._floats(request.input_factor())[:, None]
+        self.output_factor = self._floats(
+            request.output_factor() / (request.hops + 1.0)
+        )
 
     def run(self, x: Tensor, ranges: Ranges, outs: Sequence[Tensor], name: str) -> None:
-        """Writes one result per row of the task's hops to ``outs``, on any device."""
+        """Writes one result per row of the request's hops to ``outs``."""
         width = self._width()
         for first in range(0, x.size(1), width):
             columns = slice(first, first + width)
@@ -63,7 +68,7 @@ class TorchEngine:
 
     @cached_property
     def _in_float64(self) -> 'TorchEngine':
-        return TorchEngine(self.task, torch.float64, self.device, self.budget)
+        return TorchEngine(self.request, torch.float64, self.device, self.budget)
 
     def walk(self, values: Tensor) -> Tensor:
         """One step of the random walk."""
@@ -82,26 +87,26 @@ class TorchEngine:
 
     def _smooth(self, x: Tensor, ranges: Ranges) -> tuple[Tensor, bool]:
         """The outputs for a tile, and whether their rounding is within its bound."""
-        task, x = self.task, x.to(self.device, self.dtype)
-        centre = self._floats(ranges.centre(task.r))
-        scale = self._floats(ranges.scale(task.r, self.arithmetic))
-        start = x.new_zeros(task.adjacency.num_nodes, x.size(1))
+        request, x = self.request, x.to(self.device, self.dtype)
+        centre = self._floats(ranges.centre(request.r))
+        scale = self._floats(ranges.scale(request.r, self.arithmetic))
+        start = x.new_zeros(request.adjacency.num_nodes, x.size(1))
         start[self.row_of] = (x - centre) * scale * self.input_factor
         sums = _SumOfHops.apply(start, self)  # type: ignore[no-untyped-call]
         sums = sums[:, self.row_of[self.nodes]]
         factor, kept = self.output_factor[..., None], x[self.nodes]
-        results = (sums * factor / scale + centre).lerp(kept, task.alpha)
+        results = (sums * factor / scale + centre).lerp(kept, request.alpha)
         results = torch.where(factor == 0, kept, results)
         peaks = results.detach().abs().amax(dim=1) * scale
-        return results, self._is_calm(start.detach(), peaks.numpy(force=True))
+        return results, self._fades(start.detach(), peaks.numpy(force=True))
 
-    def _is_calm(self, values: Tensor, peaks: Array) -> bool:
+    def _fades(self, values: Tensor, peaks: Array) -> bool:
         """Whether the hops soon fall to a size that rounding the results can bear."""
-        limit = self.task.max_growth(peaks)
-        for _ in range(SWING_HOPS):
+        limit = self.request.max_growth(peaks)
+        for _ in range(FADING_HOPS):
             values = self.walk(values)
-            swing = (values[self.row_of] / self.input_factor).abs().amax(dim=0)
-            if (swing.numpy(force=True) <= limit).all():
+            remainder = (values[self.row_of] / self.input_factor).abs().amax(dim=0)
+            if (remainder.numpy(force=True) <= limit).all():
                 return True
         return False
 

@@ -1,38 +1,31 @@
-"""Turns the graphs that users hold into one adjacency."""
+"""Turns the edges and hop counts that users hold into what smoothing takes."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import SparseTensor
 
-from ..graph.edges import check_edge_index, check_edge_weight, read_adj_t, read_edges
+from ..graph.edges import check_edge_index, check_edge_weight, read_adj_t
+from ..graph.features import is_integer
 from ..graph.hetero import (
+    CheckedGraph,
     EdgeType,
     NodeType,
-    as_hetero,
     resolve_edge_type,
-    resolve_node_type,
-    store_name,
 )
-from ..utils.checks import check_count, check_memory_limit
-from .adjacency import MAX_NODES, Adjacency, Relation
+from ..utils.checks import MAX_HOPS, check_count, check_memory_limit
+from .adjacency import MAX_NODES, Adjacency, EdgeList
 
 
-def read_graph(
-    data: Data | HeteroData,
-    node_type: NodeType | None,
-    edge_types: Sequence[EdgeType] | None,
+def join_relations(
+    graph: CheckedGraph, edge_types: Sequence[EdgeType] | None
 ) -> tuple[Adjacency, dict[NodeType, range]]:
     """Returns the union of a graph's relations, and the nodes of each type in it."""
-    graph = as_hetero(data)
-    if node_type is not None:
-        resolve_node_type(graph, node_type)
     spans, num_nodes = {}, 0
     for name in sorted(graph.node_types):  # The order of the stores changes nothing.
-        spans[name] = range(num_nodes, num_nodes + graph[name].num_nodes)
+        spans[name] = range(num_nodes, num_nodes + graph.get_node_store(name).num_nodes)
         num_nodes = spans[name].stop
 
     if edge_types and all(isinstance(part, str) for part in edge_types):
@@ -45,10 +38,11 @@ def read_graph(
         # Config files hold lists in place of tuples.
         key: Any = edge_type if isinstance(edge_type, str) else tuple(edge_type)
         edge_type = resolve_edge_type(graph, key)
-        src, dst = spans[edge_type[0]], spans[edge_type[2]]
-        store = data._store if isinstance(data, Data) else data[edge_type]
-        edges = read_edges(store, len(src), len(dst), store_name(edge_type))
-        relations.append(Relation(*edges, (src.start, dst.start)))
+        store, offsets = (
+            graph[edge_type],
+            (spans[edge_type[0]].start, spans[edge_type[2]].start),
+        )
+        relations.append(EdgeList(store.edge_index, store.get('edge_weight'), offsets))
     return Adjacency.build(relations, num_nodes), spans
 
 
@@ -75,4 +69,23 @@ def read_edge_index(
         weight = check_edge_weight(edge_weight, edges.size(1), 'edge_weight')
         least = int(edges.max()) + 1 if num_nodes is None and edges.numel() else 0
     num_nodes = least if num_nodes is None else int(num_nodes)
-    return Adjacency.build([Relation(edges, weight)], num_nodes, memory_limit)
+    return Adjacency.build([EdgeList(edges, weight)], num_nodes, memory_limit)
+
+
+def read_hops(hops: int | Tensor, num_nodes: int) -> Tensor:
+    """Returns one int16 hop count per node, on the CPU."""
+    hops = torch.as_tensor(hops).cpu()
+    if hops.shape not in ((), (num_nodes,), (num_nodes, 1)):
+        raise ValueError(
+            f'hops must be one number, or one for each of the {num_nodes} nodes '
+            f'(got shape {list(hops.shape)})'
+        )
+    if hops.numel() > 0:
+        if not is_integer(hops):
+            raise ValueError(f'hops must hold integers (got {hops.dtype})')
+        low, high = map(int, hops.long().aminmax())
+        if low < 0 or high > MAX_HOPS:
+            raise ValueError(
+                f'hops must be from 0 to {MAX_HOPS} (got {low if low < 0 else high})'
+            )
+    return hops.short().flatten().expand(num_nodes)

@@ -7,10 +7,9 @@ import numpy as np
 from ..kernels import smoothing as kernels
 from ..kernels.adjacency import spread_need
 from ..kernels.threads import ThreadPool
-from ..kernels.tickets import share_steps
 from .adjacency import Array, spans
+from .request import Request
 from .series import Series
-from .task import Task
 
 # The tail that each Chebyshev series loses, by the size of a float.
 CUT = {4: 5e-7, 8: 1e-13}
@@ -19,11 +18,11 @@ SPREAD_ROUNDS = 2
 
 
 class Recurrence:
-    """A task's series, and the arrays with which the kernel evaluates them."""
+    """A request's series, and the arrays with which the kernel evaluates them."""
 
-    def __init__(self, task: Task, dtype: type, chebyshev: bool) -> None:
-        adjacency = task.adjacency
-        occurs = np.bincount(task.hops.ravel(), minlength=1) > 0
+    def __init__(self, request: Request, dtype: type, chebyshev: bool) -> None:
+        adjacency = request.adjacency
+        occurs = np.bincount(request.hops.ravel(), minlength=1) > 0
         occurs[0] = True
         hop_counts = np.flatnonzero(occurs)
         if chebyshev:
@@ -31,18 +30,20 @@ class Recurrence:
         else:
             series = Series.of_powers(hop_counts)
 
-        slot = np.zeros((len(task.hops), adjacency.num_nodes), np.int16)
-        slot[:, task.row_of[task.nodes]] = (occurs.cumsum(dtype='i2') - 1)[task.hops]
+        slot = np.zeros((len(request.hops), adjacency.num_nodes), np.int16)
+        slot[:, request.row_of[request.nodes]] = (occurs.cumsum(dtype='i2') - 1)[
+            request.hops
+        ]
         degrees = series.degrees.astype(np.int16)
         self.num_steps = int(degrees.max())
-        self.task, self.dtype, self.chebyshev = task, dtype, bool(chebyshev)
-        self.input_factor: Array = task.input_factor().astype(dtype)
-        self.output_factor: Array = task.output_factor().astype(dtype)
-        need = self._last_steps(task, degrees[slot].max(axis=0))
+        self.request, self.dtype, self.chebyshev = request, dtype, bool(chebyshev)
+        self.input_factor: Array = request.input_factor().astype(dtype)
+        self.output_factor: Array = request.output_factor().astype(dtype)
+        need = self._last_steps(request, degrees[slot].max(axis=0))
         self._advance = partial(
             kernels.advance,
             *adjacency.operands(dtype),
-            (adjacency.degree**task.r).astype(dtype),
+            (adjacency.degree**request.r).astype(dtype),
             need,
             int(need.min()),
             slot,
@@ -52,18 +53,18 @@ class Recurrence:
     def run(self, tiles: Array, chunks: Array, pool: ThreadPool) -> Array:
         """Sums the series of ``tiles[0]``; returns each column's peak on the way."""
         lanes = (tiles.dtype.type(0),) * tiles.shape[2]
-        peaks = np.zeros((pool.size, 1, len(lanes)), tiles.dtype)
+        peaks = np.zeros((len(chunks) - 1, 1, len(lanes)), tiles.dtype)
 
-        def advance(thread: int, board: Array) -> None:
-            state = (self.chebyshev, tiles, peaks[thread], lanes)
-            self._advance(*state, chunks, board)
+        def advance(first: int, stop: int, chunk: int) -> None:
+            state = (self.chebyshev, tiles, peaks[chunk], lanes)
+            self._advance(*state, (first, stop), chunks[chunk], chunks[chunk + 1])
 
-        share_steps(pool, self.num_steps, len(chunks) - 1, advance)
+        pool.run_steps(advance, self.num_steps, len(chunks) - 1)
         return np.asarray(peaks.max(axis=(0, 1)))
 
-    def _last_steps(self, task: Task, need: Array) -> Array:
+    def _last_steps(self, request: Request, need: Array) -> Array:
         """After which step each row can no longer reach an unfinished node."""
-        adjacency = task.adjacency
+        adjacency = request.adjacency
         floor = self.num_steps - SPREAD_ROUNDS - 1
         if (need == self.num_steps).mean() > 0.5:
             return np.full_like(need, self.num_steps)

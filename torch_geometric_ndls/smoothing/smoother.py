@@ -13,11 +13,12 @@ from torch.distributed import ProcessGroup
 from torch_geometric.data import Data, HeteroData
 
 from ..graph.features import read_matrix
-from ..graph.hetero import EdgeType, NodeType
+from ..graph.hetero import EdgeType, NodeType, read_graph
+from ..graph.rows import read_index
 from ..utils import checks
 from .adjacency import Adjacency
-from .dispatch import make_task, smooth_in_memory
-from .reading import read_edge_index, read_graph
+from .dispatch import make_request, smooth_in_memory
+from .reading import join_relations, read_edge_index
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +34,13 @@ class Smoother:
     :math:`S(X) \, S(1) / S(m)`: other types only relay, so useful depths start at 2.
 
     Example:
-        >>> smoother = Smoother.from_data(data, 'paper')
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> smoother = Smoother.from_data(data)
         >>> candidates = smoother.hops_many([0.1, 0.05, 0.03])
-        >>> xs = smoother.smooth_many(data['paper'].x, candidates)
+        >>> [int(hops.max()) for hops in candidates]
+        [14, 21, 25]
+        >>> xs = smoother.smooth_many(data.x, candidates)
 
     Attributes:
         adjacency: The cleaned graph.
@@ -71,7 +76,7 @@ class Smoother:
             edge_types: The relations to walk on, in both directions. By default all.
         """
         checks.check_fraction(r, 'r')
-        adjacency, spans = read_graph(data, node_type, edge_types)
+        adjacency, spans = join_relations(read_graph(data), edge_types)
         smoother = cls(adjacency, range(adjacency.num_nodes), r, spans)
         return smoother if node_type is None else smoother.select(node_type)
 
@@ -147,7 +152,7 @@ class Smoother:
         )
         hops = influence.hops(eps, max_hops, memory_limit)
         nodes = slice(self.nodes.start, self.nodes.stop)
-        return [torch.tensor(row[nodes]) for row in hops]
+        return [torch.from_numpy(row[nodes].astype(np.int64)) for row in hops]
 
     def smooth(
         self,
@@ -184,10 +189,10 @@ class Smoother:
         matrix = read_matrix(x, self.num_nodes, name)
         wanted = repeats = None
         if rows is not None:
-            rows = checks.read_rows(rows, self.num_nodes)
+            rows = read_index(rows, self.num_nodes)
             wanted, repeats = rows.unique(return_inverse=True)
-        task = make_task(self.adjacency, self.nodes, self.r, hops, alpha, wanted)
-        outs = smooth_in_memory(task, matrix, device, group, name)
+        request = make_request(self.adjacency, self.nodes, self.r, hops, alpha, wanted)
+        outs = smooth_in_memory(request, matrix, device, group, name)
         if rows is not None and wanted is not None and not rows.equal(wanted):
             outs = [out[repeats] for out in outs]
         is_vector = isinstance(x, Tensor | np.ndarray) and x.ndim == 1
@@ -209,9 +214,9 @@ class Smoother:
         from .files import smooth_out_of_core
 
         checks.check_memory_limit(memory_limit)
-        task = make_task(
+        request = make_request(
             self.adjacency, self.nodes, self.r, [hops], alpha, memory_limit=memory_limit
         )
         smooth_out_of_core(
-            task, Path(source), Path(target), memory_limit, device, group, progress
+            request, Path(source), Path(target), memory_limit, device, group, progress
         )

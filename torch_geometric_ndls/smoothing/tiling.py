@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..kernels.memory import CACHE_LINE
 from .adjacency import Array
-from .task import Task
+from .request import Request
 
 WIDTHS = (4, 8, 16, 32, 64)
 MAX_ROW_BYTES = 2 * CACHE_LINE
@@ -31,14 +31,16 @@ class Tiling(NamedTuple):
     chunks: Array
 
 
-def plan_tiles(task: Task, out: Tensor, dtype: type, budget: int | None) -> Tiling:
+def plan_tiles(
+    request: Request, out: Tensor, dtype: type, budget: int | None
+) -> Tiling:
     """The fastest tiling for outputs like ``out``, within ``budget`` bytes of tiles."""
-    adjacency, itemsize = task.adjacency, np.dtype(dtype).itemsize
+    adjacency, itemsize = request.adjacency, np.dtype(dtype).itemsize
     num_threads, num_columns = torch.get_num_threads(), out.size(1)
-    column_bytes = (2 + len(task.hops)) * adjacency.num_nodes * itemsize
+    column_bytes = (2 + len(request.hops)) * adjacency.num_nodes * itemsize
     if budget is None:
-        out_bytes = len(task.hops) * out.nbytes
-        share = int(OUTPUT_SHARE * out_bytes) - fixed_bytes(task)
+        out_bytes = len(request.hops) * out.nbytes
+        share = int(OUTPUT_SHARE * out_bytes) - fixed_bytes(request)
         # Rows of one cache line are a must, and the widest are worth a second output.
         line, full = (
             size // itemsize * column_bytes for size in (CACHE_LINE, MAX_ROW_BYTES)
@@ -55,9 +57,9 @@ def plan_tiles(task: Task, out: Tensor, dtype: type, budget: int | None) -> Tili
     return Tiling(width, num_threads // per_tile, per_tile, chunks)
 
 
-def fixed_bytes(task: Task) -> int:
+def fixed_bytes(request: Request) -> int:
     """The memory that smoothing needs beside its input, output and tiles."""
-    adjacency = task.adjacency
+    adjacency = request.adjacency
     casts = (
         2 * adjacency.cast_bytes
     )  # For the series, and for the check of its rounding.

@@ -1,7 +1,7 @@
 """The two smoothing stages of NDLS as transforms."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import torch
@@ -11,10 +11,20 @@ from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.data.storage import BaseStorage
 from torch_geometric.transforms import BaseTransform
 
-from ..graph.features import count_rows, read_features
-from ..graph.hetero import NODE, EdgeType, NodeType, store_name
+from ..graph.features import count_rows, read_matrix
+from ..graph.hetero import (
+    NODE,
+    CheckedGraph,
+    EdgeType,
+    Graph,
+    NodeType,
+    read_graph,
+    store_name,
+)
+from ..graph.labels import MinusOne
 from ..graph.rows import Table
 from ..smoothing import Smoother
+from ..smoothing.ranges import Ranges
 from ..utils import checks
 from .known_labels import write_known_labels
 
@@ -46,13 +56,12 @@ class _Smoothing(BaseTransform):
         checks.check_count(self.num_probes, 1, 'num_probes')
         checks.check_count(self.seed, 0, 'seed')
 
-    def forward(self, data: Data | HeteroData) -> Data | HeteroData:
+    def forward(self, data: Graph) -> Graph:
         stores = self._stores(data)
-        whole = Smoother.from_data(self._sized(data), None, self.r, self.edge_types)
-        smoothers = {node_type: whole.select(node_type) for node_type in stores}
+        graph = read_graph(self._sized(data, stores))
+        whole = Smoother.from_data(graph, None, self.r, self.edge_types)
         inputs = {
-            node_type: self._read(store, smoothers[node_type].num_nodes, node_type)
-            for node_type, store in stores.items()
+            t: self._read(graph, t, store[self.attr]) for t, store in stores.items()
         }
         all_hops = whole.hops(
             self.eps,
@@ -61,8 +70,8 @@ class _Smoothing(BaseTransform):
             num_probes=self.num_probes,
             seed=self.seed,
         )
-        for node_type, smoother in smoothers.items():
-            x, name = inputs[node_type], f'{store_name(node_type)}.{self.attr}'
+        for node_type, x in inputs.items():
+            smoother, name = whole.select(node_type), self._name(node_type)
             hops = all_hops[smoother.nodes.start : smoother.nodes.stop]
             out = smoother.smooth(x, hops, self.alpha, device=self.device, name=name)
             if getattr(stores[node_type][self.attr], 'ndim', 2) == 1:
@@ -72,11 +81,18 @@ class _Smoothing(BaseTransform):
                 _write(data, node_type, self.hops_attr, hops.to(x.device, copy=True))
         return data
 
-    def _read(self, store: BaseStorage, num_nodes: int, node_type: NodeType) -> Tensor:
-        name = f'{store_name(node_type)}.{self.attr}'
-        return read_features(store[self.attr], num_nodes, name)
+    def _read(self, graph: CheckedGraph, node_type: NodeType, values: object) -> Tensor:
+        num_nodes = graph.get_node_store(node_type).num_nodes
+        x = read_matrix(values, num_nodes, self._name(node_type))
+        x = x if x.is_floating_point() else x.float()
+        if x.numel():  # Refuses NaN before the hops are found.
+            Ranges.scan(x, self._name(node_type))
+        return x
 
-    def _stores(self, data: Data | HeteroData) -> dict[NodeType, BaseStorage]:
+    def _name(self, node_type: NodeType) -> str:
+        return f'{store_name(node_type)}.{self.attr}'
+
+    def _stores(self, data: Graph) -> dict[NodeType, BaseStorage]:
         """The node stores to smooth."""
         if not isinstance(data, Data | HeteroData):
             raise ValueError(
@@ -102,13 +118,15 @@ class _Smoothing(BaseTransform):
                 )
         return {node_type: stores[node_type] for node_type in chosen}
 
-    def _sized(self, data: Data | HeteroData) -> Data | HeteroData:
+    def _sized(self, data: Graph, stores: Mapping[NodeType, BaseStorage]) -> Graph:
         """Where only edges would tell the number of nodes, the attribute's rows do."""
-        data = copy.copy(data)
-        for node_type, store in self._stores(data).items():
-            if not any(key in store for key in ('num_nodes', 'x')):
-                name = f'{store_name(node_type)}.{self.attr}'
-                store.num_nodes = count_rows(store[self.attr], name)
+        for node_type, store in stores.items():
+            if 'x' not in store and 'num_nodes' not in store:
+                data = copy.copy(data)
+                sized = (
+                    data if isinstance(data, Data) else data.get_node_store(node_type)
+                )
+                sized.num_nodes = count_rows(store[self.attr], self._name(node_type))
         return data
 
 
@@ -132,7 +150,9 @@ class NDLSFeatures(_Smoothing):
     Args:
         eps: The distance to the over-smoothed limit. A smaller one gives more hops.
         max_hops: The most hops that a node takes.
-        r: 0 is the random walk, 0.5 the symmetric form and 1 the reverse walk.
+        r: 0 is the random walk: each result is a weighted mean, so a constant that is
+            added to a column is added to its result. 0.5 is the symmetric form and 1
+            the reverse walk, which both scale a node's values by its degree.
         alpha: The share of the input that is mixed back in.
         attr: The attribute to smooth.
         out_attr: The attribute to write. By default ``attr``.
@@ -145,15 +165,15 @@ class NDLSFeatures(_Smoothing):
         device: Where to smooth. By default where the attribute is.
 
     Example:
-        >>> transform = T.Compose([T.NormalizeFeatures(), NDLSFeatures()])
-        >>> data = Planetoid(root, 'Cora', pre_transform=transform)[0]
-        >>> data.x.shape, data.hops.shape
-        (torch.Size([2708, 1433]), torch.Size([2708]))
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub(transform=NDLSFeatures())[0]
+        >>> data.hops[:5]
+        tensor([11,  8,  5,  9, 18])
     """
 
     eps: float = 0.05
     max_hops: int = 200
-    r: float = 0.5
+    r: float = 0.0
     alpha: float = 0.0
     _: KW_ONLY
     attr: str = 'x'
@@ -170,13 +190,20 @@ class NDLSLabels(_Smoothing):
     Rows of probabilities still sum to 1 at the default ``r=0``, but not otherwise.
 
     Args:
-        known: The name of a mask or index attribute, such as ``'train_mask'``. Those
+        known: The name of a mask, an index or a split, such as ``'train_mask'``. Those
             nodes' scores, which must be probabilities, are replaced by their labels
             in ``y`` before smoothing. By default no label is read.
+        minus_one: Whether -1 among the known labels is a ``'class'``, or marks a node
+            as ``'unlabelled'``. By default it is refused.
 
     Example:
-        >>> data.y_soft = model(data.x).softmax(dim=-1)
-        >>> prediction = NDLSLabels(known='train_mask')(data).y_soft.argmax(dim=-1)
+        >>> import torch
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> data.y_soft = torch.full((34, 4), 0.25)  # A model that knows nothing.
+        >>> scores = NDLSLabels(known='train_mask')(data).y_soft
+        >>> int((scores.argmax(dim=1) == data.y).sum())
+        23
     """
 
     eps: float = 0.05
@@ -186,6 +213,7 @@ class NDLSLabels(_Smoothing):
     _: KW_ONLY
     attr: str = 'y_soft'
     known: str | None = None
+    minus_one: MinusOne = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -195,17 +223,15 @@ class NDLSLabels(_Smoothing):
                 f'(got {type(self.known).__name__})'
             )
 
-    def _read(self, store: BaseStorage, num_nodes: int, node_type: NodeType) -> Tensor:
-        scores = super()._read(store, num_nodes, node_type)
+    def _read(self, graph: CheckedGraph, node_type: NodeType, values: object) -> Tensor:
+        scores = super()._read(graph, node_type, values)
         if self.known is None:
             return scores
-        table = Table(dict(store.items()), num_nodes, store_name(node_type))
-        return write_known_labels(scores, table, self.known)
+        table = Table.of(graph, node_type)
+        return write_known_labels(scores, table, self.known, self.minus_one)
 
 
-def _write(
-    data: Data | HeteroData, node_type: NodeType, key: str, value: Tensor
-) -> None:
+def _write(data: Graph, node_type: NodeType, key: str, value: Tensor) -> None:
     """Sets a node attribute so that a batch can still be taken apart."""
     store = data._store if isinstance(data, Data) else data[node_type]
     store[key] = value

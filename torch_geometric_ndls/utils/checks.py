@@ -32,25 +32,6 @@ def check_memory_limit(limit: int | None) -> None:
         raise ValueError(f'memory_limit must be a number of bytes (got {limit!r})')
 
 
-def read_hops(hops: int | Tensor, num_nodes: int) -> Tensor:
-    """Returns one int16 hop count per node, on the CPU."""
-    hops = torch.as_tensor(hops).cpu()
-    if hops.shape not in ((), (num_nodes,), (num_nodes, 1)):
-        raise ValueError(
-            f'hops must be one number, or one for each of the {num_nodes} nodes '
-            f'(got shape {list(hops.shape)})'
-        )
-    if hops.numel() > 0:
-        if not is_integer(hops):
-            raise ValueError(f'hops must hold integers (got {hops.dtype})')
-        low, high = map(int, hops.long().aminmax())
-        if low < 0 or high > MAX_HOPS:
-            raise ValueError(
-                f'hops must be from 0 to {MAX_HOPS} (got {low if low < 0 else high})'
-            )
-    return hops.short().flatten().expand(num_nodes)
-
-
 def read_rows(rows: Tensor, num_nodes: int) -> Tensor:
     """Returns the int64 row numbers that a mask or an index selects, on the CPU."""
     rows = torch.as_tensor(rows).cpu()

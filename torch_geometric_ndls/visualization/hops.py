@@ -9,7 +9,7 @@ from torch import Tensor
 from ..graph.hetero import Graph, NodeType
 from ..smoothing import Smoother
 from ..smoothing.adjacency import Array
-from ..utils.checks import read_hops
+from ..smoothing.reading import read_hops
 from ..utils.extras import import_extra
 
 if TYPE_CHECKING:
