@@ -1,3 +1,4 @@
+import copy
 import warnings
 from contextlib import nullcontext
 
@@ -14,13 +15,16 @@ from tests.graphs import (
     same_weights,
     small_encoder,
 )
+from tests.tasks.problems import TASKS, labelled_graph, proba, tune
 from torch_geometric_ndls import (
     GPTGNN,
     CandidateRanking,
     NeighborRanking,
     finetune,
     pretrain,
+    transfer_split,
 )
+from torch_geometric_ndls.sampler.batch import whole_batch
 
 
 def visible_papers(graph, time_attr):
@@ -70,9 +74,9 @@ def test_the_head_starts_from_the_pre_trained_scorer():
 def test_several_answers_per_node(edge_type):
     graph = academic()
     tuned = finetune(small_encoder(graph), graph, NeighborRanking(edge_type), **QUICK)
-    proba = tuned.predict_proba(graph)
-    assert proba.shape == (90, graph[edge_type[2]].num_nodes)
-    torch.testing.assert_close(proba.sum(dim=1), torch.ones(90))
+    shares = tuned.predict_proba(graph)
+    assert shares.shape == (90, graph[edge_type[2]].num_nodes)
+    torch.testing.assert_close(shares.sum(dim=1), torch.ones(90))
     assert 0 < tuned.evaluate(graph)['ndcg'] < 1
 
 
@@ -112,11 +116,12 @@ def test_answers_that_pre_training_saw_are_never_scored(max_time, leaked, tmp_pa
     graph = academic()
     encoder = small_encoder(graph, 'year')
     pretrain(graph, 'paper', encoder=encoder, max_time=max_time, **QUICK).save(tmp_path)
-    graph[VENUE].edge_index = graph[VENUE].edge_index.flip(1)
+    graph[VENUE].edge_index = graph[VENUE].edge_index.flip(1)[:, 2:]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter('always')
-        encoder = GPTGNN.load(tmp_path).encoder
-        tuned = finetune(encoder, graph, NeighborRanking(VENUE), **QUICK)
+        # Neither a few lost edges nor a fine-tuning in between hide what was seen.
+        between = finetune(GPTGNN.load(tmp_path), graph, TASKS['own node'], **QUICK)
+        tuned = finetune(between, graph, NeighborRanking(VENUE), **QUICK)
     assert any('inflated' in str(w.message) for w in caught) == bool(leaked)
     for split in ('val', 'test'):
         with (
@@ -125,3 +130,66 @@ def test_answers_that_pre_training_saw_are_never_scored(max_time, leaked, tmp_pa
             else nullcontext()
         ):
             tuned.evaluate(graph, split)
+
+
+def test_seen_answers_are_recognised_in_a_renumbered_part_but_no_other_graph():
+    graph, task = academic(num_papers=270), NeighborRanking(VENUE)
+    past, _ = transfer_split(graph, 'paper', field=torch.arange(270) % 7 == 0)
+    model = pretrain(past, 'paper', encoder=small_encoder(past), **QUICK)
+    with pytest.warns(UserWarning, match='inflated'):
+        task.setup(graph, model)
+    with warnings.catch_warnings(action='error'):
+        task.setup(academic(seed=1, num_papers=270), model)
+
+
+def test_answers_that_an_earlier_fine_tuning_learned_are_never_scored():
+    graph = labelled_graph()
+    first, papers = tune('neighbor', graph), graph['paper']
+    papers.train_mask, papers.test_mask = papers.year < 2003, papers.train_mask
+    del papers.val_mask
+    with pytest.raises(ValueError, match='inflated'):
+        first.evaluate(graph)
+
+
+@pytest.mark.parametrize('name', ['neighbor', 'candidate'])
+def test_a_training_row_does_not_see_its_own_answer(name):
+    graph = labelled_graph()
+    encoder = small_encoder(graph, 'year').eval()
+    changed = torch.arange(90) == 30
+
+    def logits(graph):
+        task = copy.deepcopy(TASKS[name])
+        visible = task.setup(graph, encoder, transductive=True)
+        rows = torch.tensor([30])  # A paper, and its first authorship.
+        assert task.is_visible(task.owners(rows)).all()
+        batch = task.hide(whole_batch(visible), rows)
+        z_dict = encoder(batch.x_dict, batch.edge_index_dict)
+        return task(z_dict, batch.n_id_dict, rows).logits
+
+    other = labelled_graph((name, changed))
+    torch.testing.assert_close(logits(graph), logits(other), atol=1e-3, rtol=0)
+
+
+def test_predictions_do_not_depend_on_node_numbers():
+    graph = labelled_graph()
+    model = tune('neighbor', graph, transductive=True, smooth_labels=False)
+    order = torch.randperm(90, generator=torch.Generator().manual_seed(0))
+    other = graph.subgraph({'paper': order})
+    torch.testing.assert_close(proba(model, other), proba(model, graph)[order])
+
+
+def test_pairs_are_scored_as_in_the_ranking():
+    graph = labelled_graph()
+    model = tune('neighbor', graph, smooth_labels=False)
+    every = torch.cartesian_prod(torch.arange(27, 90), torch.arange(6)).t()
+    logits = model.score_pairs(graph, every).view(-1, 6)
+    expected = proba(model, graph, rows=torch.arange(27, 90))
+    torch.testing.assert_close(logits.softmax(dim=1), expected)
+
+
+def test_no_later_node_is_a_candidate():
+    graph = academic()
+    encoder, year = small_encoder(graph, 'year'), graph['paper'].year
+    tuned = finetune(encoder, graph, NeighborRanking(CITES), **QUICK)
+    shares = tuned.predict_proba(graph, 'val')
+    assert not shares[year[graph['paper'].val_mask, None] < year].any()

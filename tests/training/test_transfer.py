@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 import torch
 import torch_geometric.transforms as T
+from torch_geometric.datasets import KarateClub
 
 from tests.graphs import BY, VENUE, academic, pairs
 from torch_geometric_ndls import transfer_split
@@ -73,3 +75,21 @@ def test_a_field_of_edges_takes_its_timed_reverses_along():
     both_ways = transfer_split(T.ToUndirected()(graph), BY, **settings).pretrain
     reverse = both_ways['author', 'rev_by', 'paper'].edge_index
     assert reverse.flip(0).equal(one_way[BY].edge_index)
+
+
+def test_both_directions_of_a_pair_go_into_one_split():
+    data = KarateClub()[0]
+    data = transfer_split(data, ('node', 'to', 'node'), label_fraction=0.5).finetune
+    for name in ('train_mask', 'val_mask', 'test_mask'):
+        edges = data.edge_index[:, data[name]]
+        assert pairs(edges) == pairs(edges.flip(0))
+    assert data.train_mask.sum() == 48
+
+
+def test_times_may_be_dates():
+    graph, dated = academic(), academic()
+    dated['paper'].year = (graph['paper'].year.numpy() - 1970).astype('datetime64[Y]')
+    dates = tuple(np.datetime64(str(year)) for year in TIMES['times'])
+    expected = transfer_split(graph, 'paper', **TIMES).finetune['paper']
+    split = transfer_split(dated, 'paper', times=dates, time_attr='year')
+    assert split.finetune['paper'].val_mask.equal(expected.val_mask)

@@ -1,15 +1,22 @@
-"""Fine-tuning tasks: a head, a loss, metrics, and the edges to hide."""
+"""Fine-tuning tasks: what is predicted, a head, and the edges to hide."""
 
 from .candidate_ranking import CandidateRanking
-from .classification import EdgeClassification, NodeClassification
+from .edge_tasks import EdgeClassification, EdgeRegression, EdgeTask
 from .neighbor_ranking import NeighborRanking
+from .node_tasks import NodeClassification, NodeRegression, NodeTask
+from .targets import Target
 from .task import Scores, Task
 
 __all__ = [
     'CandidateRanking',
     'EdgeClassification',
+    'EdgeRegression',
+    'EdgeTask',
     'NeighborRanking',
     'NodeClassification',
+    'NodeRegression',
+    'NodeTask',
     'Scores',
+    'Target',
     'Task',
 ]

@@ -5,12 +5,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from ..features.prepare import PrepareGraph
-from ..graph.hetero import EdgeType, NodeType, store_name
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
 from ..graph.lookup import Groups, locate, pair_keys
-from ..graph.old_splits import Split
+from ..graph.rows import RowsLike, read_index
 from .edge_ranking import EdgeRanking
-from .task import distinct_seeds
+from .heads import distinct_seeds
+from .hiding import mark
 
 SAMPLED_RIVALS = 4
 
@@ -36,6 +36,8 @@ class CandidateRanking(EdgeRanking):
         keep: As in :class:`NeighborRanking`.
     """
 
+    is_sparse = True
+
     def __init__(
         self,
         edge_type: EdgeType | None = None,
@@ -48,28 +50,72 @@ class CandidateRanking(EdgeRanking):
         super().__init__(edge_type, keep)
         self.group_attr, self.candidates_attr = group_attr, candidates_attr
 
+    def owners(self, rows: Tensor) -> Tensor:
+        return self.edges.index[0, rows]
+
+    def rows_of(self, owners: Tensor) -> Tensor:
+        return self.edges.by_query(owners)[1].sort().values
+
+    def select(self, graph: CheckedGraph, rows: RowsLike | None) -> Tensor:
+        """A mask or an index picks edges, and a name picks those of its nodes."""
+        if isinstance(rows, str):
+            return self.rows_of(self.table(graph).rows(rows))
+        if rows is None:
+            return torch.arange(self.num_rows)
+        return read_index(rows, self.num_rows)
+
+    def read_answers(self, graph: CheckedGraph, rows: Tensor) -> Tensor:
+        scored = torch.zeros_like(rows, dtype=torch.bool)
+        for view, places in self.views.each(self.owners(rows)):
+            row, node = self._candidates(rows[places])
+            queries, truth = self.edges.index[:, rows[places]]
+            own = pair_keys(*self.own_edges(view, queries)).sort().values
+            keys = pair_keys(row, node)
+            start, stop = (torch.searchsorted(own, keys + shift) for shift in (0, 1))
+            has_edge = self.counts(view)[1, node] > stop - start
+            is_true = node == truth[row]
+            scored[places] = mark(row[has_edge & is_true], len(places))
+            scored[places] &= mark(row[has_edge & ~is_true], len(places))
+        return rows[scored]
+
+    def answers_of(self, rows: Tensor, columns: Tensor) -> Tensor:
+        return self.edges.index[1, rows, None] == columns
+
     def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
+        src, dst = self.edges.index[:, rows]
         row, node = self._candidates(rows)
-        row, node = (part[self.edges.counts[1, node] > 0] for part in (row, node))
+        has_edge = self.counts(self.views.of(src))[1, node] > 0
+        row, node = row[has_edge], node[has_edge]
         if sampled:
             node = node[torch.rand(len(row)) * row.bincount()[row] < SAMPLED_RIVALS]
-        src, dst = self.edge_index[:, rows]
         src_type, _, dst_type = self.relation
         return distinct_seeds((src_type, src), (dst_type, dst), (dst_type, node))
 
-    def attach(
-        self, graph: HeteroData, prepare: PrepareGraph, hidden: Tensor | None = None
-    ) -> None:
-        super().attach(graph, prepare, hidden)
-        graph, dst = prepare.add_reverses(graph), self.relation[2]
-        self.num_rows = self.edge_index.size(1)
+    def columns(self, rows: Tensor, embedded: Tensor) -> Tensor:
+        nodes: Tensor = self._candidates(rows)[1].unique()
+        return nodes[torch.isin(nodes, embedded)]
+
+    def allowed(self, rows: Tensor, columns: Tensor, has_edge: Tensor) -> Tensor:
+        row, node = self._candidates(rows)
+        column = locate(columns, node)
+        allowed = torch.zeros_like(has_edge)
+        allowed[row[column >= 0], column[column >= 0]] = True
+        return allowed & has_edge
+
+    def rows_per_chunk(self) -> int:
+        return 256
+
+    def visible_graph(self, graph: CheckedGraph, given: CheckedGraph) -> CheckedGraph:
+        visible = super().visible_graph(graph, given)
+        dst, size = self.relation[2], self.target.width
+        self.num_rows = self.edges.index.size(1)
         if self.group_attr is not None:
-            group = _read_ids(graph, dst, self.group_attr, len(self.classes)).flatten()
-            if len(group) != len(self.classes):
+            group = _read_ids(graph, dst, self.group_attr, size).flatten()
+            if len(group) != size:
                 raise ValueError(
                     f'{store_name(dst)}.{self.group_attr} must have one column'
                 )
-            alone = -1 - torch.arange(len(group))
+            alone = -1 - torch.arange(size)
             ids, self._group = group.where(group >= 0, alone).unique(
                 return_inverse=True
             )
@@ -78,68 +124,24 @@ class CandidateRanking(EdgeRanking):
             self._rivals = _read_ids(
                 graph, self.relation, self.candidates_attr, self.num_rows
             )
-            if (self._rivals >= len(self.classes)).any():
+            if (self._rivals >= size).any():
                 raise ValueError(
                     f'{store_name(self.relation)}.{self.candidates_attr} holds an '
-                    f'index past the last of the {len(self.classes)} {dst!r} nodes'
+                    f'index past the last of the {size} {dst!r} nodes'
                 )
-
-    def reveal(self, graph: HeteroData, rows: Tensor) -> Tensor:
-        row, node = self._candidates(rows)
-        queries, truth = self.edge_index[:, rows]
-        shown = pair_keys(*self.edge_index[:, self.edges.marks[1]]).sort().values
-        keys = pair_keys(queries[row], node)
-        own = torch.searchsorted(shown, keys, right=True) - torch.searchsorted(
-            shown, keys
-        )
-        has_edge = self.edges.counts[1, node] > own
-        is_true = node == truth[row]
-        place = torch.arange(len(rows))
-        return rows[
-            torch.isin(place, row[has_edge & is_true])
-            & torch.isin(place, row[has_edge & ~is_true])
-        ]
-
-    def rows_of(self, graph: HeteroData, split: str) -> Tensor | None:
-        queries = super().rows_of(graph, split)
-        return None if queries is None else self.edges.by_query(queries)[1]
-
-    def rows_per_chunk(self) -> int:
-        return 256
+        return visible
 
     def arguments(self) -> dict[str, Any]:
-        names = ('edge_type', 'group_attr', 'candidates_attr', 'keep')
-        return {name: getattr(self, name) for name in names}
-
-    def _fit(self, graph: HeteroData, prepare: PrepareGraph, seed: int) -> Split:
-        split = super()._fit(graph, prepare, seed)
-        src = prepare.add_reverses(graph)[self.relation].edge_index[0]
-        return Split(*(torch.isin(src, queries).nonzero()[:, 0] for queries in split))
+        names = ('group_attr', 'candidates_attr')
+        return super().arguments() | {name: getattr(self, name) for name in names}
 
     def _candidates(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Each candidate's position in ``rows``, and its node."""
-        truth = self.edge_index[1, rows]
+        truth = self.edges.index[1, rows]
         if self.group_attr is not None:
             return self._members(self._group[truth])
         nodes = torch.cat([truth[:, None], self._rivals[rows]], dim=1)
         return (nodes >= 0).nonzero()[:, 0], nodes[nodes >= 0]
-
-    def _queries(self, rows: Tensor) -> Tensor:
-        return self.edge_index[0, rows]
-
-    def _columns(self, rows: Tensor, embedded: Tensor) -> Tensor:
-        nodes: Tensor = self._candidates(rows)[1].unique()
-        return nodes[torch.isin(nodes, embedded)]
-
-    def _allowed(self, rows: Tensor, columns: Tensor, counts: Tensor) -> Tensor:
-        row, node = self._candidates(rows)
-        column = locate(columns, node)
-        allowed = torch.zeros_like(counts, dtype=torch.bool)
-        allowed[row[column >= 0], column[column >= 0]] = True
-        return allowed & (counts > 0)
-
-    def _relevant(self, rows: Tensor, columns: Tensor) -> Tensor:
-        return self.edge_index[1, rows, None] == columns
 
 
 def _read_ids(

@@ -1,16 +1,25 @@
 """Finds and removes the edges that would give a task's answers away."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from ..graph.hetero import EdgeType
-from ..graph.lookup import DESTINATION, SOURCE
-from ..graph.old_splits import Store, read_rows
+from ..graph.features import read_features
+from ..graph.hetero import EdgeType, NodeType
+from ..graph.lazy import as_lazy
+from ..graph.lookup import DESTINATION, SOURCE, locate, pair_keys
 from ..graph.subgraph import keep_edges
+from ..graph.time import up_to
+
+H = TypeVar('H', bound=HeteroData)
+EdgeIds = dict[EdgeType, Tensor]
+
+# Under the time rule, the stores of a task's graph hold their unscaled times here.
+TIME = 'unscaled_time'
 
 
 def relations_between(
@@ -24,22 +33,102 @@ def relations_between(
             yield other, DESTINATION
 
 
-def held_out_rows(
-    store: Store, num_rows: int, name: str, more: Tensor | None
-) -> Tensor:
-    """The rows of the validation and test splits, and ``more``."""
-    parts = [
-        more,
-        *(read_rows(store, split, num_rows, name) for split in ('val', 'test')),
-    ]
-    none = torch.empty(0, dtype=torch.long)
-    return torch.cat([none if rows is None else rows for rows in parts])
+def join_ids(parts: Iterable[tuple[EdgeType, Tensor]]) -> EdgeIds:
+    """The distinct edge ids of each relation."""
+    found: EdgeIds = {}
+    for edge_type, ids in parts:
+        found[edge_type] = torch.cat([found.get(edge_type, ids[:0]), ids]).unique()
+    return found
 
 
-def without_edges(graph: HeteroData, edges: Mapping[EdgeType, Tensor]) -> HeteroData:
+def mark(ids: Tensor, size: int) -> Tensor:
+    """An index as a mask."""
+    return torch.zeros(size, dtype=torch.bool).index_fill_(0, ids, True)
+
+
+def without_edges(graph: H, edges: Mapping[EdgeType, Tensor]) -> H:
     """A shallow copy of a graph that lacks the edges with these ids."""
     graph = copy.copy(graph)
     for edge_type, ids in edges.items():
-        keep = torch.ones(graph[edge_type].num_edges, dtype=torch.bool)
-        keep_edges(graph[edge_type], keep.index_fill_(0, ids, False))
+        keep_edges(graph[edge_type], ~mark(ids, graph[edge_type].num_edges))
     return graph
+
+
+def as_of(graph: H, cut_off: float, receiving: bool = True) -> H:
+    """A shallow copy with the edges that carry nothing from after a time.
+
+    Nodes keep their ids. A later node sends nothing. If ``receiving``, it still gets
+    messages along the edges that it had at its own time.
+    """
+    graph = copy.copy(graph)
+    for (src_type, _, dst_type), edges in graph.edge_items():
+        src, dst = edges.edge_index
+        keep = torch.ones_like(src, dtype=torch.bool)
+        if TIME in edges:
+            keep = up_to(edges[TIME], cut_off)
+        if TIME in graph[dst_type]:
+            own_time = graph[dst_type][TIME][dst]
+            if not receiving:
+                keep &= up_to(own_time, cut_off)
+            elif TIME in edges:
+                keep |= edges[TIME] <= own_time
+        if TIME in graph[src_type]:
+            keep &= up_to(graph[src_type][TIME][src], cut_off)
+        keep_edges(edges, keep)
+    return graph
+
+
+def match_edges(
+    pairs: Tensor,
+    time: Tensor | None,
+    graph: HeteroData,
+    edge_type: EdgeType,
+    side: int,
+    ids: Tensor | slice = slice(None),
+) -> Tensor:
+    """For each edge, the first of ``pairs`` with the same ends and time, or -1.
+
+    ``side`` says where the pairs' sources are. Times count where both have them.
+    """
+    store = graph[edge_type]
+    ends = store.edge_index[:, ids]
+    own, keys = pair_keys(*pairs), pair_keys(ends[side], ends[1 - side])
+    if time is not None and TIME in store:
+        edge_time = store[TIME][ids]
+        for node_type, index in zip(edge_type[::2], ends, strict=True):
+            if TIME in graph[node_type]:
+                edge_time = edge_time.maximum(graph[node_type][TIME][index])
+        keys = pair_keys(locate(own, keys), locate(time, edge_time))
+        own = pair_keys(locate(own, own), locate(time, time))
+    return locate(own, keys)
+
+
+def content_hash(
+    graph: HeteroData, given: HeteroData, node_type: NodeType, ids: Tensor
+) -> Tensor:
+    """A number for each node that renumbering a graph leaves as it is.
+
+    It is made of the node's degrees in ``graph`` and its features in ``given``.
+    """
+    num_nodes = graph[node_type].num_nodes
+    columns = [
+        graph[edge_type].edge_index[1].bincount(minlength=num_nodes)[ids, None]
+        for edge_type in sorted(graph.edge_types)
+        if edge_type[2] == node_type
+    ]
+    if 'x' in given[node_type]:
+        x = given[node_type].x
+        rows = as_lazy(x) or read_features(x, num_nodes, 'x', missing=True)
+        # The sum of the bits is exact, where one of floats would depend on the order.
+        bits = rows[ids].cpu().float().nan_to_num().view(torch.int32).long()
+        columns.append((bits * torch.arange(1, 1 + bits.size(1))).sum(1, keepdim=True))
+    out = torch.zeros_like(ids)
+    for column in columns:
+        out = scramble(out + column[:, 0])
+    return out
+
+
+def scramble(keys: Tensor) -> Tensor:
+    """Mixes the bits of int64 keys."""
+    keys = (keys + 1) * 0x2545F4914F6CDD1D
+    return (keys ^ keys >> 29) * 0x2545F4914F6CDD1D >> 16

@@ -1,16 +1,13 @@
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
-from ..features.prepare import PrepareGraph
-from ..graph.hetero import EdgeType, NodeType
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType
 from ..graph.lookup import DESTINATION, locate
+from ..smoothing.labels import Known
 from .edge_ranking import EdgeRanking
-from .hiding import held_out_rows
-from .task import distinct_seeds
+from .heads import distinct_seeds
 
 SAMPLED_CANDIDATES = 512
 
@@ -40,60 +37,46 @@ class NeighborRanking(EdgeRanking):
     ) -> None:
         super().__init__(edge_type, keep)
 
-    def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
-        candidates = self.classes
-        if sampled and len(candidates) > SAMPLED_CANDIDATES:
-            rivals = torch.randint(len(candidates), (SAMPLED_CANDIDATES,))
-            candidates = torch.cat([self._answers(rows)[1], rivals])
-        return distinct_seeds((self.relation[0], rows), (self.relation[2], candidates))
-
-    def attach(
-        self, graph: HeteroData, prepare: PrepareGraph, hidden: Tensor | None = None
-    ) -> None:
-        super().attach(graph, prepare, hidden)
-        self.smoothed_type = self.relation[0]
-        self.num_rows = len(self.edges.visible)
-        self._held_out = held_out_rows(*self._split_store(graph), hidden)
-
-    def reveal(self, graph: HeteroData, rows: Tensor) -> Tensor:
+    def read_answers(self, graph: CheckedGraph, rows: Tensor) -> Tensor:
         answered: Tensor = rows[self._answers(rows)[0].unique()]
         return answered
 
-    def answer_probabilities(self, rows: Tensor) -> Tensor:
-        row, node = self._answers(rows)
-        proba = torch.zeros(len(rows), len(self.classes))
-        proba[row, node] = 1
-        return proba.div_(proba.sum(dim=1, keepdim=True).clamp_(min=1))
-
-    def smoothed_relations(self) -> list[EdgeType]:
-        hidden = {edge_type for edge_type, _ in self.hidden_relations}
-        return [t for t in self.graph.edge_types if t not in hidden]
-
-    def arguments(self) -> dict[str, Any]:
-        return {'edge_type': self.edge_type, 'keep': self.keep}
-
-    def _answers(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Each right answer's position in ``rows``, and its node."""
-        row, ids = self.edges.by_query(rows)
-        node = self.edge_index[1, ids]
-        if (self.relation, DESTINATION) in self.hidden_relations:
-            # In a symmetric relation, an edge is a label of both of its ends.
-            fair = ~(self.is_visible(rows[row]) & torch.isin(node, self._held_out))
-            row, node = row[fair], node[fair]
-        return row, node
-
-    def _queries(self, rows: Tensor) -> Tensor:
-        return rows
-
-    def _columns(self, rows: Tensor, embedded: Tensor) -> Tensor:
-        return embedded
-
-    def _allowed(self, rows: Tensor, columns: Tensor, counts: Tensor) -> Tensor:
-        return (rows[:, None] != columns) | (self.relation[0] != self.relation[2])
-
-    def _relevant(self, rows: Tensor, columns: Tensor) -> Tensor:
+    def answers_of(self, rows: Tensor, columns: Tensor) -> Tensor:
         row, node = self._answers(rows)
         column = locate(columns, node)
         relevant = torch.zeros(len(rows), len(columns), dtype=torch.bool)
         relevant[row[column >= 0], column[column >= 0]] = True
         return relevant
+
+    def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
+        candidates = torch.arange(self.target.width)
+        if sampled and len(candidates) > SAMPLED_CANDIDATES:
+            rivals = torch.randint(len(candidates), (SAMPLED_CANDIDATES,))
+            candidates = torch.cat([self._answers(rows)[1], rivals])
+        return distinct_seeds((self.relation[0], rows), (self.relation[2], candidates))
+
+    def columns(self, rows: Tensor, embedded: Tensor) -> Tensor:
+        return embedded
+
+    def allowed(self, rows: Tensor, columns: Tensor, has_edge: Tensor) -> Tensor:
+        return (rows[:, None] != columns) | (self.relation[0] != self.relation[2])
+
+    def smoothed_relations(self) -> list[EdgeType]:
+        hidden = {edge_type for edge_type, _ in self.hidden_relations}
+        return [t for t in self.views.visible.edge_types if t not in hidden]
+
+    def sources(self, graph: CheckedGraph, rows: Tensor) -> Known:
+        known = self.edges.visible.index_fill(0, self.read_answers(graph, rows), True)
+        rows = known.nonzero()[:, 0]
+        shares = self.answers_of(rows, torch.arange(self.target.width)).float()
+        return Known(rows, shares.div_(shares.sum(dim=1, keepdim=True).clamp_(min=1)))
+
+    def _answers(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Each right answer's position in ``rows``, and its node."""
+        row, ids = self.edges.by_query(rows)
+        node = self.edges.index[1, ids]
+        if (self.relation, DESTINATION) in self.hidden_relations:
+            # In a symmetric relation, an edge is a label of both of its ends.
+            fair = ~(self.is_visible(rows[row]) & torch.isin(node, self.held_out))
+            row, node = row[fair], node[fair]
+        return row, node

@@ -1,63 +1,63 @@
 import copy
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import Module
-from torch_geometric.data import HeteroData
 
 from .. import tasks
-from ..graph.hetero import Graph, NodeType, as_cpu_hetero
-from ..nn.context import context_of
-from ..nn.encoding import adapted_copy, encode
-from ..nn.saving import EncoderModel
-from ..tasks import CandidateRanking, Task
-from ..tasks.edge_ranking import EdgeRanking
-from ..utils.checks import read_rows
-from ..utils.seeding import seeded
-from .inference import Chunk, gather_dense, predict_chunks
-from .label_smoothing import LabelSmoothing, predict_smoothed
-
-# A dense result past 4 GB is more likely a mistake than a wish.
-MAX_DENSE_SCORES = 2**30
-
-
-@dataclass(frozen=True)
-class TaskBatch:
-    """A subgraph that starts with the ``seeds`` that ``rows`` need."""
-
-    graph: HeteroData
-    seeds: dict[NodeType, Tensor]
-    rows: Tensor
-
-    def to(self, device: torch.device | str) -> Self:
-        return replace(self, graph=copy.copy(self.graph).to(device))
+from ..estimators import NDLSClassifier, NDLSRegressor
+from ..graph.hetero import CheckedGraph, Graph, graph_device, read_graph
+from ..graph.labels import Values
+from ..graph.rows import RowsLike
+from ..graph.time import TimeGrid
+from ..nn.encoder import Encoder
+from ..nn.module_encoder import as_encoder
+from ..objectives.encoder_model import EncoderModel
+from ..smoothing.labels import LabelSmoothing
+from ..tasks import Task
+from ..tasks.predictor import Chunk
+from ..utils.seeding import without_autocast
+from ..utils.storage import to_json
+from .refinement import Refined, Refinement, RowModel
+from .task_batches import TaskBatches
+from .upgrade import upgrade_fine_tuned
 
 
 class FineTuned(EncoderModel):
     """An encoder with a task's head, as :func:`finetune` returns it.
 
     Predictions use every neighbour, so they are the same on every call. The graph may
-    be a new one. ``rows`` picks the nodes or edges to predict, as a mask or an index;
-    by default all, in the graph's order.
+    be a new one, and results are on its device. ``rows`` picks the nodes or edges to
+    predict, by default all. ``known`` picks those whose labels may be read; without
+    it, none is. Both take a name such as ``'test_mask'``, a mask or an index.
+
+    Set ``smoothing``, ``known_smoothing`` and ``row_model`` to ``None`` for the
+    network's own predictions.
 
     Attributes:
         task: The task, with its head.
-        smoothing: The label smoothing that validation chose. Set it to ``None`` for
-            the network's own predictions.
+        smoothing: The label smoothing that validation chose, if any.
+        known_smoothing: The same for predictions with ``known`` labels.
+        row_model: The row model that predictions are blended with, if any.
+        blend: Its share of a prediction.
+        known_blend: Its share of one with ``known`` labels.
     """
 
-    def __init__(
-        self, encoder: Module, task: Task, smoothing: LabelSmoothing | None = None
-    ) -> None:
+    def __init__(self, encoder: Encoder, task: Task) -> None:
         super().__init__(encoder)
         self.task = task
-        self.smoothing = smoothing
+        self.smoothing: LabelSmoothing | None = None
+        self.known_smoothing: LabelSmoothing | None = None
+        self.row_model: RowModel | None = None
+        self.blend = self.known_blend = 0.0
 
     @property
-    def classes_(self) -> Tensor:
+    def classes_(self) -> Values:
         """What the columns of :meth:`predict_proba` stand for."""
         return self.task.classes
 
@@ -68,158 +68,175 @@ class FineTuned(EncoderModel):
             self.encoder.eval()
         return self
 
-    def forward(self, batch: TaskBatch) -> dict[str, Tensor]:
-        """The loss of a batch, and in evaluation mode its metrics."""
-        device = next(iter(batch.graph.x_dict.values())).device
-        first = {
-            t: torch.arange(len(ids), device=device) for t, ids in batch.seeds.items()
+    def forward(self, batches: TaskBatches) -> dict[str, Tensor]:
+        """The loss of some batches, and in evaluation mode their joint metrics."""
+        task, losses, chunks = self.task, [], []
+        for batch in batches.parts:
+            graph = batch.with_label_dropout() if self.training else batch.graph
+            first = {t: torch.arange(len(ids)) for t, ids in batch.seeds.items()}
+            scores = task(self.encoder.encode(graph, first), batch.seeds, batch.rows)
+            losses.append(task.loss(scores, batch.rows))
+            if not self.training:
+                predictions = task.probabilities(scores)
+                chunks.append(Chunk(batch.rows, predictions, scores.columns))
+        figures = {}
+        if parts := list(task.with_answers(chunks)):
+            figures = task.target.measure(parts) | {'score': task.target.score(parts)}
+        loss = torch.stack(losses).mean()
+        return {'loss': loss} | {
+            name: torch.tensor(x, dtype=torch.double) for name, x in figures.items()
         }
-        scores = self.task(
-            encode(self.encoder, batch.graph, first), batch.seeds, batch.rows
-        )
-        metrics = {} if self.training else self.task.metrics(scores, batch.rows)
-        loss = self.task.loss(scores, batch.rows)
-        return {'loss': loss, **{name: torch.tensor(x) for name, x in metrics.items()}}
 
     def predict(
-        self, graph: Graph, rows: Tensor | None = None, known: Tensor | None = None
-    ) -> Tensor:
-        """Returns your class ids, rows of 0 and 1 for several labels, or in a ranking
-        task the best node (-1 if there is no candidate).
+        self, graph: Graph, rows: RowsLike | None = None, known: RowsLike | None = None
+    ) -> Values:
+        """Returns labels in the form that you gave them, or numbers in regression.
 
-        Args:
-            graph: The graph as you hold it.
-            rows: The rows to predict.
-            known: The nodes whose labels label smoothing may spread. Without it, no
-                label is read.
+        A ranking task returns the best node, or -1 if there is no candidate.
         """
-        run = _Run(self, graph, rows, known)
-        if run.task.multilabel:
-            return (run.dense() > 0.5).long()
-        out = torch.full_like(run.rows, -1)
-        for places, proba, columns in run.chunks():
-            if len(columns):
-                value, best = proba.max(dim=1)
-                out[places] = run.task.classes[columns[best]].where(value > 0, -1)
-        return out
+        with self._predictor(graph, known) as predictor:
+            task = predictor.task
+            rows, place = task.select(predictor.graph, rows).unique(return_inverse=True)
+            none = Chunk(rows[:0], torch.empty(0, task.target.width), rows[:0])
+            done, parts = [], []
+            for chunk in predictor.chunks(rows) if len(rows) else [none]:
+                done.append(chunk.rows)
+                parts.append(task.target.decide(chunk.predictions, chunk.columns))
+        place = torch.cat(done).argsort()[place]
+        if isinstance(parts[0], Tensor):
+            return torch.cat(parts)[place].to(graph_device(graph))
+        return np.concatenate(parts)[place.numpy()]
 
     def predict_proba(
-        self, graph: Graph, rows: Tensor | None = None, known: Tensor | None = None
+        self, graph: Graph, rows: RowsLike | None = None, known: RowsLike | None = None
     ) -> Tensor:
-        """Returns ``[num_rows, num_classes]``; see :meth:`predict` for the arguments.
+        """Returns ``[num_rows, num_classes]``, in the order of ``classes_``.
 
         In a ranking task the columns are the graph's nodes of the destination type.
         For :class:`CandidateRanking` the matrix is sparse.
         """
-        run = _Run(self, graph, rows, known)
-        return run.sparse() if isinstance(run.task, CandidateRanking) else run.dense()
+        with self._predictor(graph, known) as predictor:
+            rows = predictor.task.select(predictor.graph, rows)
+            join = predictor.sparse if self.task.is_sparse else predictor.dense
+            return join(rows).to(graph_device(graph))
 
-    def evaluate(self, graph: Graph, split: str = 'test') -> dict[str, float]:
+    def evaluate(
+        self, graph: Graph, split: RowsLike = 'test', known: RowsLike | None = None
+    ) -> dict[str, float]:
         """The task's metrics on a split, and the ``share`` of it that was scored.
 
         Raises:
-            ValueError: If the split has no answers, or pre-training saw some of them.
+            ValueError: If the split has no answers, overlaps another or the known
+                rows, or if the encoder was trained on its answers.
         """
-        run = _Run(self, graph, None, None)
-        rows = run.task.rows_of(run.graph, split)
-        if rows is not None:
-            run.rows = run.task.reveal(run.graph, rows)
-        if rows is None or len(run.rows) == 0:
-            raise ValueError(
-                f"The graph has no '{split}_mask' with answers for {run.task}"
-            )
-        if leak := run.task.find_leak(run.graph, context_of(run.encoder), run.rows):
-            raise ValueError(leak)
-        totals: dict[str, float] = {}
-        # F1 is no mean over rows, so only ranking metrics are taken chunk by chunk.
-        is_ranking = isinstance(run.task, EdgeRanking)
-        for places, proba, columns in (
-            run.chunks() if is_ranking else [_whole(run.dense())]
-        ):
-            for name, value in run.task.measure(
-                proba, columns, run.rows[places]
-            ).items():
-                totals[name] = totals.get(name, 0) + value * len(places) / len(run.rows)
-        return {**totals, 'share': len(run.rows) / len(rows)}
+        with self._predictor(graph, known) as predictor:
+            return predictor.task.evaluate(predictor, predictor.graph, split)
+
+    def score_pairs(
+        self, graph: Graph, edge_label_index: Tensor, known: RowsLike | None = None
+    ) -> Tensor:
+        """Scores pairs of nodes that need not be edges, each apart from the others.
+
+        Args:
+            graph: The graph as you hold it.
+            edge_label_index: Sources over destinations, ``[2, num_pairs]``.
+            known: The edges whose labels may be read.
+
+        Returns:
+            Class probabilities, ``[num_pairs, num_classes]``; numbers as from
+            :meth:`predict` in regression; or a score for each pair in a ranking task.
+        """
+        with self._predictor(graph, known) as predictor:
+            scores = predictor.task.score_pairs(predictor, edge_label_index)
+        return scores.to(graph_device(graph))
+
+    def recommend(
+        self, graph: Graph, k: int = 10, rows: RowsLike | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """For :class:`LinkPrediction`, the best ``k`` destinations of source nodes.
+
+        Returns:
+            Their ids and scores, each ``[num_rows, k]``, without the graph's edges.
+        """
+        with self._predictor(graph, None) as predictor:
+            ids, scores = predictor.task.recommend(predictor, k, rows)
+        return ids.to(graph_device(graph)), scores.to(graph_device(graph))
+
+    def refined(self, encoder: Encoder, task: Task, graph: CheckedGraph, known: Tensor) -> Refined:
+        """The whole model on the graph that ``task`` is attached to."""
+        smoothing, blend = self.smoothing, self.blend
+        if len(known):
+            smoothing, blend = self.known_smoothing, self.known_blend
+        refinement = Refinement(smoothing, blend if self.row_model else 0.0)
+        return Refined(encoder, task, graph, refinement, self.row_model, known)
 
     def settings(self) -> dict[str, Any]:
+        grid = self.task.time_grid
         return {
             'task': type(self.task).__name__,
             'arguments': self.task.arguments(),
             'fitted': self.task.fitted(),
-            'smoothing': self.smoothing,
+            'time_grid': grid and asdict(grid),
+            'folds_by_number': self.task.folds_by_number,
+            'smoothing': [self.smoothing, self.known_smoothing],
+            'blend': [self.blend, self.known_blend],
         }
+
+    def extra_tensors(self) -> dict[str, Any]:
+        return {'row_model': self.row_model.state_dict()} if self.row_model else {}
 
     @classmethod
     def from_settings(
-        cls, encoder: Module, settings: dict[str, Any], tensors: Any, **parts: Any
+        cls,
+        encoder: Encoder,
+        settings: dict[str, Any],
+        tensors: dict[str, Any],
+        **parts: Any,
     ) -> Self:
-        if settings['task'] not in tasks.__all__:
-            raise ValueError(f'{settings["task"]!r} is none of our tasks')
-        task: Task = getattr(tasks, settings['task'])(**settings['arguments'])
+        task = _task_to_load(settings, parts.get('task'))
         task.restore(settings['fitted'])
-        context = context_of(encoder)
-        if 'edge_decoder' in parts:
-            context.scorers = dict.fromkeys(
-                context.prepare.schema.reverses, parts['edge_decoder']
-            )
-        task.build_head(context)
-        smoothing = settings['smoothing'] and LabelSmoothing(*settings['smoothing'])
-        return cls(encoder, task, smoothing)
+        task.time_grid = settings['time_grid'] and TimeGrid(**settings['time_grid'])
+        task.folds_by_number = settings['folds_by_number']
+        task.build_head(encoder)
+        model = cls(encoder, task)
+        model.smoothing, model.known_smoothing = (
+            setting and LabelSmoothing(*setting) for setting in settings['smoothing']
+        )
+        model.blend, model.known_blend = settings['blend']
+        if 'row_model' in tensors:
+            kind = NDLSRegressor if task.target.kind == 'regression' else NDLSClassifier
+            model.row_model = kind.from_state_dict(tensors['row_model'])
+        return model
+
+    upgrade = staticmethod(upgrade_fine_tuned)
+
+    @contextmanager
+    def _predictor(self, data: Graph, known: RowsLike | None) -> Iterator[Refined]:
+        """One prediction on one graph, which leaves the model as it is."""
+        graph = read_graph(data)
+        encoder = as_encoder(self.encoder, graph).adapted(graph)
+        task = copy.deepcopy(self.task).eval()
+        none = torch.empty(0, dtype=torch.long)
+        rows = none if known is None else task.table(graph).rows(known, 'known')
+        with torch.no_grad(), without_autocast():
+            task.attach(graph, encoder.prepare, rows, none)
+            yield self.refined(encoder.eval(), task, graph, task.known)
 
 
-class _Run:
-    """One prediction on one graph, which leaves the model as it is."""
-
-    def __init__(
-        self, model: FineTuned, graph: Graph, rows: Tensor | None, known: Tensor | None
-    ) -> None:
-        self.graph = as_cpu_hetero(graph)
-        with seeded(0):
-            self.encoder = adapted_copy(model.encoder, self.graph)
-        self.smoothing = model.smoothing
-        self.task = copy.copy(model.task)
-        self.task.attach(self.graph, context_of(self.encoder).prepare)
-
-        num_rows = self.task.num_rows
-        self.rows = torch.arange(num_rows)
-        if rows is not None:
-            self.rows = read_rows(rows, num_rows)
-        self.known = self.rows[:0]
-        if known is not None:
-            self.known = self.task.reveal(
-                self.graph, read_rows(known, num_rows).unique()
-            )
-
-    def chunks(self) -> Iterator[Chunk]:
-        if self.smoothing is None:
-            yield from predict_chunks(self.encoder, self.task, self.rows)
-        else:
-            proba = predict_smoothed(
-                self.encoder, self.task, self.rows, self.smoothing, self.known
-            )
-            yield _whole(proba)
-
-    def dense(self) -> Tensor:
-        shape = len(self.rows), len(self.task.classes)
-        if shape[0] * shape[1] > MAX_DENSE_SCORES:
+def _task_to_load(settings: dict[str, Any], given: Task | None) -> Task:
+    name = settings['task']
+    if given is None:
+        if name not in tasks.__all__ or name.endswith('Task'):
             raise ValueError(
-                f'{shape[0]} x {shape[1]} probabilities need '
-                f"{4 * shape[0] * shape[1] / 2**30:.0f} GB: ask for fewer 'rows'"
+                f'The model was saved with your own task, a {name}: build it again and '
+                f'pass it as load(path, task=task)'
             )
-        return gather_dense(self.chunks(), shape)
-
-    def sparse(self) -> Tensor:
-        indices, values = [torch.empty(2, 0, dtype=torch.long)], [torch.empty(0)]
-        for places, proba, columns in self.chunks():
-            row, column = proba.nonzero().t()
-            indices.append(torch.stack([places[row], columns[column]]))
-            values.append(proba[row, column])
-        shape = len(self.rows), len(self.task.classes)
-        return torch.sparse_coo_tensor(
-            torch.cat(indices, dim=1), torch.cat(values), shape, check_invariants=False
-        ).coalesce()
-
-
-def _whole(proba: Tensor) -> Chunk:
-    return torch.arange(len(proba)), proba, torch.arange(proba.size(1))
+        task: Task = getattr(tasks, name)(**settings['arguments'])
+        return task
+    if not isinstance(given, Task):
+        raise ValueError(f"'task' must be a task (got {given!r})")
+    if json.loads(to_json(given.arguments())) != settings['arguments']:
+        raise ValueError(
+            f'The model was saved with a {name} of {settings["arguments"]}, not {given}'
+        )
+    return copy.deepcopy(given)

@@ -1,28 +1,26 @@
 import copy
-from collections.abc import Iterator
-from typing import Any
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Never
 
 import torch
-from torch import Tensor
 from torch.nn import Module
 
-from ..graph.hetero import Graph
-from ..graph.time import SCALED_TIME
-from ..nn.context import context_of
-from ..nn.encoding import adapted_copy
-from ..sampler.budget import BudgetSampler
+from ..graph.hetero import CheckedGraph, Graph, read_graph
+from ..nn.encoder import Encoder
+from ..nn.module_encoder import as_encoder
 from ..tasks import Task
-from ..utils.seeding import seeded
-from .batching import Sampling, ShuffledRows, default_steps, even_parts, route_keywords
-from .checkpoint import digest, fingerprint
-from .fine_tuned import FineTuned, TaskBatch
-from .label_smoothing import choose_smoothing
+from ..utils.seeding import seeded, training_scope
+from ..utils.storage import PathLike
+from .batching import Sampling, default_steps
+from .fine_tuned import FineTuned
+from .inference import Network
+from .refinement import choose_refinements, fit_row_model
+from .task_batches import TaskLoader
 from .trainer import Trainer
 
-# Early stopping looks at no more rows than this; label smoothing is chosen on all.
-MAX_VAL_ROWS = 4096
 EPOCHS, MIN_STEPS = 20, 400
-DEFAULTS = {'lr': 1e-3, 'patience': 4}
 # Larger steps would overwrite what a trained encoder knows.
 TRAINED_LR_SHARE = 0.3
 
@@ -33,109 +31,147 @@ def finetune(
     task: Task,
     *,
     time_attr: str | None = None,
+    transductive: bool = False,
     freeze_encoder: bool = False,
     smooth_labels: bool = True,
-    **settings: Any,
+    blend: bool = True,
+    max_steps: int | None = None,
+    batch_size: int = Sampling.batch_size,
+    depth: int = Sampling.depth,
+    width: int = Sampling.width,
+    lr: float = 1e-3,
+    encoder_lr_share: float | None = None,
+    weight_decay: float = Trainer.weight_decay,
+    max_grad_norm: float = Trainer.max_grad_norm,
+    eval_every: int | None = None,
+    patience: int | None = 4,
+    seed: int = 0,
+    device: torch.device | str | None = None,
+    bf16: bool = False,
+    num_workers: int | None = None,
+    checkpoint_dir: PathLike | None = None,
+    progress: bool | None = None,
+    callback: Callable[[dict[str, float]], object] | None = None,
+    **unknown: Never,
 ) -> FineTuned:
     """Trains a copy of an encoder, and a task's head, on the training split.
 
-    The validation split chooses the weights, when to stop and the label smoothing.
-    Without one, a fifth of the training split is held out. No other label is read.
+    The validation split chooses the weights, when to stop, the label smoothing and the
+    blend. Without one, a fifth of the training split is held out. No other label is
+    read. Where the splits follow one another in time, each row is trained on and
+    predicted from the graph as it stood at its time.
+
+    :class:`Sampling` explains ``batch_size``, ``depth`` and ``width``, and
+    :class:`Trainer` the keywords from ``lr`` on.
 
     Args:
-        encoder: ``model.encoder`` of a pre-trained model, or an untrained encoder to
-            learn from scratch. It stays as it was.
+        encoder: A pre-trained model or its encoder, or an untrained encoder to learn
+            from scratch. It stays as it was.
         graph: The graph as you hold it, with ``train_mask`` and ``val_mask``. New
             node and edge types are listed in a warning and get new weights.
         task: What to predict, such as ``NodeClassification('paper')``.
         time_attr: The attribute that holds times, by default the encoder's.
+        transductive: Whether rows see the whole graph under a time split too.
         freeze_encoder: Whether to train the head alone.
-        smooth_labels: Whether to try NDLS on the predictions of a node task. It is
-            kept if it gains on the validation split.
-        **settings: The arguments of :class:`Trainer` and :class:`Sampling`. Here
-            ``lr`` defaults to 1e-3, ``encoder_lr_share`` to 0.3 for an encoder that
-            was trained before, ``patience`` to 4, and ``max_steps`` to 20 epochs, but
-            between 400 and 10,000, with 20 evaluations.
+        smooth_labels: Whether to try NDLS on the predictions of nodes.
+        blend: Whether to fit an :class:`NDLSClassifier` or :class:`NDLSRegressor` on
+            the labels of nodes too, and try a weighted mean with it.
+        max_steps: The most batches. By default 20 epochs, but from 400 to 10,000,
+            with 20 evaluations.
+        encoder_lr_share: By default 0.3 for an encoder that was trained, and else 1.
 
     Raises:
         ValueError: If the graph or a setting is bad, before any training.
 
     Example:
-        >>> tuned = finetune(model.encoder, graph, NodeClassification('paper'))
-        >>> tuned.predict(graph)
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> model = pretrain(data, max_steps=2)
+        >>> finetune(model, data, NodeClassification(), max_steps=2).predict(data).shape
+        torch.Size([34])
     """
+    if unknown:
+        valid = [*inspect.signature(finetune).parameters][3:-1]
+        raise ValueError(f'Unknown keywords {list(unknown)}. Valid are {valid}')
     if not isinstance(task, Task):
         raise ValueError(
             f"'task' must be a task, such as NodeClassification('paper') (got {task!r})"
         )
-    for_trainer, for_sampling, _ = route_keywords(settings, Trainer, Sampling)
-    sampling, seed = Sampling(**for_sampling), Trainer(**for_trainer).seed
-    with seeded(seed):
-        encoder = adapted_copy(encoder, graph, time_attr)
-        task = copy.deepcopy(task)
-        task.setup(graph, encoder, seed)
-    batches = _Batches(task, sampling, seed)
-    trained = context_of(encoder).trained
-    share = TRAINED_LR_SHARE if trained else 1.0
-    defaults: dict[str, Any] = {**DEFAULTS, 'encoder_lr_share': share}
-    if 'max_steps' not in settings:
-        steps = default_steps(EPOCHS * batches.rows.per_epoch, MIN_STEPS)
-        defaults |= {'max_steps': steps, 'eval_every': steps // EPOCHS}
-    trainer = Trainer(**{**defaults, **for_trainer})
+    sampling = Sampling(batch_size=batch_size, depth=depth, width=width)
+    trainer = Trainer(
+        max_steps=MIN_STEPS if max_steps is None else max_steps,
+        lr=lr,
+        encoder_lr_share=1.0 if encoder_lr_share is None else encoder_lr_share,
+        weight_decay=weight_decay,
+        max_grad_norm=max_grad_norm,
+        eval_every=eval_every,
+        patience=patience,
+        seed=seed,
+        device=device,
+        bf16=bf16,
+        num_workers=num_workers,
+        checkpoint_dir=checkpoint_dir,
+        progress=progress,
+        callback=callback,
+    )
+    with training_scope(), seeded(seed):
+        checked, task = read_graph(graph), copy.deepcopy(task)
+        given = as_encoder(encoder, checked, time_attr, copy=True)
+        given = given.adapted(checked, time_attr)
+        task.read_splits(checked, given.prepare, seed, transductive)
+        model = FineTuned(_encoder_to_train(given, checked, task), task)
+        task.start(checked, model.encoder)
+        loader = TaskLoader(task, sampling, seed)
 
-    model = FineTuned(encoder, task)
-    trainable = [p for p in encoder.parameters() if p.requires_grad]
+    if max_steps is None:
+        steps = default_steps(EPOCHS * len(loader.parts), MIN_STEPS)
+        every = eval_every or steps // EPOCHS
+        trainer = replace(trainer, max_steps=steps, eval_every=every)
+    if encoder_lr_share is None and given.trained:
+        trainer = replace(trainer, encoder_lr_share=TRAINED_LR_SHARE)
+    trainable = [p for p in model.encoder.parameters() if p.requires_grad]
     for parameter in trainable:
         parameter.requires_grad_(not freeze_encoder)
+
+    def finish() -> None:
+        for parameter in trainable:
+            parameter.requires_grad_()
+        _refine(model, checked, smooth_labels, blend, seed)
+
     trainer.fit(
         model,
-        batches,
-        batches.validation,
-        monitor=task.monitor,
-        identity=lambda: {
-            **batches.identity(),
-            'freeze_encoder': freeze_encoder,
-            "the encoder's weights": trained and digest(*encoder.state_dict().values()),
-        },
+        loader,
+        loader.validation,
+        monitor='score',
+        identity=lambda: {**loader.identity(), 'freeze_encoder': freeze_encoder},
+        finish=finish,
     )
-    for parameter in trainable:
-        parameter.requires_grad_()
-    if smooth_labels:
-        model.smoothing = choose_smoothing(encoder, task)
     task.detach()
     return model
 
 
-class _Batches:
-    """Samples the training batch of a given number, and the validation batches."""
+def _encoder_to_train(given: Encoder, graph: CheckedGraph, task: Task) -> Encoder:
+    """Its scales come from what is visible up to the last validation row."""
+    time = None if task.time is None else task.time[torch.cat(task.split)]
+    visible = copy.copy(task.views.until(time))
+    for edge_type in set(visible.edge_types) - set(graph.edge_types):
+        del visible[edge_type]
+    encoder = given.fitted_to(visible)
+    for edge_type, labels in task.views.edge_labels.items():
+        encoder = encoder.with_edge_labels(edge_type, labels.size(1))
+    return encoder
 
-    def __init__(self, task: Task, sampling: Sampling, seed: int) -> None:
-        self.task, self.sampling = task, sampling
-        self.sampler = BudgetSampler(task.graph, sampling.width, sampling.depth)
-        train = task.split.train
-        size = sampling.batch_size
-        if task.is_visible(train).any():  # A batch hides its edges: leave most visible.
-            size = min(size, max(len(train) // 4, 1))
-        self.rows = ShuffledRows(train, size, seed)
 
-    def __call__(self, number: int) -> TaskBatch:
-        return self._make(self.rows[number])
-
-    def validation(self) -> Iterator[TaskBatch]:
-        val = self.task.split.val
-        val = val[torch.randperm(len(val))[:MAX_VAL_ROWS]]
-        return map(self._make, even_parts(val, self.sampling.batch_size))
-
-    def identity(self) -> dict[str, Any]:
-        labelled = torch.cat(self.task.split)
-        return {
-            **vars(self.sampling),
-            **fingerprint(self.task.graph, ('x', 'edge_index', SCALED_TIME)),
-            'the splits': digest(*self.task.split),
-            'the labels': digest(self.task.answers_of(labelled)),
-        }
-
-    def _make(self, rows: Tensor) -> TaskBatch:
-        batch = self.task.sample(self.sampler, rows)
-        sizes = batch.batch_size_dict
-        return TaskBatch(batch, {t: batch[t].n_id[:n] for t, n in sizes.items()}, rows)
+def _refine(
+    model: FineTuned, graph: CheckedGraph, smooth: bool, blend: bool, seed: int
+) -> None:
+    """Fits all that comes after the network."""
+    encoder, task = model.encoder, model.task
+    row_model = fit_row_model(task, graph, seed) if blend else None
+    with seeded(seed):
+        blind, known = choose_refinements(Network(encoder, task), graph, smooth, row_model)
+        model.smoothing, model.blend = blind
+        model.known_smoothing, model.known_blend = known
+        model.row_model = row_model if blind.blend or known.blend else None
+        task.calibrate(model.refined(encoder, task, graph, task.known[:0]))
+    task.hand_over(graph, encoder)

@@ -1,56 +1,106 @@
-"""Exact embeddings and predictions, from every neighbour and with no sampling."""
+"""Exact predictions, from every neighbour and with no sampling."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch_geometric.data import HeteroData
 
-from ..nn.encoding import device_of, encode, evaluating
-from ..sampler.batch import whole_batch
+from ..graph.hetero import NodeType
+from ..graph.time import up_to
+from ..nn.encoder import Encoder
 from ..tasks import Task
+from ..tasks.hiding import without_edges
+from ..tasks.predictor import Chunk
+from .embedding import embed_rows
 
 # Rows whose own edges are visible are predicted in this many passes, each of which
 # hides the edges of a fixed share of them.
 FOLDS = 4
-
-# Positions among the predicted rows, their probabilities, and the columns of those.
-Chunk = tuple[Tensor, Tensor, Tensor]
-
-
-def predict_chunks(encoder: Module, task: Task, rows: Tensor) -> Iterator[Chunk]:
-    """Predicts ``rows``, each without the edges that give it away."""
-    device = device_of(encoder)
-    every = torch.arange(task.num_rows)
-    fold = torch.where(task.is_visible(every), 1 + task.hidden_with(every) % FOLDS, 0)
-    for number in fold[rows].unique():
-        places = (fold[rows] == number).nonzero()[:, 0]
-        batch = whole_batch(task.graph)
-        if number > 0:
-            batch = task.hide(batch, every[fold == number])
-        seeds = task.seeds(rows[places], sampled=False)
-        with evaluating(encoder):
-            on_device = {t: ids.to(device) for t, ids in seeds.items()}
-            z = encode(encoder, batch.to(device), on_device)
-        for chunk in places.split(task.rows_per_chunk()):
-            # Only this chunk's nodes, or each chunk would search all embeddings.
-            own = task.seeds(rows[chunk], sampled=False)
-            own_z = {t: z[t][torch.searchsorted(seeds[t], own[t])] for t in own}
-            with evaluating(task):
-                scores = task(own_z, own, rows[chunk])
-            yield chunk, task.probabilities(scores), scores.columns
+# A dense result past 4 GB is more likely a mistake than a wish.
+MAX_DENSE_SCORES = 2**30
 
 
-def predict_dense(encoder: Module, task: Task, rows: Tensor) -> Tensor:
-    """The probabilities of ``rows``, ``[num_rows, num_classes]``."""
-    return gather_dense(
-        predict_chunks(encoder, task, rows), (len(rows), len(task.classes))
-    )
+class Network:
+    """The :class:`Predictor` of an encoder and a task that is attached to a graph."""
 
+    def __init__(self, encoder: Encoder, task: Task) -> None:
+        self.encoder, self.task = encoder, task
 
-def gather_dense(chunks: Iterator[Chunk], shape: tuple[int, int]) -> Tensor:
-    """Joins chunks into one matrix."""
-    out = torch.zeros(shape)
-    for places, proba, columns in chunks:
-        out[places[:, None], columns] = proba.to(out)
-    return out
+    def embed(
+        self, graph: HeteroData, nodes: Mapping[NodeType, Tensor]
+    ) -> dict[NodeType, Tensor]:
+        return embed_rows(self.encoder, graph, nodes)
+
+    def graphs(self, owners: Tensor) -> Iterator[tuple[HeteroData, Tensor]]:
+        task, cut_offs = self.task, self.task.views.cut_offs
+        for view, places in task.views.each(owners):
+            asked = owners[places]
+            if (plain := ~task.is_visible(asked)).any():
+                yield view.graph, places[plain]
+            if plain.all():
+                continue
+            group = torch.arange(task.num_owners)
+            if cut_offs is not None:
+                group = group[cut_offs == cut_offs[asked[0]]]
+            group = group[task.is_visible(group)]
+            keys = group if task.folds_by_number else task.fold_keys(view, group)
+            folds = keys % FOLDS
+            if task.time is not None and view.cut_off is not None:
+                # Later rows only receive, so they can all be hidden at once.
+                folds[~up_to(task.time[group], view.cut_off)] = FOLDS
+            places = places[~plain]
+            own = folds[torch.searchsorted(group, asked[~plain])]
+            for fold in own.unique():
+                hidden = task.hidden_edges(view.incidence, group[folds == fold])
+                graph = view.graph
+                if any(map(len, hidden.values())):
+                    graph = self.encoder.prepare.derive(without_edges(graph, hidden))
+                yield graph, places[own == fold]
+
+    def chunks(self, rows: Tensor) -> Iterator[Chunk]:
+        task = self.task
+        for graph, places in self.graphs(task.owners(rows)):
+            seeds = task.seeds(rows[places], sampled=False)
+            z = self.embed(graph, seeds)
+            for part in rows[places].split(task.rows_per_chunk()):
+                # Only this chunk's nodes, or each chunk would search all embeddings.
+                own = task.seeds(part, sampled=False)
+                own_z = {t: z[t][torch.searchsorted(seeds[t], own[t])] for t in own}
+                with torch.no_grad():
+                    scores = task(own_z, own, part)
+                yield Chunk(part, task.probabilities(scores), scores.columns)
+
+    def dense(self, rows: Tensor) -> Tensor:
+        distinct, place = rows.unique(return_inverse=True)
+        shape = len(distinct), self.task.target.width
+        if len(rows) * shape[1] > MAX_DENSE_SCORES:
+            raise ValueError(
+                f'{len(rows)} x {shape[1]} probabilities need '
+                f"{4 * len(rows) * shape[1] / 2**30:.0f} GB: ask for fewer 'rows'"
+            )
+        out = torch.zeros(shape)
+        for part, predictions, columns in self.chunks(distinct):
+            places = torch.searchsorted(distinct, part)
+            if len(columns) == shape[1]:
+                out[places] = predictions.to(out)
+            else:
+                out[places[:, None], columns] = predictions.to(out)
+        return out if distinct.equal(rows) else out[place]
+
+    def sparse(self, rows: Tensor) -> Tensor:
+        """:meth:`dense` as a sparse matrix."""
+        distinct, place = rows.unique(return_inverse=True)
+        indices, values = [torch.empty(2, 0, dtype=torch.long)], [torch.empty(0)]
+        for part, predictions, columns in self.chunks(distinct):
+            row, column = predictions.nonzero().t()
+            places = torch.searchsorted(distinct, part)
+            indices.append(torch.stack([places[row], columns[column]]))
+            values.append(predictions[row, column])
+        out = torch.sparse_coo_tensor(
+            torch.cat(indices, dim=1),
+            torch.cat(values),
+            (len(distinct), self.task.target.width),
+            check_invariants=False,
+        )
+        return out.index_select(0, place).coalesce()

@@ -1,98 +1,153 @@
-"""NDLS on a fine-tuned model's predictions, as a last step."""
+"""NDLS on a fine-tuned network's predictions, under the time rule where it holds."""
 
-from itertools import product
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, product
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch_geometric.data import HeteroData
 
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType
+from ..graph.time import up_to
 from ..smoothing import Smoother
+from ..smoothing.aggregation import Aggregation
+from ..smoothing.labels import Known, LabelSmoother, LabelSmoothing
 from ..tasks import Task
-from .inference import predict_dense
+from ..tasks.hiding import as_of, mark
+from .inference import Network
 
 EPS = 0.01
 MAX_HOPS = (2, 4, 8)
 ALPHAS = (0.0, 0.5, 0.75)
-KNOWN_WEIGHTS = (1.0, 4.0)
-# Smoothing holds the scores of all nodes: at most 1 GB of them.
+KNOWN_WEIGHTS = (1.0, 4.0, 16.0)
+# Smoothing holds the scores of all nodes: at most 1 GB of them. Each column costs a
+# walk over all edges, so with very many, as in ranking, it is kept to small graphs.
 MAX_SCORES = 2**28
+MANY_COLUMNS, MAX_SCORES_OF_MANY = 1024, 2**23
 
 
-class LabelSmoothing(NamedTuple):
-    """The :class:`NDLSLabels` step that validation chose.
+def can_smooth(task: Task) -> bool:
+    """Whether label smoothing applies to a task, and is worth its cost."""
+    limit = MAX_SCORES if task.target.width <= MANY_COLUMNS else MAX_SCORES_OF_MANY
+    return (
+        bool(task.smoothed_relations()) and task.num_rows * task.target.width <= limit
+    )
 
-    Attributes:
-        known_weight: How many predictions a known answer counts for.
+
+def candidates(task: Task, known: Known) -> list[LabelSmoothing]:
+    """The settings that validation chooses among."""
+    sources = [(1.0, False)]
+    if len(known.rows):
+        sources = [(weight, False) for weight in KNOWN_WEIGHTS]
+        if task.target.kind == 'regression':
+            sources += [(weight, True) for weight in KNOWN_WEIGHTS]
+    return [
+        LabelSmoothing(EPS, max_hops, alpha, *source)
+        for source, max_hops, alpha in product(sources, MAX_HOPS, ALPHAS)
+    ]
+
+
+class Smoothed:
+    """Smooths the predictions of some rows, running the network once for all settings.
+
+    Each row is predicted as of its own time. A group's graph is then smoothed as it
+    stood at the cut-off, and its later rows take a mean of what they are linked to.
     """
 
-    eps: float
-    max_hops: int
-    alpha: float
-    known_weight: float
+    def __init__(self, network: Network, graph: CheckedGraph, rows: Tensor) -> None:
+        self.task, self.graph, self.rows = network.task, graph, rows
+        task = self.task
+        if (count := task.num_rows * task.target.width) > MAX_SCORES:
+            raise ValueError(
+                f'Label smoothing would hold {4 * count / 2**30:.1f} GB of scores on '
+                f'this graph: set `tuned.smoothing = tuned.known_smoothing = None`'
+            )
+        # Visible rows give their answers, so only those asked for need the network.
+        needed = ~task.is_visible(torch.arange(task.num_rows))
+        if task.time is not None and task.views.cut_offs is not None:
+            needed &= up_to(task.time, task.views.cut_offs[rows].max().item())
+        needed |= mark(rows, task.num_rows)
+        self.predictions = torch.zeros(task.num_rows, task.target.width)
+        for part, predictions, _ in network.chunks(needed.nonzero()[:, 0]):
+            self.predictions[part] = predictions.to(self.predictions)
 
+    def __call__(
+        self, settings: Sequence[LabelSmoothing], known: Known
+    ) -> dict[LabelSmoothing, Tensor]:
+        """The predictions of the rows under each setting."""
+        results = dict.fromkeys(settings, self.predictions[self.rows])
+        # A visible row's own edges are a source, and would come back to it.
+        free = (~self.task.is_visible(self.rows)).nonzero()[:, 0]
+        for places in self.task.views.groups(self.rows[free]):
+            rows = self.rows[free[places]]
+            for setting, smoothed in self._group(settings, known, rows):
+                results[setting][free[places]] = smoothed
+        return results
 
-def choose_smoothing(encoder: Module, task: Task) -> LabelSmoothing | None:
-    """The setting that gains most on the validation rows, if any gains."""
-    val = task.split.val
-    if task.smoothed_type is None or len(val) == 0:
-        return None
-    if task.num_rows * len(task.classes) > MAX_SCORES:
-        return None
-    scores, is_known = _sources(encoder, task, val[:0])
-    smoother, columns = _smoother(task), torch.arange(len(task.classes))
-    hops = smoother.hops(EPS, max(MAX_HOPS))
-    depths = [hops.clamp(max=max_hops) for max_hops in MAX_HOPS]
-
-    def measure(proba: Tensor) -> float:
-        return task.measure(proba, columns, val)[task.monitor]
-
-    options: dict[LabelSmoothing | None, float] = {None: measure(scores[val])}
-    for weight in KNOWN_WEIGHTS if is_known.any() else KNOWN_WEIGHTS[:1]:
-        weighted = scores * torch.where(is_known, weight, 1.0)[:, None]
-        smoothed = smoother.smooth_many(weighted, depths, rows=val)
-        for (max_hops, proba), alpha in product(
-            zip(MAX_HOPS, smoothed, strict=True), ALPHAS
-        ):
-            option = LabelSmoothing(EPS, max_hops, alpha, weight)
-            options[option] = measure(proba.lerp(scores[val], alpha))
-    return max(options, key=options.__getitem__)
-
-
-def predict_smoothed(
-    encoder: Module, task: Task, rows: Tensor, smoothing: LabelSmoothing, known: Tensor
-) -> Tensor:
-    """The smoothed probabilities of ``rows``; ``known`` rows spread their labels."""
-    if (count := task.num_rows * len(task.classes)) > MAX_SCORES:
-        raise ValueError(
-            f'Label smoothing would hold {4 * count / 2**30:.1f} GB of scores on this '
-            f'graph: set `tuned.smoothing = None`'
+    def _group(
+        self, settings: Sequence[LabelSmoothing], known: Known, rows: Tensor
+    ) -> Iterator[tuple[LabelSmoothing, Tensor]]:
+        task, own = self.task, self.predictions
+        node_type, graph = str(task.key(self.graph)), task.views.visible
+        late = torch.zeros_like(rows, dtype=torch.bool)
+        if task.time is not None and task.views.cut_offs is not None:
+            cut_off = task.views.cut_offs[rows[0]].item()
+            late = ~up_to(task.time[rows], cut_off)
+            graph, linked = as_of(graph, cut_off, False), as_of(graph, cut_off)
+        operator = Smoother.from_data(
+            graph, node_type, edge_types=task.smoothed_relations()
         )
-    scores, is_known = _sources(encoder, task, known)
-    scores[is_known] *= smoothing.known_weight
-    smoother = _smoother(task)
-    hops = smoother.hops(smoothing.eps, smoothing.max_hops)
-    proba = smoother.smooth(scores, hops, smoothing.alpha, rows=rows).clamp_(min=0)
-    # A visible row's edges were a source, and would come back to it.
-    visible = task.is_visible(rows)
-    proba[visible] = predict_dense(encoder, task, rows[visible])
-    if task.multilabel:
-        return proba.clamp_(max=1)
-    return proba.div_(proba.sum(dim=1, keepdim=True))
+        assert task.target.kind is not None
+        smoother = LabelSmoother(operator, task.target.kind)
+        sources = known if len(known.rows) else None
+        if not late.any():
+            yield from smoother.smooth_many(settings, own, sources, rows)
+            return
+        means = NeighborMeans(graph, linked, node_type, task.smoothed_relations())
+        for setting, smoothed in smoother.smooth_many(settings, own, sources):
+            out = smoothed[rows]
+            out[late] = means.spread(setting, own, smoothed, rows[late])
+            yield setting, out
 
 
-def _sources(encoder: Module, task: Task, known: Tensor) -> tuple[Tensor, Tensor]:
-    """All nodes' predictions, with the answers of the nodes that it also marks."""
-    rows = torch.arange(task.num_rows)
-    is_known = task.is_visible(rows).index_fill(0, known, True)
-    scores = torch.empty(len(rows), len(task.classes))
-    if is_known.any():
-        scores[is_known] = task.answer_probabilities(rows[is_known])
-    scores[~is_known] = predict_dense(encoder, task, rows[~is_known])
-    return scores, is_known
+class NeighborMeans:
+    """What nodes that only receive get from the nodes of their type.
 
+    Args:
+        graph: The graph in which other types relay.
+        linked: A graph that also has the edges into the receiving nodes.
+        node_type: Their type.
+        edge_types: The relations to walk on.
+    """
 
-def _smoother(task: Task) -> Smoother:
-    return Smoother.from_data(
-        task.graph, task.smoothed_type, edge_types=task.smoothed_relations()
-    )
+    def __init__(
+        self,
+        graph: HeteroData,
+        linked: HeteroData,
+        node_type: NodeType,
+        edge_types: Sequence[EdgeType],
+    ) -> None:
+        sizes = {t: store.num_nodes for t, store in graph.node_items()}
+        starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+        count, total = sizes[node_type], sum(sizes.values())
+        out = [(starts[node_type] * torch.arange(2))[:, None] + torch.arange(count)]
+        into = [torch.empty(2, 0, dtype=torch.long)]
+        for src, relation, dst in edge_types:
+            if src == node_type and dst != node_type:
+                shift = torch.tensor([[0], [starts[dst]]])
+                out.append(graph[src, relation, dst].edge_index + shift)
+            if dst == node_type:
+                shift = torch.tensor([[starts[src]], [0]])
+                into.append(linked[src, relation, dst].edge_index + shift)
+        self._out = Aggregation(torch.cat(out, dim=1), (count, total))
+        self._into = Aggregation(torch.cat(into, dim=1), (total, count))
+
+    def spread(
+        self, setting: LabelSmoothing, own: Tensor, smoothed: Tensor, rows: Tensor
+    ) -> Tensor:
+        """The predictions of ``rows``, moved towards their neighbours'."""
+        relayed = self._out.mean(smoothed - own if setting.residuals else smoothed)
+        received = self._into.mean(relayed, rows)
+        change = received if setting.residuals else received - own[rows]
+        share = (1 - setting.alpha) * setting.max_hops / (setting.max_hops + 1)
+        return own[rows] + share * change.nan_to_num()

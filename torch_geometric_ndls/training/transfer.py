@@ -1,5 +1,6 @@
 """Splits a graph into a part to pre-train on and labelled rows to fine-tune on."""
 
+import copy
 from typing import NamedTuple
 
 import torch
@@ -7,18 +8,23 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..graph.hetero import (
+    CheckedGraph,
     EdgeType,
     Graph,
     NodeType,
-    as_cpu_hetero,
-    as_homogeneous,
+    graph_device,
+    read_graph,
     resolve_edge_type,
     resolve_node_type,
     store_name,
+    to_user,
 )
-from ..graph.old_splits import split_attrs
+from ..graph.rows import Table, split_attrs
+from ..graph.seen import ORIGINAL_ID
 from ..graph.subgraph import masks_until, only_in_dropped, part_of
-from ..graph.time import read_times, up_to
+from ..graph.time import TimeLike, read_cut_off, read_times, row_times, up_to
+from ..tasks.hiding import mark
+from ..tasks.pairs import first_copies
 from ..utils.seeding import seeded
 
 
@@ -26,7 +32,8 @@ class TransferSplit(NamedTuple):
     """Two graphs from :func:`transfer_split`.
 
     Attributes:
-        pretrain: The part that pre-training may see, renumbered.
+        pretrain: The part that pre-training may see, renumbered. Its nodes hold their
+            old numbers as ``original_id``.
         finetune: The whole graph, with ``train_mask``, ``val_mask`` and ``test_mask``
             on the rows, and ``known_mask`` for those of the pre-training part.
     """
@@ -39,7 +46,7 @@ def transfer_split(
     graph: Graph,
     rows: NodeType | EdgeType | None = None,
     *,
-    times: tuple[float, float, float] | None = None,
+    times: tuple[TimeLike, TimeLike, TimeLike] | None = None,
     time_attr: str | None = None,
     field: Tensor | None = None,
     label_fraction: float = 1.0,
@@ -57,7 +64,8 @@ def transfer_split(
     ============= ================================== ===========================
 
     With neither, pre-training sees every edge, so use it only for tasks whose labels
-    are not edges.
+    are not edges. Edges between the same two nodes, in either direction, go into the
+    same random split.
 
     Args:
         graph: The graph. It is not changed.
@@ -70,60 +78,77 @@ def transfer_split(
         seed: Picks that share, and a random split.
 
     Example:
-        >>> split = transfer_split(graph, 'paper', times=(2013, 2016, 2017),
-        ...                        time_attr='year', label_fraction=0.1)
-        >>> model = pretrain(split.pretrain, 'paper', time_attr='year')
-        >>> tuned = finetune(model.encoder, split.finetune, task)
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> data.time = torch.arange(34)
+        >>> past, data = transfer_split(data, times=(9, 19, 24))
+        >>> past.num_nodes, int(data.train_mask.sum()), int(data.test_mask.sum())
+        (10, 10, 9)
     """
     if not 0 < label_fraction <= 1:
         raise ValueError(f"'label_fraction' must lie in (0, 1] (got {label_fraction})")
-    whole = as_cpu_hetero(graph)
+    whole = copy.copy(read_graph(graph))
     key: NodeType | EdgeType
     if isinstance(rows, tuple):
         key = resolve_edge_type(whole, rows)
-        count = whole[key].num_edges
     else:
         key = resolve_node_type(whole, rows)
-        count = whole[key].num_nodes
-    if field is not None and (field.dtype != torch.bool or field.shape != (count,)):
-        raise ValueError(f"'field' must be a boolean mask of the {count} rows")
-
-    masks = {}
-    if times is None:
-        with seeded(seed, 0):
-            place = torch.randperm(count) / count
-        until = [place < share for share in (0, 0.6, 0.8)]
-    else:
-        if len(times) != 3 or not times[0] < times[1] < times[2]:
-            raise ValueError(f"'times' must be three rising times (got {times})")
-        masks = dict(masks_until(whole, time_attr, times[0]))
-        if key not in masks:
-            raise ValueError(f'{store_name(key)} has no times to split by')
-        until = [up_to(read_times(whole, time_attr)[key], time) for time in times]
+    count = Table.of(whole, key).num_rows
+    labelled = torch.ones(count, dtype=torch.bool)
     if field is not None:
-        masks[key] = masks.get(key, True) & ~field
+        labelled = torch.as_tensor(field).cpu()
+        if labelled.dtype != torch.bool or labelled.shape != (count,):
+            raise ValueError(f"'field' must be a boolean mask of the {count} rows")
+
+    masks, time = {}, None
+    if times is not None:
+        cut_offs = [read_cut_off(whole, time_attr, each) for each in times]
+        if len(times) != 3 or not cut_offs[0] < cut_offs[1] < cut_offs[2]:
+            raise ValueError(f"'times' must be three rising times (got {times})")
+        masks = dict(masks_until(whole, time_attr, cut_offs[0]))
+        time = row_times(whole, key, read_times(whole, time_attr))
+        if time is None:
+            raise ValueError(f'{store_name(key)} has no times to split by')
+        until = [up_to(time, cut_off) for cut_off in cut_offs]
+        masks[key] = until[0]
+    first = torch.arange(count)
+    if not isinstance(key, str):
+        first = first_copies(whole[key].edge_index, time, unordered=key[0] == key[2])
+    if times is None:
+        distinct, place = first.unique(return_inverse=True)
+        with seeded(seed, 0):
+            place = torch.randperm(len(distinct))[place] / len(distinct)
+        until = [place < share for share in (0, 0.6, 0.8)]
+    if field is not None:
+        masks[key] = masks.get(key, True) & ~torch.isin(first, first[labelled])
         for other in masks:  # Reverses with times of their own.
             if other != key and isinstance(other, tuple):
-                masks[other] = masks[other] & ~only_in_dropped(
-                    whole, other, {key: ~field}
-                )
-    part = part_of(whole, masks)
+                in_field = only_in_dropped(whole, other, {key: ~labelled})
+                masks[other] = masks[other] & ~in_field
+    part = part_of(_with_original_ids(whole) if masks else whole, masks)
 
-    labelled = torch.ones(count, dtype=torch.bool) if field is None else field
-    train = (labelled & until[1] & ~until[0]).nonzero()[:, 0]
+    train = labelled & until[1] & ~until[0]
+    kept = first[train].unique()
     with seeded(seed, 1):
-        train = train[
-            torch.randperm(len(train))[: max(round(label_fraction * len(train)), 1)]
-        ]
+        order = torch.randperm(len(kept))
+    kept = kept[order[: max(round(label_fraction * len(kept)), 1)]]
     # The stores of a Data are merged again, so all of its old splits must go.
     for store in whole.stores if isinstance(graph, Data) else [whole[key]]:
         for attr in split_attrs('train', 'val', 'test', 'known'):
             store.pop(attr, None)
     store = whole[key]
-    store.train_mask = torch.zeros_like(labelled).index_fill_(0, train, True)
+    store.train_mask = train & mark(kept, count)[first]
     store.val_mask = labelled & until[2] & ~until[1]
     store.test_mask = labelled & ~until[2]
     store.known_mask = masks.get(key, torch.zeros_like(labelled))
-    if isinstance(graph, Data):
-        return TransferSplit(as_homogeneous(part), as_homogeneous(whole))
-    return TransferSplit(part, whole)
+    device = graph_device(graph)
+    halves = (to_user(half, like=graph) for half in (part, whole))
+    return TransferSplit(*(h if device.type == 'cpu' else h.to(device) for h in halves))
+
+
+def _with_original_ids(graph: CheckedGraph) -> CheckedGraph:
+    """So that the edges that pre-training saw are recognised in the whole graph."""
+    graph = copy.copy(graph)
+    for nodes in graph.node_stores:
+        nodes[ORIGINAL_ID] = nodes.get(ORIGINAL_ID, torch.arange(nodes.num_nodes))
+    return graph

@@ -1,0 +1,151 @@
+import copy
+
+import pytest
+import torch
+from torch_geometric.data import Data, HeteroData
+
+from tests.graphs import BY, QUICK, academic, same_weights, small_encoder
+from tests.tasks.problems import TASKS, labelled_graph, proba, tune
+from torch_geometric_ndls import (
+    EdgeClassification,
+    EdgeRegression,
+    finetune,
+    transfer_split,
+)
+from torch_geometric_ndls.sampler.batch import whole_batch
+from torch_geometric_ndls.tasks.label_means import PRIOR_EDGES, LabelMeans
+
+RATES = ('user', 'rates', 'item')
+
+
+def ratings():
+    """Each rating is a user's and an item's offset, which no feature tells."""
+    torch.manual_seed(0)
+    graph = HeteroData()
+    graph['user'].x, graph['item'].x = torch.ones(60, 1), torch.ones(40, 1)
+    user, item = graph[RATES].edge_index = (torch.rand(60, 40) < 0.4).nonzero().t()
+    graph[RATES].y = 5 + torch.randn(60)[user] + torch.randn(40)[item]
+    return transfer_split(graph, RATES).finetune
+
+
+@pytest.fixture(scope='module')
+def rating_model():
+    graph = ratings()
+    encoder = small_encoder(graph, num_layers=1)
+    return finetune(encoder, graph, EdgeRegression(RATES), **QUICK, lr=0.02)
+
+
+def test_known_ratings_predict_the_others(rating_model):
+    graph = ratings()
+    assert rating_model.evaluate(graph, known='train_mask')['r2'] > 0.9
+    assert abs(rating_model.evaluate(graph)['r2']) < 0.2
+
+
+def test_known_labels_reach_the_encoder(rating_model):
+    model, graph = copy.deepcopy(rating_model), ratings()
+    with torch.no_grad():  # The head now ignores its means.
+        model.task.linear.weight.zero_()
+        model.task.head[0].weight[:, 3 * model.encoder.channels :] = 0
+    assert not model.predict(graph, 'test', 'train').equal(model.predict(graph, 'test'))
+
+
+def test_a_row_never_sees_its_own_label(rating_model):
+    graph, other = ratings(), ratings()
+    row = graph[RATES].train_mask.nonzero()[5, 0]
+    other[RATES].y[row] += 100
+    first, second = (rating_model.predict(g, known='train') for g in (graph, other))
+    assert first[row] == pytest.approx(second[row], abs=1e-5)
+    assert not torch.allclose(first, second)
+
+
+def test_pairs_do_not_disturb_one_another(rating_model):
+    graph = ratings()
+    pairs = torch.cartesian_prod(torch.arange(8), torch.arange(40)).t()
+    scores = rating_model.score_pairs(graph, pairs, known='train')
+    alone = rating_model.score_pairs(graph, pairs[:, 3::50], known='train')
+    torch.testing.assert_close(alone, scores[3::50])
+
+    user, item = graph[RATES].edge_index
+    as_rows = rating_model.predict(graph, user < 8, known='train')
+    torch.testing.assert_close(scores[(40 * user + item)[user < 8]], as_rows)
+    with pytest.raises(ValueError, match='edge_label_index'):
+        rating_model.score_pairs(graph, torch.tensor([[0], [40]]))
+
+
+def test_label_means_are_those_of_earlier_other_edges():
+    torch.manual_seed(0)
+    pairs, time = torch.randint(5, (2, 60)), torch.randint(6, (60,))
+    y = torch.randn(60, 1)
+    means = LabelMeans(pairs[:, :40], time[:40], y[:40])(pairs, time)
+    for row in range(60):
+        is_own = (pairs == pairs[:, row, None]).all(dim=0) & (time == time[row])
+        usable = (torch.arange(60) < 40) & (time <= time[row]) & ~is_own
+        for side in (0, 1):
+            others = y[usable & (pairs[side] == pairs[side, row])]
+            expected = others.sum() / (len(others) + PRIOR_EDGES)
+            assert means[row, 3 * side + 1] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_classified_edge_is_hidden_as_if_it_were_absent():
+    graph = labelled_graph()
+    encoder, task = small_encoder(graph).eval(), copy.deepcopy(TASKS['edge'])
+    batch = task.hide(whole_batch(task.setup(graph, encoder)), torch.tensor([30]))
+
+    by = graph[BY]
+    same = (by.edge_index == by.edge_index[:, 30, None]).all(dim=0)
+    expected = academic()
+    expected[BY].edge_index = by.edge_index[:, ~(same | by.val_mask | by.test_mask)]
+    expected = encoder.prepare(expected)
+    torch.testing.assert_close(batch.x_dict, expected.x_dict)
+    torch.testing.assert_close(batch.edge_index_dict, expected.edge_index_dict)
+
+
+def test_the_order_of_edges_changes_no_prediction():
+    graph, other = labelled_graph(), labelled_graph()
+    model = tune('edge', graph, transductive=True)
+    order = torch.randperm(180)
+    for key, value in graph[BY].items():
+        other[BY][key] = value[..., order]
+    torch.testing.assert_close(
+        proba(model, other, known='train'), proba(model, graph, known='train')[order]
+    )
+
+
+def friends(one_label):
+    """Pairs that are listed both ways, under masks that were drawn edge by edge."""
+    torch.manual_seed(0)
+    pairs = (torch.rand(40, 40) < 0.3).triu(1).nonzero().t()
+    count = pairs.size(1)
+    y = (
+        torch.randint(2, (count,)).repeat(2)
+        if one_label
+        else torch.arange(2 * count) % 2
+    )
+    data = Data(torch.randn(40, 4), torch.cat([pairs, pairs.flip(0)], dim=1))
+    data.y = y if one_label else y[torch.randperm(2 * count)]
+    draw = torch.rand(2 * count)
+    data.train_mask, data.test_mask = draw < 0.6, draw >= 0.8
+    data.val_mask = ~data.train_mask & ~data.test_mask
+    return data
+
+
+def test_pairs_listed_both_ways_with_one_label_are_one_row():
+    data, other = friends(True), friends(True)
+    flipped = data.test_mask | data.test_mask.roll(data.num_edges // 2)
+    other.y[flipped] = 1 - other.y[flipped]
+    first, second = (
+        finetune(small_encoder(each), each, EdgeClassification(), **QUICK)
+        for each in (data, other)
+    )
+    assert same_weights(first, second)
+    assert first.history == second.history
+    forward, backward = first.predict_proba(data, known='train').chunk(2)
+    both = data.train_mask.view(2, -1).all(dim=0) | flipped[: len(forward)]
+    torch.testing.assert_close(forward[both], backward[both])
+
+
+def test_directions_with_their_own_labels_stay_apart():
+    data, task = friends(False), EdgeClassification()
+    task.setup(data, small_encoder(data))
+    assert task.split.train.equal(data.train_mask.nonzero()[:, 0])
+    assert not task.undirected

@@ -1,0 +1,322 @@
+"""Tasks whose labels are an attribute of edges."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import GELU, Linear, Module, Sequential
+from torch_geometric.data import HeteroData
+
+from ..graph.hetero import (
+    CheckedGraph,
+    EdgeType,
+    NodeType,
+    read_edge_type,
+    resolve_edge_type,
+)
+from ..graph.labels import MinusOne
+from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
+from ..graph.splits import Split
+from ..nn.encoder import Encoder
+from ..utils.metrics import ClassWeight
+from ..utils.scoring import ScoringLike
+from .heads import HeadFactory, distinct_seeds, embeddings_of
+from .hiding import (
+    EdgeIds,
+    content_hash,
+    join_ids,
+    mark,
+    match_edges,
+    relations_between,
+    scramble,
+    without_edges,
+)
+from .label_means import LabelMeans
+from .pairs import (
+    first_copies,
+    is_listed_both_ways,
+    read_pairs,
+    share_labels,
+    with_copies_together,
+)
+from .predictor import Predictor
+from .targets import Amounts, Classes, Target
+from .task import LABEL_DROPOUT, ByType, Scores, Task
+from .views import View
+
+# The most rows that the head's linear part is first fitted on.
+_FIRST_FIT_ROWS = 2**15
+
+
+class _Edges(NamedTuple):
+    """The rows of the attached graph, hidden ones included."""
+
+    index: Tensor
+    time: Tensor
+    visible: Tensor
+    known: Tensor
+    known_labels: Tensor
+    means: LabelMeans
+
+
+def mlp_head(in_channels: int, out_channels: int, hidden_channels: int) -> Module:
+    last = Linear(hidden_channels, out_channels)
+    # Training then starts from the means of the known labels.
+    torch.nn.init.zeros_(last.weight)
+    torch.nn.init.zeros_(last.bias)
+    return Sequential(Linear(in_channels, hidden_channels), GELU(), last)
+
+
+class EdgeTask(Task):
+    """Predicts a :class:`Target` for each edge of one relation.
+
+    Labels and splits are attributes of the edges. Every edge between the two ends of
+    a predicted edge is hidden, and those of validation and test edges throughout.
+    Under a time split, the ends' earlier edges stay. Copies of a pair that share one
+    label, in either direction, count for the last split that has one of them.
+
+    Args:
+        target: What is predicted.
+        edge_type: The relation. Left out for a ``Data``.
+        head: Builds the head from its numbers of inputs and outputs. By default an
+            MLP on both ends' embeddings.
+        known_labels: Whether the encoder and the head read other edges' labels: the
+            training ones in :func:`finetune`, and later those that ``known`` names.
+    """
+
+    edges: _Edges
+
+    def __init__(
+        self,
+        target: Target,
+        edge_type: EdgeType | None = None,
+        *,
+        head: HeadFactory | None = None,
+        known_labels: bool = True,
+    ) -> None:
+        super().__init__(target)
+        self.edge_type = None if edge_type is None else read_edge_type(edge_type)
+        self._make_head, self.known_labels = head, known_labels
+        self.undirected = False
+
+    def key(self, graph: HeteroData) -> EdgeType:
+        return resolve_edge_type(graph, self.edge_type)
+
+    def fit(self, graph: CheckedGraph, seed: int, time: Tensor | None) -> Split:
+        src, _, dst = edge_type = self.key(graph)
+        table, index = self.table(graph), graph[edge_type].edge_index
+        split = self.target.fit(table, seed, time)
+        first = first_copies(index, time, unordered=src == dst)
+        rows, y = self.target.read(table, split.train)
+        shared = share_labels(first[rows], y)
+        self.undirected = bool(shared and src == dst and is_listed_both_ways(index))
+        if shared is False or first.equal(torch.arange(len(first))):
+            return split
+        return self.target.fit(with_copies_together(table, split, first), seed, time)
+
+    def build_head(self, encoder: Encoder) -> None:
+        channels, width = encoder.channels, self.target.width
+        means = LabelMeans.width(width) if self.known_labels else 0
+        if self._make_head is None:
+            self.head = mlp_head(3 * channels + means, width, channels)
+        else:
+            self.head = self._make_head(3 * channels + means, width)
+        if self.known_labels:
+            self.linear = Linear(means, width)
+
+    def start(self, graph: CheckedGraph, encoder: Encoder) -> None:
+        super().start(graph, encoder)
+        if self.known_labels:
+            self._fit_linear()
+
+    def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
+        return self._seeds(self.edges.index[:, rows])
+
+    def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
+        rows = rows.cpu()
+        pairs, time = self.edges.index[:, rows], self.edges.time[rows]
+        return self._score(z_dict, n_id_dict, pairs, time)
+
+    def score_pairs(self, predictor: Predictor, edge_label_index: object) -> Tensor:
+        """A pair that is an edge is predicted as its latest row, hidden as ever."""
+        pairs = read_pairs(edge_label_index, self.views.visible, self.relation)
+        latest = self.edges.time.argsort(descending=True, stable=True)
+        at = locate(pair_keys(*self.edges.index[:, latest]), pair_keys(*pairs))
+        out = torch.empty(len(at), self.target.width)
+        out[at >= 0] = predictor.dense(latest[at[at >= 0]])
+        if len(new := (at < 0).nonzero()[:, 0]):
+            seeds = self._seeds(pairs[:, new])
+            z = predictor.embed(self.graph, seeds)
+            now = self.edges.time[latest[:1]].sum()
+            for part in new.split(self.rows_per_chunk()):
+                scores = self._score(z, seeds, pairs[:, part], now.expand(len(part)))
+                out[part] = self.probabilities(scores)
+        return out.squeeze(1)
+
+    def visible_graph(self, graph: CheckedGraph, given: CheckedGraph) -> CheckedGraph:
+        self.relation = self.key(given)
+        index = given[self.relation].edge_index
+        time = torch.zeros_like(index[0]) if self.time is None else self.time
+        known, labels = self.known[:0], torch.empty(0, self.target.width)
+        if self.known_labels and len(self.known):
+            known, y = self.target.read(self.table(given), self.known)
+            labels = self.target.as_input(y)
+        held_out = self.held_out[~torch.isin(self.held_out, self.known)]
+        visible = ~mark(held_out, self.num_rows)
+        means = self._means(index[:, known], time[known], labels)
+        self.edges = _Edges(index, time, visible, known, labels, means)
+        return without_edges(graph, self.hidden_edges(Incidence(graph), held_out))
+
+    def edge_labels(self, visible: CheckedGraph) -> dict[EdgeType, Tensor]:
+        if not self.known_labels:
+            return {}
+        # A column of ones marks the known labels, and a last row of zeros the others.
+        labels = F.pad(F.pad(self.edges.known_labels, (0, 1), value=1), (0, 0, 0, 1))
+        known = self._pairs(self.edges.known)
+        forward = match_edges(*known, visible, self.relation, SOURCE)
+        reverse = self.reverses[self.relation]
+        backward = match_edges(*known, visible, reverse, DESTINATION)
+        if reverse == self.relation:
+            return {reverse: labels[forward.where(forward >= 0, backward)]}
+        return {self.relation: labels[forward], reverse: labels[backward]}
+
+    def hidden_edges(self, incidence: Incidence, owners: Tensor) -> EdgeIds:
+        pairs, time = self._pairs(owners)
+        parts = []
+        for edge_type, side in relations_between(incidence.graph, self.relation):
+            _, ids = incidence.at(edge_type, side)(pairs[0].unique())
+            same = match_edges(pairs, time, incidence.graph, edge_type, side, ids)
+            parts.append((edge_type, ids[same >= 0]))
+        return join_ids(parts)
+
+    def is_visible(self, owners: Tensor) -> Tensor:
+        return self.edges.visible[owners]
+
+    def fold_keys(self, view: View, owners: Tensor) -> Tensor:
+        ends = zip(self.relation[::2], self.edges.index[:, owners], strict=True)
+        src, dst = (content_hash(view.graph, self.views.visible, *end) for end in ends)
+        return scramble(src + dst)
+
+    def arguments(self) -> dict[str, Any]:
+        return {
+            'edge_type': self.edge_type,
+            'label_attr': self.target.label_attr,
+            'known_labels': self.known_labels,
+        }
+
+    def fitted(self) -> dict[str, Any]:
+        return {**super().fitted(), 'undirected': self.undirected}
+
+    def restore(self, fitted: Mapping[str, Any]) -> None:
+        super().restore(fitted)
+        self.undirected = fitted.get('undirected', False)
+
+    def _pairs(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        return self.edges.index[:, rows], None if self.time is None else self.time[rows]
+
+    def _seeds(self, pairs: Tensor) -> dict[NodeType, Tensor]:
+        return distinct_seeds(*zip(self.relation[::2], pairs, strict=True))
+
+    def _means(self, pairs: Tensor, time: Tensor, labels: Tensor) -> LabelMeans:
+        if not self.undirected:
+            return LabelMeans(pairs, time, labels)
+        once = first_copies(pairs, time, unordered=True).unique()
+        pairs = torch.cat([pairs[:, once], pairs[:, once].flip(0)], dim=1)
+        return LabelMeans(pairs, time[once].repeat(2), labels[once].repeat(2, 1))
+
+    def _score(
+        self, z_dict: ByType, n_id_dict: ByType, pairs: Tensor, time: Tensor
+    ) -> Scores:
+        ends = zip(self.relation[::2], pairs, strict=True)
+        src, dst = (embeddings_of(z_dict, n_id_dict, *end) for end in ends)
+        means = src.new_empty(len(src), 0)
+        if self.known_labels:
+            means = self.edges.means(pairs, time)
+            if self.training:
+                means *= torch.rand(len(means), 1) >= LABEL_DROPOUT
+            means = means.to(src)
+        logits = self._logits(src, dst, means)
+        if self.undirected:
+            flipped = means.roll(means.size(1) // 2, dims=1)
+            logits = (logits + self._logits(dst, src, flipped)) / 2
+        return Scores(logits, torch.arange(self.target.width))
+
+    def _logits(self, src: Tensor, dst: Tensor, means: Tensor) -> Tensor:
+        logits: Tensor = self.head(torch.cat([src, dst, src * dst, means], dim=1))
+        return logits + self.linear(means) if self.known_labels else logits
+
+    @torch.enable_grad()
+    def _fit_linear(self) -> None:
+        """Its weights are far larger than a short run at a small rate could reach."""
+        rows = self.split.train[torch.randperm(len(self.split.train))[:_FIRST_FIT_ROWS]]
+        means = self.edges.means(self.edges.index[:, rows], self.edges.time[rows])
+        y = self.target.encode(self.answers_of(rows, rows[:0]))
+        torch.nn.init.zeros_(self.linear.weight)
+        optimizer = torch.optim.LBFGS(
+            self.linear.parameters(), max_iter=30, line_search_fn='strong_wolfe'
+        )
+
+        def loss() -> Tensor:
+            optimizer.zero_grad()
+            penalty = self.linear.weight.square().sum() / len(rows)
+            total = self.target.loss(self.linear(means), y) + penalty
+            total.backward()  # type: ignore[no-untyped-call]
+            return total
+
+        optimizer.step(loss)  # type: ignore[no-untyped-call]
+        optimizer.zero_grad()
+
+
+class EdgeClassification(EdgeTask):
+    """Predicts the class, or several labels, of each edge of one relation.
+
+    :class:`EdgeTask` says which edges are hidden. The metrics and the last three
+    arguments are :class:`NodeClassification`'s.
+
+    Args:
+        edge_type: The relation, which has the labels and splits. Left out for a
+            ``Data``.
+        label_attr: Holds class ids, strings, or rows of 0 and 1. NaN is unlabelled.
+        known_labels: Whether to learn from other edges' labels.
+    """
+
+    def __init__(
+        self,
+        edge_type: EdgeType | None = None,
+        label_attr: str = 'y',
+        *,
+        known_labels: bool = True,
+        scoring: ScoringLike = None,
+        class_weight: ClassWeight = None,
+        minus_one: MinusOne = None,
+    ) -> None:
+        target = Classes(label_attr, scoring, class_weight, minus_one)
+        super().__init__(target, edge_type, known_labels=known_labels)
+
+
+class EdgeRegression(EdgeTask):
+    """Predicts one or several numbers, such as a rating, for each edge of a relation.
+
+    :class:`EdgeTask` says which edges are hidden. The metrics are R², RMSE and the
+    mean absolute error.
+
+    Args:
+        edge_type: The relation, which has the labels and splits. Left out for a
+            ``Data``.
+        label_attr: Holds the numbers, as ``[E]`` or ``[E, T]``. NaN is unlabelled.
+        known_labels: Whether to learn from other edges' labels.
+        scoring: The scikit-learn scorer that validation chooses by, by default R².
+    """
+
+    def __init__(
+        self,
+        edge_type: EdgeType | None = None,
+        label_attr: str = 'y',
+        *,
+        known_labels: bool = True,
+        scoring: ScoringLike = None,
+    ) -> None:
+        target = Amounts(label_attr, scoring)
+        super().__init__(target, edge_type, known_labels=known_labels)

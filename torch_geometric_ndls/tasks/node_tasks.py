@@ -1,0 +1,182 @@
+"""Tasks whose labels are an attribute of nodes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, Module
+from torch_geometric.data import HeteroData
+
+from ..graph.hetero import (
+    CheckedGraph,
+    EdgeType,
+    NodeType,
+    read_edge_type,
+    resolve_edge_type,
+    resolve_node_type,
+)
+from ..graph.labels import MinusOne
+from ..graph.leaks import check_no_label_copy, find_label_copies
+from ..graph.splits import Split
+from ..nn.encoder import Encoder
+from ..utils.metrics import ClassWeight
+from ..utils.scoring import ScoringLike
+from .heads import HeadFactory, embeddings_of
+from .hiding import without_edges
+from .targets import Amounts, Classes, LabelTarget, Target
+from .task import ByType, Scores, Task
+
+_REMEDY = 'Leave it out with edge_types={others} in the task, and out of pre-training'
+
+
+def linear_head(in_channels: int, out_channels: int) -> Module:
+    head = Linear(in_channels, out_channels)
+    # A random head would send noise into the pre-trained weights.
+    torch.nn.init.zeros_(head.weight)
+    return head
+
+
+class NodeTask(Task):
+    """Predicts a :class:`Target` for each node of one type.
+
+    Args:
+        target: What is predicted.
+        node_type: The type with the labels and splits. Left out for a ``Data``.
+        head: Builds the head from its numbers of inputs and outputs. By default it
+            is linear.
+        edge_types: The relations to use, each with its reverse. By default all.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        node_type: NodeType | None = None,
+        *,
+        head: HeadFactory = linear_head,
+        edge_types: Iterable[EdgeType] | None = None,
+    ) -> None:
+        super().__init__(target)
+        self.node_type, self._make_head = node_type, head
+        self.edge_types = None
+        if edge_types is not None:
+            self.edge_types = [read_edge_type(edge_type) for edge_type in edge_types]
+        self.label_copies: list[EdgeType] = []
+
+    def key(self, graph: HeteroData) -> NodeType:
+        return resolve_node_type(graph, self.node_type)
+
+    def fit(self, graph: CheckedGraph, seed: int, time: Tensor | None) -> Split:
+        split = super().fit(graph, seed, time)
+        for edge_type in self.edge_types or ():
+            resolve_edge_type(graph, edge_type)
+        if isinstance(self.target, LabelTarget):
+            given = graph, self.key(graph), self.target.labels(self.table(graph), split)
+            used = graph.edge_types if self.edge_types is None else self.edge_types
+            check_no_label_copy(*given, used, _REMEDY)
+            left_out = [t for t in graph.edge_types if t not in used]
+            self.label_copies = find_label_copies(*given, left_out)
+        return split
+
+    def build_head(self, encoder: Encoder) -> None:
+        self.head = self._make_head(encoder.channels, self.target.width)
+
+    def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
+        return {self._type: rows.unique()}
+
+    def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
+        z = embeddings_of(z_dict, n_id_dict, self._type, rows)
+        return Scores(self.head(z), torch.arange(self.target.width))
+
+    def visible_graph(self, graph: CheckedGraph, given: CheckedGraph) -> CheckedGraph:
+        self._type = self.key(given)
+        if self.edge_types is None:
+            return graph
+        used = {*self.edge_types, *map(self.reverses.get, self.edge_types)}
+        unused = [t for t in graph.edge_types if t not in used]
+        return without_edges(
+            graph, {t: torch.arange(graph[t].num_edges) for t in unused}
+        )
+
+    def find_leak(
+        self, graph: CheckedGraph, encoder: Encoder, owners: Tensor
+    ) -> str | None:
+        for edge_type in set(self.label_copies) & set(graph.edge_types):
+            nodes = graph[edge_type].edge_index[int(edge_type[0] != self._type)]
+            if torch.isin(nodes[encoder.seen.edges(graph, edge_type)], owners).any():
+                return (
+                    f'The encoder was trained on {edge_type}, a copy of the validation '
+                    f'and test labels, so scores on them are inflated. Delete that '
+                    f'relation from the graph that you pre-train on.'
+                )
+        return None
+
+    def smoothed_relations(self) -> list[EdgeType]:
+        return list(self.views.visible.edge_types) if self.target.kind else []
+
+    def arguments(self) -> dict[str, Any]:
+        return {
+            'node_type': self.node_type,
+            'label_attr': self.target.label_attr,
+            'edge_types': self.edge_types,
+        }
+
+    def fitted(self) -> dict[str, Any]:
+        return {**super().fitted(), 'label_copies': self.label_copies}
+
+    def restore(self, fitted: Mapping[str, Any]) -> None:
+        super().restore(fitted)
+        self.label_copies = [read_edge_type(t) for t in fitted.get('label_copies', ())]
+
+
+class NodeClassification(NodeTask):
+    """Predicts the class, or several labels, of each node of one type.
+
+    The metrics are accuracy and macro-F1; with several labels NDCG, MRR and both F1;
+    and ROC AUC and average precision where they apply.
+
+    Args:
+        node_type: The type with the labels and splits. Left out for a ``Data``.
+        label_attr: Holds class ids, strings, or rows of 0 and 1. NaN is unlabelled.
+        edge_types: The relations to use, each with its reverse. By default all.
+        scoring: The scikit-learn scorer that validation chooses by, or its name. The
+            default is :class:`NDLSClassifier`'s.
+        class_weight: ``'balanced'``, or the loss's weight for each class.
+        minus_one: Whether -1 in a split is a ``'class'`` or ``'unlabelled'``.
+    """
+
+    def __init__(
+        self,
+        node_type: NodeType | None = None,
+        label_attr: str = 'y',
+        *,
+        edge_types: Iterable[EdgeType] | None = None,
+        scoring: ScoringLike = None,
+        class_weight: ClassWeight = None,
+        minus_one: MinusOne = None,
+    ) -> None:
+        target = Classes(label_attr, scoring, class_weight, minus_one)
+        super().__init__(target, node_type, edge_types=edge_types)
+
+
+class NodeRegression(NodeTask):
+    """Predicts one or several numbers for each node of one type.
+
+    The metrics are R², RMSE and the mean absolute error.
+
+    Args:
+        node_type: The type with the labels and splits. Left out for a ``Data``.
+        label_attr: Holds the numbers, as ``[N]`` or ``[N, T]``. NaN is unlabelled.
+        edge_types: The relations to use, each with its reverse. By default all.
+        scoring: The scikit-learn scorer that validation chooses by, by default R².
+    """
+
+    def __init__(
+        self,
+        node_type: NodeType | None = None,
+        label_attr: str = 'y',
+        *,
+        edge_types: Iterable[EdgeType] | None = None,
+        scoring: ScoringLike = None,
+    ) -> None:
+        super().__init__(Amounts(label_attr, scoring), node_type, edge_types=edge_types)

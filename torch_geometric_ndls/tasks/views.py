@@ -1,0 +1,115 @@
+"""The graphs that a task's rows are predicted from: the time rule."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from ..features.prepare import PrepareGraph
+from ..graph.derived import leave_out
+from ..graph.hetero import CheckedGraph, EdgeType
+from ..graph.lookup import Incidence, locate, pair_keys
+from ..graph.subgraph import keep_edges, snapshot
+from ..graph.schema import KNOWN_LABEL
+from ..sampler.budget import BudgetSampler
+from .hiding import TIME, EdgeIds, as_of
+
+
+@dataclass(eq=False)
+class View:
+    """A prepared graph at a cut-off, or whole, with what is worked out once for it.
+
+    Attributes:
+        graph: The graph. Its edges may lead one way only.
+        cut_off: The time that it stands at, if any.
+        cache: For what a task derives from it.
+    """
+
+    graph: HeteroData
+    cut_off: float | None = None
+    cache: dict[str, Tensor] = field(default_factory=dict)
+    _samplers: dict[tuple[int, int], BudgetSampler] = field(default_factory=dict)
+
+    @cached_property
+    def incidence(self) -> Incidence:
+        return Incidence(self.graph)
+
+    def sampler(self, width: int, depth: int) -> BudgetSampler:
+        if (width, depth) not in self._samplers:
+            self._samplers[width, depth] = BudgetSampler(self.graph, width, depth)
+        return self._samplers[width, depth]
+
+    def restrict(self, batch: HeteroData) -> HeteroData:
+        """Turns a batch of the whole graph into one of this view."""
+        if self.cut_off is not None:
+            batch = as_of(batch, self.cut_off)
+            for node_type, nodes in batch.node_items():
+                nodes.x = self.graph[node_type].x[nodes.n_id]
+        return batch
+
+    def hide(self, batch: HeteroData, hidden: EdgeIds) -> HeteroData:
+        """Drops edges of this view from a batch and from its derived features."""
+        for edge_type, ids in hidden.items():
+            if edge_type in batch.edge_types:
+                ends = zip(edge_type[::2], batch[edge_type].edge_index, strict=True)
+                keys = pair_keys(*(batch[t].n_id[index] for t, index in ends))
+                hidden_keys = pair_keys(*self.graph[edge_type].edge_index[:, ids])
+                keep_edges(batch[edge_type], locate(hidden_keys, keys) < 0)
+        leave_out(batch, hidden, self.incidence)
+        return batch
+
+
+@dataclass(eq=False)
+class Views:
+    """Makes the views of a graph when they are first needed.
+
+    Attributes:
+        visible: The graph without the edges that stay hidden, not yet prepared.
+        prepare: The encoder's transform.
+        cut_offs: The time of each row's view, under the time rule.
+        edge_labels: The known labels of some relations' edges, for the encoder.
+    """
+
+    visible: CheckedGraph
+    prepare: PrepareGraph
+    cut_offs: Tensor | None
+    edge_labels: Mapping[EdgeType, Tensor]
+    _made: dict[float, View] = field(default_factory=dict)
+
+    @cached_property
+    def whole(self) -> View:
+        graph = self.prepare.to_hetero(self.visible)
+        for edge_type, labels in self.edge_labels.items():
+            graph[edge_type][KNOWN_LABEL] = labels
+        return View(graph)
+
+    def of(self, rows: Tensor) -> View:
+        """What the earliest of ``rows`` sees."""
+        if self.cut_offs is None or len(rows) == 0:
+            return self.whole
+        cut_off = self.cut_offs[rows.cpu()].min().item()
+        if cut_off not in self._made:
+            graph = self.prepare.derive(as_of(self.whole.graph, cut_off))
+            self._made[cut_off] = View(graph, cut_off)
+        return self._made[cut_off]
+
+    def groups(self, rows: Tensor) -> list[Tensor]:
+        """The positions in ``rows`` of each view's rows, from early to late."""
+        cut_offs = rows * 0 if self.cut_offs is None else self.cut_offs[rows]
+        return [(cut_offs == cut_off).nonzero()[:, 0] for cut_off in cut_offs.unique()]
+
+    def each(self, rows: Tensor) -> Iterator[tuple[View, Tensor]]:
+        """Yields :meth:`groups` with their views, and keeps no new view."""
+        for places in self.groups(rows):
+            kept = dict(self._made)
+            yield self.of(rows[places]), places
+            self._made = kept
+
+    def until(self, time: Tensor | None) -> CheckedGraph:
+        """The visible graph as it stood at the last of these times."""
+        if time is None:
+            return self.visible
+        times = self.visible.collect(TIME)
+        return snapshot(self.visible, times, time.max().item())

@@ -1,0 +1,142 @@
+"""The steps after the network: label smoothing, and a blend with a row model."""
+
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..estimators import NDLSClassifier, NDLSRegressor
+from ..graph.hetero import CheckedGraph
+from ..graph.lazy import as_lazy
+from ..nn.encoder import Encoder
+from ..smoothing.labels import LabelSmoothing
+from ..tasks import Task
+from ..tasks.predictor import Chunk
+from ..tasks.targets import LabelTarget
+from .inference import Network
+from .label_smoothing import MAX_SCORES, Smoothed, can_smooth, candidates
+
+RowModel = NDLSClassifier | NDLSRegressor
+
+BLEND_WEIGHTS = (0.5, 0.25, 0.75, 0.0, 1.0)
+# Each candidate's predictions of the validation rows are kept, so those are limited.
+MAX_VAL_SCORES, MIN_VAL_ROWS = 2**21, 2048
+
+
+class Refinement(NamedTuple):
+    """What validation chose.
+
+    Attributes:
+        smoothing: The label smoothing of the network's predictions, if any.
+        blend: The row model's share of the result.
+    """
+
+    smoothing: LabelSmoothing | None = None
+    blend: float = 0.0
+
+
+class Refined(Network):
+    """Predicts with a refinement, from the labels of ``known`` rows."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        task: Task,
+        graph: CheckedGraph,
+        refinement: Refinement,
+        row_model: RowModel | None,
+        known: Tensor,
+    ) -> None:
+        super().__init__(encoder, task)
+        self.graph, self.refinement = graph, refinement
+        self.row_model, self.known = row_model, known
+
+    def chunks(self, rows: Tensor) -> Iterator[Chunk]:
+        smoothing, blend = self.refinement
+        smoothing = smoothing if self.task.smoothed_relations() else None
+        if len(rows) == 0 or (smoothing is None and not blend):
+            yield from super().chunks(rows)
+            return
+        network = Network(self.encoder, self.task)
+        if blend == 1:
+            out = torch.zeros(())
+        elif smoothing is None:
+            out = network.dense(rows)
+        else:
+            sources = self.task.sources(self.graph, self.known)
+            out = Smoothed(network, self.graph, rows)([smoothing], sources)[smoothing]
+        if blend and self.row_model is not None:
+            other = row_values(self.row_model, self.graph, rows, self.known)
+            out = (1 - blend) * out + blend * other
+        columns = torch.arange(out.size(1))
+        for part in torch.arange(len(rows)).split(self.task.rows_per_chunk()):
+            yield Chunk(rows[part], out[part], columns)
+
+
+def fit_row_model(
+    task: Task, graph: CheckedGraph, seed: int
+) -> RowModel | None:
+    """The row model for a task's labels, if it has nodes to predict and they fit."""
+    target, node_type = task.target, task.key(graph)
+    if not (isinstance(target, LabelTarget) and isinstance(node_type, str)):
+        return None
+    if task.num_rows * target.width > MAX_SCORES or len(task.split.val) == 0:
+        return None
+    if any(as_lazy(nodes.get('x')) for nodes in graph.node_stores):
+        return None
+    model = (NDLSRegressor if target.kind == 'regression' else NDLSClassifier)(
+        node_type=node_type,
+        edge_types=task.arguments().get('edge_types'),
+        time_attr=task.prepare.time_attr,
+        transductive=task.time_grid is None,
+        seed=seed,
+        **target.options(),
+    )
+    labels = target.labels(task.table(graph), task.split)
+    try:
+        return model.fit_labels(graph, node_type, labels)
+    except ValueError as error:  # The trained network is not to be lost over this.
+        warnings.warn(f'There is no blend with a row model: {error}', stacklevel=2)
+        return None
+
+
+def choose_refinements(
+    network: Network, graph: CheckedGraph, smooth: bool, row_model: RowModel | None
+) -> tuple[Refinement, Refinement]:
+    """The best on the validation rows: with no label known, and with the training's."""
+    task, (train, val) = network.task, network.task.split
+    smooth = smooth and can_smooth(task)
+    if len(val) == 0 or not (smooth or row_model):
+        return Refinement(), Refinement()
+    size = max(MAX_VAL_SCORES // task.target.width, MIN_VAL_ROWS)
+    val = val[torch.randperm(len(val))[:size]].sort().values
+    answers = task.answers_of(val, torch.arange(task.target.width))
+    smoothed = Smoothed(network, graph, val) if smooth else None
+    plain = network.dense(val) if smoothed is None else smoothed.predictions[val]
+
+    def score(predictions: Tensor) -> float:
+        return task.target.score([(predictions, answers)])
+
+    def choose(known: Tensor) -> Refinement:
+        options: dict[LabelSmoothing | None, Tensor] = {None: plain}
+        if smoothed is not None:
+            sources = task.sources(graph, known)
+            options.update(smoothed(candidates(task, sources), sources).items())
+        best = max(options, key=lambda setting: score(options[setting]))
+        if row_model is None:
+            return Refinement(best)
+        other = row_values(row_model, graph, val, known)
+        blend = max(BLEND_WEIGHTS, key=lambda w: score(options[best].lerp(other, w)))
+        return Refinement(best, blend)
+
+    blind = choose(train[:0])
+    return blind, blind if task.is_visible(train).all() else choose(train)
+
+
+def row_values(
+    model: RowModel, graph: CheckedGraph, rows: Tensor, known: Tensor
+) -> Tensor:
+    values = model.predict_values(graph, rows=rows, known=known if len(known) else None)
+    return values.cpu().float()
