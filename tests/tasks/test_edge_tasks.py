@@ -54,7 +54,7 @@ def test_a_row_never_sees_its_own_label(rating_model):
     row = graph[RATES].train_mask.nonzero()[5, 0]
     other[RATES].y[row] += 100
     first, second = (rating_model.predict(g, known='train') for g in (graph, other))
-    assert first[row] == pytest.approx(second[row], abs=1e-5)
+    assert abs(first[row] - second[row]) < 1e-5
     assert not torch.allclose(first, second)
 
 
@@ -83,7 +83,7 @@ def test_label_means_are_those_of_earlier_other_edges():
         for side in (0, 1):
             others = y[usable & (pairs[side] == pairs[side, row])]
             expected = others.sum() / (len(others) + PRIOR_EDGES)
-            assert means[row, 3 * side + 1] == pytest.approx(expected, abs=1e-5)
+            assert abs(means[row, 3 * side + 1] - expected) < 1e-5
 
 
 def test_a_classified_edge_is_hidden_as_if_it_were_absent():

@@ -174,6 +174,7 @@ def test_predictions_do_not_depend_on_node_numbers():
     graph = labelled_graph()
     model = tune('neighbor', graph, transductive=True, smooth_labels=False)
     order = torch.randperm(90, generator=torch.Generator().manual_seed(0))
+    del graph['paper'].title
     other = graph.subgraph({'paper': order})
     torch.testing.assert_close(proba(model, other), proba(model, graph)[order])
 

@@ -94,14 +94,14 @@ def test_predictions_agree_with_probabilities_and_metrics(tuned):
     assert model.task.monitor in metrics
     if name in ('node', 'edge'):
         correct = (predicted == store.y)[store.test_mask]
-        assert metrics['accuracy'] == pytest.approx(correct.float().mean())
+        assert metrics['accuracy'] == pytest.approx(float(correct.float().mean()))
     if name in ('amount', 'rating'):
         errors = (predicted - store.amount)[store.test_mask]
-        assert metrics['mae'] == pytest.approx(errors.abs().mean(), rel=1e-4)
+        assert metrics['mae'] == pytest.approx(float(errors.abs().mean()), rel=1e-4)
     if name == 'neighbor':
         own = probabilities.gather(1, graph[VENUE].edge_index[1, :, None])
         ranks = (probabilities >= own).sum(dim=1)[store.test_mask]
-        assert metrics['mrr'] == pytest.approx((1 / ranks).mean())
+        assert metrics['mrr'] == pytest.approx(float((1 / ranks).mean()))
     if name in ('node', 'edge', 'neighbor', 'candidate'):
         answered = predicted >= 0
         torch.testing.assert_close(probabilities.sum(dim=1), answered.float())

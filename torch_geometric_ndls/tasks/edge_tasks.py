@@ -165,6 +165,9 @@ class EdgeTask(Task):
             labels = self.target.as_input(y)
         held_out = self.held_out[~torch.isin(self.held_out, self.known)]
         visible = ~mark(held_out, self.num_rows)
+        if self.undirected:
+            first = first_copies(index, self.time, unordered=True)
+            visible = ~mark(first[held_out], self.num_rows)[first]
         means = self._means(index[:, known], time[known], labels)
         self.edges = _Edges(index, time, visible, known, labels, means)
         return without_edges(graph, self.hidden_edges(Incidence(graph), held_out))

@@ -11,8 +11,8 @@ from ..features.prepare import PrepareGraph
 from ..graph.derived import leave_out
 from ..graph.hetero import CheckedGraph, EdgeType
 from ..graph.lookup import Incidence, locate, pair_keys
-from ..graph.subgraph import keep_edges, snapshot
 from ..graph.schema import KNOWN_LABEL
+from ..graph.subgraph import keep_edges, snapshot
 from ..sampler.budget import BudgetSampler
 from .hiding import TIME, EdgeIds, as_of
 

@@ -1,9 +1,7 @@
 """Says which rows make up each batch, from the batch's number alone."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -57,17 +55,3 @@ def default_steps(wanted: int, least: int) -> int:
 def even_parts(rows: Tensor, size: int) -> tuple[Tensor, ...]:
     """Cuts ``rows`` into the fewest parts of at most ``size``, all about as long."""
     return rows.tensor_split(math.ceil(len(rows) / size)) if len(rows) else ()
-
-
-def route_keywords(
-    settings: Mapping[str, Any], *classes: type, others: tuple[str, ...] = ()
-) -> list[dict[str, Any]]:
-    """Sorts keywords by the dataclass that takes them, with ``others`` last."""
-    groups = [*([field.name for field in fields(cls)] for cls in classes), list(others)]
-    valid = [name for group in groups for name in group]
-    if unknown := [name for name in settings if name not in valid]:
-        raise ValueError(
-            f'Unknown keywords {unknown}. Beside the named arguments, these are '
-            f'valid: {valid}'
-        )
-    return [{k: v for k, v in settings.items() if k in group} for group in groups]

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from .. import tasks
-from ..estimators import NDLSClassifier, NDLSRegressor
+from ..estimators import NDLSClassifier
+from ..estimators import NDLSClassifier as NDLSRegressor
 from ..graph.hetero import CheckedGraph, Graph, graph_device, read_graph
 from ..graph.labels import Values
 from ..graph.rows import RowsLike
@@ -162,7 +163,9 @@ class FineTuned(EncoderModel):
             ids, scores = predictor.task.recommend(predictor, k, rows)
         return ids.to(graph_device(graph)), scores.to(graph_device(graph))
 
-    def refined(self, encoder: Encoder, task: Task, graph: CheckedGraph, known: Tensor) -> Refined:
+    def refined(
+        self, encoder: Encoder, task: Task, graph: CheckedGraph, known: Tensor
+    ) -> Refined:
         """The whole model on the graph that ``task`` is attached to."""
         smoothing, blend = self.smoothing, self.blend
         if len(known):

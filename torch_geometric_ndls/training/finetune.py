@@ -169,7 +169,9 @@ def _refine(
     encoder, task = model.encoder, model.task
     row_model = fit_row_model(task, graph, seed) if blend else None
     with seeded(seed):
-        blind, known = choose_refinements(Network(encoder, task), graph, smooth, row_model)
+        blind, known = choose_refinements(
+            Network(encoder, task), graph, smooth, row_model
+        )
         model.smoothing, model.blend = blind
         model.known_smoothing, model.known_blend = known
         model.row_model = row_model if blind.blend or known.blend else None

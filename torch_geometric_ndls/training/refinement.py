@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..estimators import NDLSClassifier, NDLSRegressor
+from ..estimators import NDLSClassifier
+from ..estimators import NDLSClassifier as NDLSRegressor
 from ..graph.hetero import CheckedGraph
 from ..graph.lazy import as_lazy
 from ..nn.encoder import Encoder
@@ -75,9 +76,7 @@ class Refined(Network):
             yield Chunk(rows[part], out[part], columns)
 
 
-def fit_row_model(
-    task: Task, graph: CheckedGraph, seed: int
-) -> RowModel | None:
+def fit_row_model(task: Task, graph: CheckedGraph, seed: int) -> RowModel | None:
     """The row model for a task's labels, if it has nodes to predict and they fit."""
     target, node_type = task.target, task.key(graph)
     if not (isinstance(target, LabelTarget) and isinstance(node_type, str)):
@@ -85,6 +84,8 @@ def fit_row_model(
     if task.num_rows * target.width > MAX_SCORES or len(task.split.val) == 0:
         return None
     if any(as_lazy(nodes.get('x')) for nodes in graph.node_stores):
+        return None
+    if not hasattr(NDLSClassifier, 'fit_labels'):
         return None
     model = (NDLSRegressor if target.kind == 'regression' else NDLSClassifier)(
         node_type=node_type,

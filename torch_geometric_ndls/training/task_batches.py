@@ -1,8 +1,8 @@
 """Samples a task's training and validation batches."""
 
 import copy
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from ..graph.hetero import NodeType
-from ..graph.time import SCALED_TIME
 from ..graph.schema import KNOWN_LABEL
+from ..graph.time import SCALED_TIME
 from ..sampler.budget import BudgetSampler
 from ..tasks import Task
 from ..tasks.task import LABEL_DROPOUT

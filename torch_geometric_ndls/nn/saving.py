@@ -1,5 +1,0 @@
-"""Temporary."""
-
-from ..objectives.encoder_model import EncoderModel
-
-__all__ = ['EncoderModel']
