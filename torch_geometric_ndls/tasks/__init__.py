@@ -2,6 +2,7 @@
 
 from .candidate_ranking import CandidateRanking
 from .edge_tasks import EdgeClassification, EdgeRegression, EdgeTask
+from .link_prediction import LinkPrediction
 from .neighbor_ranking import NeighborRanking
 from .node_tasks import NodeClassification, NodeRegression, NodeTask
 from .targets import Target
@@ -12,6 +13,7 @@ __all__ = [
     'EdgeClassification',
     'EdgeRegression',
     'EdgeTask',
+    'LinkPrediction',
     'NeighborRanking',
     'NodeClassification',
     'NodeRegression',

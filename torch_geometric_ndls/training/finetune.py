@@ -20,7 +20,7 @@ from .refinement import choose_refinements, fit_row_model
 from .task_batches import TaskLoader
 from .trainer import Trainer
 
-EPOCHS, MIN_STEPS = 20, 400
+EVALUATIONS, MIN_STEPS = 20, 400
 # Larger steps would overwrite what a trained encoder knows.
 TRAINED_LR_SHARE = 0.3
 
@@ -76,8 +76,8 @@ def finetune(
         smooth_labels: Whether to try NDLS on the predictions of nodes.
         blend: Whether to fit an :class:`NDLSClassifier` or :class:`NDLSRegressor` on
             the labels of nodes too, and try a weighted mean with it.
-        max_steps: The most batches. By default 20 epochs, but from 400 to 10,000,
-            with 20 evaluations.
+        max_steps: The most batches. By default 20 epochs, or one over links, but from
+            400 to 10,000, with 20 evaluations.
         encoder_lr_share: By default 0.3 for an encoder that was trained, and else 1.
 
     Raises:
@@ -124,8 +124,8 @@ def finetune(
         loader = TaskLoader(task, sampling, seed)
 
     if max_steps is None:
-        steps = default_steps(EPOCHS * len(loader.parts), MIN_STEPS)
-        every = eval_every or steps // EPOCHS
+        steps = default_steps(task.epochs * len(loader.parts), MIN_STEPS)
+        every = eval_every or steps // EVALUATIONS
         trainer = replace(trainer, max_steps=steps, eval_every=every)
     if encoder_lr_share is None and given.trained:
         trainer = replace(trainer, encoder_lr_share=TRAINED_LR_SHARE)

@@ -188,6 +188,16 @@ def ranking_metrics(logits: Tensor, relevant: Tensor) -> dict[str, Tensor]:
     return {'mrr': best, 'ndcg': gain / ideal}
 
 
+def top_k_metrics(hits: Tensor, counts: Tensor) -> dict[str, float]:
+    """Mean recall and NDCG, from each list's hits and its number of answers."""
+    discount = 1 / torch.arange(2, hits.size(1) + 2).log2()
+    ideal = discount.cumsum(0)[counts.clamp(max=len(discount)) - 1]
+    return {
+        'recall': float((hits.sum(dim=1) / counts).mean()),
+        'ndcg': float((hits.float() @ discount / ideal).mean()),
+    }
+
+
 def _columns(predictions: Tensor, targets: Tensor) -> Iterator[tuple[Any, Any]]:
     """Each column's predictions and targets as arrays, where it has targets."""
     for predicted, truth in zip(predictions.T, targets.T, strict=True):

@@ -1,0 +1,164 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch_geometric.transforms as T
+from sklearn.metrics import ndcg_score, roc_auc_score
+from torch_geometric.data import Data, HeteroData
+
+from tests.graphs import QUICK, pairs, small_encoder
+from torch_geometric_ndls import FineTuned, LinkPrediction, finetune, pretrain
+from torch_geometric_ndls.tasks.history import History
+
+BUYS = ('user', 'buys', 'item')
+
+
+def links(num_src, num_dst, count):
+    """Nearly all within six groups."""
+    generator = torch.Generator().manual_seed(0)
+    src, dst = (
+        torch.randint(n, (count,), generator=generator) for n in (num_src, num_dst)
+    )
+    dst = dst.where(torch.arange(count) % 20 == 0, dst // 6 * 6 + src % 6)
+    return torch.stack([src, dst]).unique(dim=1)
+
+
+def shop():
+    graph = HeteroData()
+    graph['user'].num_nodes, graph['item'].num_nodes = 120, 90
+    graph[BUYS].edge_index = links(120, 90, 900)
+    return graph
+
+
+def tune(graph, edge_type=BUYS, encoder=None):
+    task = LinkPrediction(edge_type, k=10)
+    return finetune(encoder or small_encoder(graph), graph, task, **QUICK)
+
+
+def link_split(graph, **options):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return T.RandomLinkSplit(**options)(graph)
+
+
+@pytest.fixture(scope='module')
+def masked():
+    graph = shop()
+    graph[BUYS].test_mask = torch.arange(graph.num_edges) % 5 == 0
+    return graph, tune(graph)
+
+
+def test_the_history_matches_dense_numpy():
+    edges, sources = links(30, 24, 200), torch.tensor([3, 0])
+    matrix = np.zeros((30, 24))
+    matrix[tuple(edges)] = 1
+    degree = matrix.sum(0)
+    normal = matrix / np.sqrt(np.outer(matrix.sum(1), degree)).clip(1)
+    history = History(edges.repeat(1, 2), (30, 24), 6, loops=False)
+    hops = normal[sources] @ normal.T @ normal * degree**0.25
+    np.testing.assert_allclose(history.hops(sources), hops, atol=1e-5)
+    basis = np.linalg.svd(normal)[2][:6]
+    projected = normal[sources] @ basis.T @ basis * degree**0.5
+    np.testing.assert_allclose(history.projection(sources, 6), projected, atol=1e-4)
+
+
+def test_recommendations_are_the_best_pairs_that_the_graph_lacks(masked):
+    graph, tuned = masked
+    every = torch.cartesian_prod(torch.arange(120), torch.arange(90)).T
+    dense = tuned.score_pairs(graph, every).view(120, 90)
+    torch.testing.assert_close(
+        tuned.score_pairs(graph, every[:, [95, 7]]), dense.flatten()[[95, 7]]
+    )
+    dense[tuple(graph[BUYS].edge_index)] = -torch.inf
+    items, scores = tuned.recommend(graph, k=5, rows=[7, 3])
+    torch.testing.assert_close(scores, dense[[7, 3]].topk(5).values)
+    torch.testing.assert_close(scores, dense[[7, 3]].gather(1, items))
+    items, scores = tuned.recommend(graph, k=100, rows=[0])
+    assert (items >= 0).sum() == dense[0].isfinite().sum() == scores.isfinite().sum()
+
+
+def test_metrics_match_scikit_learn_and_beat_chance(masked):
+    graph, tuned = masked
+    edges, is_test = graph[BUYS].edge_index, graph[BUYS].test_mask
+    every = torch.cartesian_prod(torch.arange(120), torch.arange(90)).T
+    scores, truth = tuned.score_pairs(graph, every).view(120, 90), torch.zeros(120, 90)
+    scores[tuple(edges[:, ~is_test])], truth[tuple(edges[:, is_test])] = -1e9, 1
+    scores, truth = scores[truth.any(1)], truth[truth.any(1)]
+    recall = (truth.gather(1, scores.topk(10).indices).sum(1) / truth.sum(1)).mean().item()
+    assert tuned.evaluate(graph) == pytest.approx(
+        {'recall@10': recall, 'ndcg@10': ndcg_score(truth, scores, k=10), 'share': 1},
+        abs=1e-5,
+    )
+    assert recall > 0.6
+
+
+def test_test_edges_change_nothing(masked):
+    graph, tuned = masked
+    other = copy.deepcopy(graph)
+    other[BUYS].edge_index = other[BUYS].edge_index[:, ~graph[BUYS].test_mask]
+    del other[BUYS].test_mask
+    asked = links(120, 90, 50)
+    assert tuned.score_pairs(graph, asked).equal(tune(other).score_pairs(other, asked))
+
+
+def test_it_loads_and_serves_new_users(masked, tmp_path):
+    graph, tuned = masked
+    tuned.save(tmp_path)
+    loaded = FineTuned.load(tmp_path)
+    assert loaded.recommend(graph)[0].equal(tuned.recommend(graph)[0])
+    grown = shop()
+    grown['user'].num_nodes = 122
+    new = torch.tensor([[120] * 3, [2, 8, 14]])
+    grown[BUYS].edge_index = torch.cat([grown[BUYS].edge_index, new], dim=1)
+    items, _ = loaded.recommend(grown, k=5, rows=[120, 121])
+    assert (items[0] % 6 == 2).all()
+    assert (items[1] >= 0).all()
+
+
+@pytest.mark.parametrize('split_labels', [False, True])
+def test_random_link_split_works_as_it_comes(split_labels):
+    options = {
+        'rev_edge_types': ('item', 'rev_buys', 'user'),
+        'split_labels': split_labels,
+    }
+    train, _, test = link_split(T.ToUndirected()(shop()), edge_types=BUYS, **options)
+    tuned = tune(train)
+    metrics = tuned.evaluate(test)
+    assert metrics['roc_auc'] > 0.8
+    if not split_labels:
+        scores = tuned.score_pairs(test, test[BUYS].edge_label_index)
+        assert metrics['roc_auc'] == roc_auc_score(test[BUYS].edge_label, scores)
+    with pytest.raises(ValueError, match='must be held out'):
+        tuned.evaluate(train)
+
+
+def test_an_undirected_link_is_hidden_both_ways():
+    generator = torch.Generator().manual_seed(0)
+    data = T.ToUndirected()(
+        Data(
+            edge_index=torch.randint(200, (2, 600), generator=generator), num_nodes=200
+        )
+    )
+    data.test_mask = torch.rand(data.num_edges, generator=generator) < 0.2
+    tuned = tune(data, None)
+    assert tuned.evaluate(data)['recall@10'] < 0.12  # Random links: chance is 0.05.
+    friends, _ = tuned.recommend(data)
+    found = torch.stack([torch.arange(200).repeat_interleave(10), friends.flatten()])
+    assert not pairs(found) & (pairs(data.edge_index) | {(i, i) for i in range(200)})
+
+
+def test_later_links_change_no_earlier_score():
+    graph = shop()
+    time = graph[BUYS].time = torch.arange(graph.num_edges) * 7 % 10
+    graph[BUYS].val_mask, graph[BUYS].test_mask = time == 7, time > 7
+    other = copy.deepcopy(graph)
+    other[BUYS].edge_index[1, time > 7] = 0
+    assert tune(graph).evaluate(graph, 'val') == tune(other).evaluate(other, 'val')
+
+
+def test_links_that_pre_training_saw_are_not_scored(masked):
+    graph, _ = masked
+    model = pretrain(graph, 'user', encoder=small_encoder(graph), **QUICK)
+    with pytest.raises(ValueError, match='was trained on'):
+        tune(graph, encoder=model).evaluate(graph)
