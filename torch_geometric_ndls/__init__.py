@@ -1,6 +1,6 @@
 """Node-dependent local smoothing and GPT-GNN pre-training for PyG."""
 
-from .estimators import NDLSClassifier, TorchModel
+from .estimators import NDLSClassifier, NDLSRegressor, Served, TorchModel
 from .nn import (
     CosineScorer,
     Encoder,
@@ -45,7 +45,7 @@ from .training import (
     pretrain,
     transfer_split,
 )
-from .transforms import NDLSFeatures, NDLSLabels, PrepareGraph
+from .transforms import NDLSFeatures, NDLSLabels, NeighborhoodFeatures, PrepareGraph
 
 __version__ = '0.1.0'
 
@@ -70,8 +70,10 @@ __all__ = [
     'NDLSClassifier',
     'NDLSFeatures',
     'NDLSLabels',
+    'NDLSRegressor',
     'NegativeQueue',
     'NeighborRanking',
+    'NeighborhoodFeatures',
     'NodeClassification',
     'NodeRegression',
     'NodeTask',
@@ -79,6 +81,7 @@ __all__ = [
     'PrepareGraph',
     'Sampling',
     'Scores',
+    'Served',
     'Smoother',
     'Target',
     'Task',

@@ -8,10 +8,13 @@ from torch_geometric import config_store
 
 from .nn import HGTEncoder
 from .objectives import GPTGNN
-from .transforms import NDLSFeatures, NDLSLabels, PrepareGraph
+from .transforms import NDLSFeatures, NDLSLabels, NeighborhoodFeatures, PrepareGraph
 
 _GROUPS = {
-    'transform': (config_store.Transform, (NDLSFeatures, NDLSLabels, PrepareGraph)),
+    'transform': (
+        config_store.Transform,
+        (NDLSFeatures, NDLSLabels, NeighborhoodFeatures, PrepareGraph),
+    ),
     'model': (config_store.Model, (HGTEncoder, GPTGNN)),
 }
 

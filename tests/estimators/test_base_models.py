@@ -15,7 +15,7 @@ from torch_geometric.nn import MLP
 
 from tests.estimators.problems import changed, fixed, multilabel, small_mlp
 from torch_geometric_ndls import TorchModel
-from torch_geometric_ndls.estimators import features
+from torch_geometric_ndls.estimators import feature_search
 
 pytestmark = pytest.mark.filterwarnings('ignore:Label not')
 
@@ -74,7 +74,7 @@ def test_the_users_model_stays_untrained(data):
 
 
 def test_after_a_search_on_a_sample_all_rows_train(data, monkeypatch):
-    monkeypatch.setattr(features, 'MAX_SEARCH_ROWS', 20)
+    monkeypatch.setattr(feature_search, 'MAX_SEARCH_ROWS', 20)
     clf = fixed(KNeighborsClassifier(), alpha=(0.0, 0.5), rounds=0).fit(data)
     assert clf.estimator_.n_samples_fit_ == data.train_mask.sum()
 

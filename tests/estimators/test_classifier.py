@@ -8,7 +8,7 @@ import torch
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import accuracy_score, f1_score
+from sklearn.metrics import accuracy_score, average_precision_score
 from torch_geometric.data import Batch, HeteroData
 from torch_geometric.datasets import KarateClub
 
@@ -66,16 +66,15 @@ def test_defaults_beat_the_base_model_and_say_what_they_chose(prepare):
     clf = NDLSClassifier(small_mlp()).fit(data)
     assert clf.score(data) > fixed(**NO_GRAPH).fit(data).score(data) + 0.1
 
-    y, predicted = data.y[data.val_mask], clf.predict(data)[data.val_mask]
+    y, probabilities = data.y[data.val_mask], clf.predict_proba(data, rows='val')
     is_single = y.dim() == 1
-    score = (
-        accuracy_score(y, predicted)
-        if is_single
-        else f1_score(y, predicted, average='micro')
-    )
+    if is_single:
+        score = accuracy_score(y, probabilities.argmax(dim=1))
+    else:
+        score = average_precision_score(y[:, :3], probabilities[:, :3])
     assert clf.best_score_ == pytest.approx(score)
     assert clf.best_params_ | {'score': clf.best_score_} in clf.trials_
-    assert set(clf.best_params_) == set(FIXED)
+    assert set(clf.best_params_) == {'blocks', 'model', *FIXED}
     probabilities = clf.predict_proba(data)
     assert 0 <= probabilities.min() <= probabilities.max() <= 1
     assert torch.allclose(probabilities.sum(1), torch.tensor(1.0)) == is_single

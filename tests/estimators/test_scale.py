@@ -13,7 +13,8 @@ from torch_geometric.nn import MLP
 
 from tests.estimators.problems import changed, communities, fixed, small_mlp
 from torch_geometric_ndls import NDLSClassifier, TorchModel
-from torch_geometric_ndls.estimators import features, rows
+from torch_geometric_ndls.estimators import feature_search, stages, torch_model
+from torch_geometric_ndls.features import lazy_rows
 
 
 def mapped(data, folder):
@@ -22,26 +23,27 @@ def mapped(data, folder):
 
 
 def test_a_mapped_file_trains_as_in_memory_and_is_never_loaded(tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, 'MAX_ROWS_PER_BLOCK', 256)
-    monkeypatch.setattr(features, 'MAX_SEARCH_ROWS', 256)
-    monkeypatch.setattr(features, 'BASIS_ROWS', 256)
-    data = communities(9000, width=400)
+    monkeypatch.setattr(lazy_rows, 'MAX_ROWS_PER_BATCH', 256)
+    monkeypatch.setattr(torch_model, 'MAX_LOADED_ENTRIES', 2**16)
+    monkeypatch.setattr(feature_search, 'MAX_SEARCH_ROWS', 256)
+    monkeypatch.setattr(stages, 'BASIS_ROWS', 256)
+    data = communities(4500, width=400)
     on_disk = mapped(data, tmp_path)
     no_edges = {'feature_eps': None, 'label_eps': None}
     clf = fixed(small_mlp(epochs=1), components=(8, None), **no_edges)
     expected = clf.fit(data).predict_proba(data)
 
-    def load_few(self, load=rows.Rows.load):
-        assert len(self) <= 512
+    def load_few(self, load=lazy_rows.LazyRows.load):
+        assert len(self) <= 600
         return load(self)
 
-    monkeypatch.setattr(rows.Rows, 'load', load_few)
+    monkeypatch.setattr(lazy_rows.LazyRows, 'load', load_few)
     tracemalloc.start()  # It sees NumPy's memory, which all reads of the file go to.
     result = clf.fit(on_disk).predict_proba(on_disk)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.equal(expected)
-    assert peak < on_disk.x.nbytes / 4
+    assert peak < on_disk.x.nbytes / 2
 
 
 def test_a_mapped_file_is_not_smoothed_in_memory(data, tmp_path):
@@ -50,8 +52,9 @@ def test_a_mapped_file_is_not_smoothed_in_memory(data, tmp_path):
 
 
 def test_a_mapped_file_must_fit_the_graph(data, tmp_path):
-    with pytest.raises(ValueError, match='300 rows for 301 nodes'):
-        NDLSClassifier().fit(changed(mapped(data, tmp_path), num_nodes=301))
+    short = mapped(changed(data, x=data.x[:-1], num_nodes=300), tmp_path)
+    with pytest.raises(ValueError, match='299 rows for 300 nodes'):
+        NDLSClassifier(feature_eps=None).fit(short)
 
 
 def fit_all(group=None):

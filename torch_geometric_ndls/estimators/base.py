@@ -1,14 +1,16 @@
-"""What the classifier asks of a base model, which sees rows and no graph."""
+"""What the estimators ask of a base model, which sees rows and no graph."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ..features.lazy_rows import LazyRows
+from ..utils.metrics import Kind
 from ..utils.ranks import Ranks
-from .rows import Rows
+from ..utils.scoring import Scoring
 
 
 class Predictor(Protocol):
@@ -17,54 +19,66 @@ class Predictor(Protocol):
         """The fitted estimator or module."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Turns a block of rows into float32 probabilities."""
+        """Turns a batch of rows into float32 probabilities, or float64 values."""
 
 
 class Examples(NamedTuple):
-    """Rows with class positions, or with float rows of 0 and 1 if multi-label.
+    """Rows with targets, in the forms of :class:`LabelEncoding`.
 
     A weight is at most 1, the weight of a row with a true label.
     """
 
-    x: Rows
+    x: LazyRows
     targets: Tensor
     weights: Tensor | None = None
 
 
-class BaseModel(Protocol):
-    def train(self, train: Examples, val: Examples, run: 'Run') -> Predictor:
-        """Returns a new fitted model, which learns from ``train`` alone."""
-
-
-@dataclass(frozen=True)
-class CountedModel:
-    """Advances a progress bar with each fit."""
-
-    model: BaseModel
-    bar: Any
-
-    def train(self, train: Examples, val: Examples, run: 'Run') -> Predictor:
-        predictor = self.model.train(train, val, run)
-        self.bar.update()
-        return predictor
-
-
 @dataclass(frozen=True)
 class Run:
-    """What all models of one ``fit`` have in common."""
+    """What all models of one ``fit`` have in common.
 
-    num_classes: int
+    Attributes:
+        num_outputs: The number of classes, labels or targets.
+        scoring: The measure that makes the choices.
+        is_scoring_given: Whether the user chose it.
+        class_weight: The weight of each class, or of each label's positives.
+        seed: Decides all that is random.
+        ranks: The processes that fit together.
+    """
+
+    num_outputs: int
+    scoring: Scoring
+    is_scoring_given: bool
+    class_weight: Tensor | None
     seed: int
     ranks: Ranks
 
-    def predict(self, predictor: Predictor, x: Rows) -> Tensor:
-        """Scores blocks of rows. Ranks share them, and all get the same result."""
-        out = torch.zeros(len(x), self.num_classes, dtype=torch.float32)
-        if len(x) == 0:
-            return out
-        for part in x.slices()[self.ranks.rank :: self.ranks.size]:
-            out[part] = predictor(x.take(part))
-        if self.ranks.group is not None:
-            out = out.to(self.ranks.device)
-            dist.all_reduce(out, group=self.ranks.group)
-        return out.cpu()
+    @property
+    def kind(self) -> Kind:
+        return self.scoring.kind
+
+
+class BaseModel(Protocol):
+    def train(self, train: Examples, val: Examples, run: Run) -> Predictor:
+        """Returns a new fitted model, which learns from ``train`` alone."""
+
+
+def predict_rows(
+    predictor: Predictor,
+    x: LazyRows,
+    ranks: Ranks | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Predicts batch by batch. Ranks share the batches, and all get the result."""
+    ranks, (first, *others) = ranks or Ranks(None), x.slices()
+    head = predictor(x.take(first))
+    if not others:
+        return head.to(dtype or head.dtype)
+    out = head.new_zeros(len(x), head.size(1), dtype=dtype)
+    for part in others[ranks.rank :: ranks.size]:
+        out[part] = predictor(x.take(part))
+    if ranks.group is not None:
+        out = out.to(ranks.device)
+        dist.all_reduce(out, group=ranks.group)
+    out[first] = head.to(out)
+    return out.cpu()

@@ -1,56 +1,109 @@
-"""Checks the classifier's settings, and lists the candidates for each."""
+"""Checks an estimator's settings, and lists the candidates for each."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
+from sklearn.utils import get_tags
 from torch import nn
 
+from ..features.feature_stage import read_blocks
+from ..features.row_scaling import SCALINGS
 from ..utils.checks import MAX_HOPS, check_count, check_eps, check_fraction
 from .base import BaseModel
-from .scaling import SCALINGS
-from .search import Choices
-from .sklearn_model import SklearnModel
+from .sklearn_model import SklearnModel, boosted_trees
 from .torch_model import TorchModel
 
-FEATURE_SETTINGS = ('scaling', 'components', 'feature_eps', 'feature_hops', 'alpha')
+AUTO = ('auto',)
+FEATURE_EPS = (0.05, None, 0.3, 0.1, 0.015)
 COMPONENTS = (128, None)
+SMOOTHED = ('smoothed',)
 
 
-def read_model(estimator: object) -> BaseModel:
-    """The base model that the ``estimator`` argument stands for."""
-    if estimator is None or isinstance(estimator, nn.Module):
+def read_models(estimator: object, regression: bool) -> dict[str | None, BaseModel]:
+    """The base models that ``estimator`` stands for, by their value of ``model``."""
+    if estimator is None:
+        return {'mlp': TorchModel(), 'trees': boosted_trees(regression)}
+    if isinstance(estimator, nn.Module):
         estimator = TorchModel(estimator)
     if isinstance(estimator, TorchModel):
         estimator.check()
-        return estimator
-    if hasattr(estimator, '__sklearn_tags__') and is_classifier(estimator):
-        return SklearnModel(estimator)
+        return {None: estimator}
+    suits = is_regressor if regression else is_classifier
+    if hasattr(estimator, '__sklearn_tags__') and suits(estimator):
+        return {None: SklearnModel(estimator)}
     raise ValueError(
-        f'estimator must be a scikit-learn classifier, a torch module, a TorchModel '
-        f'or None (got {estimator!r})'
+        f'estimator must be a scikit-learn {"regressor" if regression else "classifier"}'
+        f', a torch module, a TorchModel or None (got {estimator!r})'
     )
 
 
-def read_choices(params: Mapping[str, Any], model: BaseModel) -> Choices:
-    """The distinct candidates for each setting, in the order given."""
-    choices = {name: _as_tuple(params[name], name) for name in _CHECKS}
-    is_torch = isinstance(model, TorchModel)
-    if choices['scaling'] == ('auto',):
-        choices['scaling'] = ('rows', 'columns') if is_torch else (None,)
-    is_scaled = None not in choices['scaling']
-    if choices['components'] == ('auto',):
-        is_mlp = isinstance(model, TorchModel) and model.module is None
-        choices['components'] = COMPONENTS if is_mlp and is_scaled else (None,)
+def read_choices(
+    params: Mapping[str, Any], models: Mapping[str | None, BaseModel]
+) -> dict[str, tuple[Any, ...]]:
+    """The distinct candidates for each setting, in the order given.
 
+    Where they depend on the graph, they are still ``AUTO``.
+    """
+    choices = {name: _as_tuple(params[name], name) for name in _CHECKS}
+    choices['blocks'] = _read_block_sets(params['blocks'], params['embeddings'])
+    model = next(iter(models.values()))
+    is_torch = isinstance(model, TorchModel)
+    has_module = isinstance(model, TorchModel) and model.module is not None
+    # A module has a width of its own, and counts cannot be centred.
+    is_rigid = has_module or (
+        isinstance(model, SklearnModel)
+        and get_tags(model.estimator).input_tags.positive_only
+    )
+    if choices['blocks'] == AUTO and (is_rigid or choices['feature_eps'] != AUTO):
+        extra = () if params['embeddings'] is None else ('embeddings',)
+        choices['blocks'] = (SMOOTHED + extra,)
+    if choices['feature_eps'] == AUTO:
+        choices['feature_eps'] = FEATURE_EPS
+
+    if None in models:
+        if choices['model'] not in (AUTO, (None,)):
+            raise ValueError(
+                'model picks a default base model: give it or an estimator'
+            )
+        choices['model'] = (None,)
+    elif choices['model'] in (AUTO, (None,)):
+        choices['model'] = ('mlp',) if choices['blocks'] == (SMOOTHED,) else AUTO
+
+    is_scaled = (
+        is_torch if choices['scaling'] == AUTO else None not in choices['scaling']
+    )
+    if choices['components'] == AUTO:
+        is_mlp = is_torch and not has_module
+        choices['components'] = COMPONENTS if is_mlp and is_scaled else (None,)
     for name, check in _CHECKS.items():
-        for value in choices[name]:
-            check(value, name=name)
+        if name not in ('scaling', 'model') or choices[name] != AUTO:
+            for value in choices[name]:
+                check(value, name=name)
     if choices['components'] != (None,) and not is_scaled:
         raise ValueError("components needs scaling='rows' or 'columns'")
     return choices
+
+
+def _read_block_sets(blocks: Any, embeddings: str | None) -> tuple[Any, ...]:
+    if not isinstance(embeddings, str | None):
+        raise ValueError(
+            f"embeddings must be the name of a node attribute, such as 'z' "
+            f'(got {type(embeddings).__name__})'
+        )
+    if isinstance(blocks, str) and blocks == 'auto':
+        return AUTO
+    is_nested = isinstance(blocks, Sequence) and not all(
+        isinstance(name, str) for name in blocks
+    )
+    sets = tuple(dict.fromkeys(map(read_blocks, blocks if is_nested else [blocks])))
+    if ('labels',) in sets:
+        raise ValueError("blocks needs more than 'labels', to predict without any")
+    if embeddings is None and any('embeddings' in each for each in sets):
+        raise ValueError("The block 'embeddings' needs embeddings='name of attribute'")
+    return sets
 
 
 def _as_tuple(value: object, name: str) -> tuple[Any, ...]:
@@ -86,6 +139,7 @@ def _check_among(value: object, valid: tuple[object, ...], name: str) -> None:
 
 
 _CHECKS: dict[str, Callable[..., None]] = {
+    'model': partial(_check_among, valid=('mlp', 'trees', None)),
     'scaling': partial(_check_among, valid=SCALINGS),
     'components': _check_components,
     'feature_eps': _check_eps,

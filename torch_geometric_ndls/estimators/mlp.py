@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 from torch import Tensor, nn
 
 from ..nn.dropout import fast_dropout
-from ..nn.linear import linear
+from ..nn.linear import Linear
 
 
 class MLP(nn.Module):
@@ -14,13 +15,18 @@ class MLP(nn.Module):
 
     def __init__(self, widths: Sequence[int], dropout: float) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.layers = nn.ModuleList(Linear(*pair) for pair in pairwise(widths))
         self.dropout = dropout
+
+    @property
+    def widths(self) -> list[int]:
+        layers: list[Any] = list(self.layers)
+        return [layers[0].in_features, *(layer.out_features for layer in layers)]
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, last = self.layers
         for layer in hidden:
-            x = linear(x, *layer.parameters()).relu()
+            x = layer(x).relu()
             x = fast_dropout(x, self.dropout if self.training else 0)
         logits: Tensor = last(x)
         return logits

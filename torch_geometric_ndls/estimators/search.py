@@ -1,10 +1,11 @@
 """Chooses settings on validation scores, a few at a time."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from .metrics import Score
+from ..utils.scoring import Score
 
 Settings = dict[str, Any]
 Choices = Mapping[str, Sequence[Any]]
@@ -40,8 +41,12 @@ class Search(Generic[Result]):
         """The earliest of the trials with the best score."""
         return self._best[0]
 
-    def sweep(self, *names: str, **given: Sequence[Any]) -> None:
-        """Tries all combinations of some settings, with the rest at their best."""
+    def sweep(self, *names: str, margin: float = 0, **given: Sequence[Any]) -> None:
+        """Tries all combinations of some settings, with the rest at their best.
+
+        To replace the settings that were best before, they must gain the ``margin``.
+        """
+        least = self.best.score.soft + margin if self._best else -math.inf
         choices = {name: self.choices[name] for name in names} | given
         candidates = (
             self.settings | dict(zip(choices, values, strict=True))
@@ -51,5 +56,7 @@ class Search(Generic[Result]):
         if new := [settings for settings in candidates if settings not in done]:
             for trial in self.attempt(new):
                 self.tried.append((trial.settings, trial.score))
-                if not self._best or trial.score > self.best.score:
+                if not self._best or (
+                    trial.score > self.best.score and trial.score.soft >= least
+                ):
                     self._best, self.settings = [trial], trial.settings

@@ -1,4 +1,4 @@
-"""A scikit-learn classifier as the base model."""
+"""A scikit-learn estimator as the base model."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,13 +6,31 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.base import clone
-from sklearn.multiclass import OneVsRestClassifier
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
+from ..utils.metrics import UNSEEN_CLASS, Kind, indicators
 from .base import Examples, Run
-from .metrics import indicators
+
+Data = tuple[Tensor, Tensor]
+
+
+def boosted_trees(regression: bool) -> 'SklearnModel':
+    """The default trees, which stop early on the validation rows."""
+    from sklearn import ensemble
+
+    kind = 'Regressor' if regression else 'Classifier'
+    trees = getattr(ensemble, f'HistGradientBoosting{kind}')(
+        learning_rate=0.06,
+        max_iter=600,
+        max_features=0.3,
+        max_bins=127,
+        l2_regularization=1.0,
+        early_stopping=True,
+        n_iter_no_change=20,
+    )
+    return SklearnModel(trees)
 
 
 @dataclass(frozen=True)
@@ -22,56 +40,143 @@ class SklearnModel:
     estimator: Any
 
     def train(self, train: Examples, val: Examples, run: Run) -> 'FittedEstimator':
+        x, y, val_x = train.x.load(), train.targets, val.x.load()
+        weights = torch.ones(len(y)) if train.weights is None else train.weights
+        class_weight = run.class_weight
+        if run.kind == 'multiclass':
+            # A sample of the rows may miss classes, and XGBoost accepts no gaps.
+            weights = weights if class_weight is None else weights * class_weight[y]
+            x, y, weights = self._apply_weights(x, y, weights, run)
+            columns, y = y.unique(return_inverse=True)
+            place = torch.full((run.num_outputs + 1,), UNSEEN_CLASS)
+            place[columns] = torch.arange(len(columns))
+            val_y = place[val.targets]
+            seen = val_y != UNSEEN_CLASS
+            model = self._fit((x, y), weights, (val_x[seen], val_y[seen]), run)
+            return FittedEstimator(model, run.kind, columns, run.num_outputs)
+
+        tags: Any = get_tags(self.estimator)
+        takes_many = tags.target_tags.multi_output or (
+            run.kind == 'multilabel' and tags.classifier_tags.multi_label
+        )
+        needs_many = not tags.target_tags.single_output
+        dtype = torch.long if run.kind == 'multilabel' else torch.double
+        has_gaps = y.isnan().any() or val.targets.isnan().any()
+        if y.size(1) > 1 and takes_many and not has_gaps and class_weight is None:
+            x, y, weights = self._apply_weights(x, y.to(dtype), weights, run)
+            model = self._fit((x, y), weights, (val_x, val.targets.to(dtype)), run)
+            return FittedEstimator(model, run.kind, None, run.num_outputs)
+
+        models = []
+        for at, (own, val_y) in enumerate(zip(y.T, val.targets.T, strict=True)):
+            weight = weights * ~own.isnan()
+            if class_weight is not None:
+                weight = weight * torch.where(own == 1, class_weight[at], 1)
+            rows, own, weight = self._apply_weights(x, own, weight, run)
+            if len(own.unique()) < 2:  # There is nothing to learn.
+                models.append(float(own[0]) if len(own) else 0.0)
+                continue
+            seen = ~val_y.isnan()
+            own, val_y = (
+                (t[:, None] if needs_many else t).to(dtype) for t in (own, val_y[seen])
+            )
+            models.append(self._fit((rows, own), weight, (val_x[seen], val_y), run))
+        model = models[0] if len(models) == 1 else models
+        return FittedEstimator(model, run.kind, None, run.num_outputs)
+
+    def _apply_weights(
+        self, x: Tensor, y: Tensor, weights: Tensor, run: Run
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For a model without weights, takes each row with its weight's chance."""
+        if not _takes_weights(self.estimator):
+            generator = torch.Generator().manual_seed(run.seed)
+            weights = (
+                (weights / weights.max()).nan_to_num().bernoulli(generator=generator)
+            )
+        kept = weights > 0
+        return (x, y, weights) if kept.all() else (x[kept], y[kept], weights[kept])
+
+    def _fit(self, train: Data, weights: Tensor, val: Data, run: Run) -> Any:
         estimator = clone(self.estimator)
+        params = estimator.get_params()
         unseeded = [
-            key
-            for key, value in estimator.get_params().items()
-            if key.endswith('random_state') and value is None
+            k for k in params if k.endswith('random_state') and params[k] is None
         ]
         estimator.set_params(**dict.fromkeys(unseeded, run.seed))
-        multilabel = train.targets.dim() == 2
-        tags: Any = get_tags(estimator)
-        is_single = tags.target_tags.single_output
-        if multilabel and is_single and not tags.classifier_tags.multi_label:
-            estimator = OneVsRestClassifier(estimator)
-
-        x, y, weights = train
-        options = {}
-        if weights is not None and has_fit_parameter(estimator, 'sample_weight'):
+        options: dict[str, Any] = {}
+        if (weights != 1).any():
             options['sample_weight'] = weights.numpy()
-        elif weights is not None:  # Each row is taken with its weight's chance.
-            generator = torch.Generator().manual_seed(run.seed)
-            rows = weights.bernoulli(generator=generator).nonzero()[:, 0]
-            x, y = x.select(rows), y[rows]
-        # A sample of the rows may miss classes, and XGBoost accepts no gaps.
-        columns, y = (None, y.long()) if multilabel else y.unique(return_inverse=True)
-        estimator.fit(x.load().numpy(), y.numpy(), **options)
-        return FittedEstimator(estimator, columns, run.num_classes)
+
+        x, y = (part.numpy() for part in val)
+        val_weights = None
+        if run.class_weight is not None and run.kind == 'multiclass':
+            each = torch.zeros(run.num_outputs).scatter_reduce(
+                0, train[1], weights.float(), 'amax'
+            )
+            val_weights = each[val[1]].numpy()
+        if params.get('early_stopping_rounds') and has_fit_parameter(
+            estimator, 'eval_set'
+        ):
+            if len(y) == 0:
+                estimator.set_params(early_stopping_rounds=None)
+            else:
+                options['eval_set'] = [(x, y)]
+                if has_fit_parameter(estimator, 'sample_weight_eval_set'):  # XGBoost.
+                    options['verbose'] = False
+                    if val_weights is not None:
+                        options['sample_weight_eval_set'] = [val_weights]
+        elif (
+            params.get('early_stopping') is True
+            and has_fit_parameter(estimator, 'X_val')
+            and len(y) > 0
+        ):
+            options |= {'X_val': x, 'y_val': y, 'sample_weight_val': val_weights}
+        return estimator.fit(*(part.numpy() for part in train), **options)
+
+
+def _takes_weights(estimator: Any) -> bool:
+    """Wrappers claim to, even where the models inside them do not."""
+    inner = [p for p in estimator.get_params().values() if hasattr(p, 'get_params')]
+    return all(has_fit_parameter(each, 'sample_weight') for each in [estimator, *inner])
 
 
 @dataclass(frozen=True, eq=False)
 class FittedEstimator:
-    """Probabilities from whichever kind of output an estimator has.
+    """Probabilities or values, from whichever kind of output an estimator has.
 
     Attributes:
-        model: The fitted clone.
-        columns: The class position of each of its classes; none if multi-label.
-        num_classes: The number of positions.
+        model: The fitted clone, or a list with a clone or a constant for each column.
+        kind: The kind of labels.
+        columns: The class position of each of its classes, if there is one per row.
+        num_outputs: The number of positions or columns.
     """
 
     model: Any
+    kind: Kind
     columns: Tensor | None
-    num_classes: int
+    num_outputs: int
 
     def __call__(self, x: Tensor) -> Tensor:
-        probabilities = self._probabilities(x.numpy().copy()).float()
-        if self.columns is None:
-            return probabilities
-        out = probabilities.new_zeros(len(x), self.num_classes)
-        return out.index_copy_(1, self.columns, probabilities)
+        dtype = torch.double if self.kind == 'regression' else torch.float
+        out = torch.zeros(len(x), self.num_outputs, dtype=dtype)
+        if len(x) == 0:
+            return out
+        rows = x.numpy().copy()
+        if self.columns is not None:
+            return out.index_copy_(
+                1, self.columns, self._output(self.model, rows).to(out)
+            )
+        if not isinstance(self.model, list):
+            return self._output(self.model, rows).to(out)
+        for column, model in zip(out.T, self.model, strict=True):
+            column[:] = self._output(model, rows)[:, -1]
+        return out
 
-    def _probabilities(self, x: Any) -> Tensor:
-        estimator = self.model
+    def _output(self, estimator: Any, x: Any) -> Tensor:
+        if isinstance(estimator, float):
+            return torch.full((len(x), 1), estimator, dtype=torch.double)
+        if self.kind == 'regression':
+            return torch.tensor(estimator.predict(x)).reshape(len(x), -1)
         if hasattr(estimator, 'predict_proba'):
             out = estimator.predict_proba(x)
             if isinstance(out, list):  # One matrix per label, with 1 or 2 columns.

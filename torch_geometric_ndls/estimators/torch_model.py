@@ -3,48 +3,47 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
+from ..features.lazy_rows import LazyRows
+from ..features.row_scaling import RowScaling
 from ..utils.checks import check_count, check_fraction
 from ..utils.seeding import seeded
-from .base import Examples, Run
-from .metrics import brier_score
+from .base import Examples, Run, predict_rows
 from .mlp import MLP
-from .scaling import Scaling
+from .network import EarlyStopping, Network, training_loss
 
 STEPS_PER_CHECK = 10
-# Training goes on while the validation loss falls by this share, plus this amount.
-LEAST_GAIN, LEAST_LOSS = 0.005, 1e-4
 MAX_MODULE_DECAY = 5e-4
+MAX_LOADED_ENTRIES = 2**26
 
 
 @dataclass(eq=False, repr=False)
 class TorchModel(BaseEstimator):
-    """How :class:`NDLSClassifier` trains its MLP, or a module of your own.
+    """How the row models train their MLP, or a module of your own.
 
     Rows are centred and scaled to a mean squared length of 1. Adam trains on
     mini-batches, and a moving average of the weights makes the predictions.
 
     Args:
-        module: Maps ``[rows, features]`` to ``[rows, classes]`` logits. Copies of it
-            are trained, each from its present weights. By default an MLP.
+        module: Maps ``[rows, features]`` to one logit for each class, or one value
+            for each standardised target. Copies of it are trained, each from its
+            present weights. By default an MLP.
         hidden: The widths of the MLP's hidden layers. By default one layer, of 256
             units for up to 512 features and 64 for more.
         dropout: The MLP's dropout after each hidden layer.
         epochs: The most passes over the training rows.
-        patience: Stops once this many checks have not cut the validation Brier score
-            by 0.5%, and keeps the best weights. A check follows each epoch, or every
-            few where an epoch has under ten batches. With :obj:`None`, all epochs run
-            and validation labels are not used.
+        patience: Stops once this many checks have not cut the validation loss by
+            0.5%, and keeps the best weights, by ``scoring`` if that is given. A check
+            follows each epoch, or every few where an epoch has under ten batches. With
+            :obj:`None`, all epochs run and validation labels are not used.
         batch_size: The rows of a step, on all ranks together.
         lr: The learning rate.
         weight_decay: By default ``min(1.5 / rows, 0.1 / classes)``, so that it fades
@@ -52,7 +51,7 @@ class TorchModel(BaseEstimator):
         device: Where to train. The fitted module is moved to the CPU.
 
     Example:
-        >>> clf = NDLSClassifier(TorchModel(hidden=[512, 512], device='cuda'))
+        >>> clf = NDLSClassifier(TorchModel(hidden=[512, 512], batch_size=4096))
     """
 
     module: nn.Module | None = None
@@ -85,27 +84,26 @@ class TorchModel(BaseEstimator):
         if not (isinstance(self.lr, Real) and self.lr > 0):
             raise ValueError(f'lr must be a positive number (got {self.lr!r})')
 
-    def train(self, train: Examples, val: Examples, run: Run) -> 'Network':
+    def train(self, train: Examples, val: Examples, run: Run) -> Network:
         """Returns the fitted network.
 
         :meta private:
         """
-        device, scaling = torch.device(self.device), Scaling.fit_overall(train.x)
+        device, x, val_x = torch.device(self.device), _load(train.x), _load(val.x)
+        scaling = RowScaling.fit_overall(x)
         with seeded(run.seed, device=device):
-            module = self._build(scaling(train.x.take(slice(2))), run.num_classes)
-        best = None
-        losses: list[float] = []
-        with seeded(run.seed, run.ranks.rank, device=device), torch.enable_grad():
-            for average in self._optimise(module, scaling, train, run):
-                network = Network(average, scaling, train.targets.dim() == 2)
-                if self.patience is None or len(val.x) == 0:
+            module = self._build(scaling(x.take(slice(2))), run.num_outputs)
+        start = Network.around(module, scaling, run.kind, train.targets)
+        train = Examples(_load(x.map(scaling)), start.encode(train.targets), train[2])
+        stopping, best = EarlyStopping(self.patience or 0, val.targets, run), None
+        with seeded(run.seed, run.ranks.rank, device=device):
+            for average in self._optimise(module, train, run):
+                network = replace(start, model=average)
+                if self.patience is None or len(val_x) == 0:
                     continue
-                loss = brier_score(run.predict(network, val.x), val.targets)
-                if loss < min(losses, default=math.inf):
-                    best = copy.deepcopy(network)
-                losses.append(loss)
-                earlier = min(losses[: -self.patience], default=math.inf)
-                if min(losses) > earlier * (1 - LEAST_GAIN) - LEAST_LOSS:
+                if stopping.is_best(network, predict_rows(network, val_x, run.ranks)):
+                    best = replace(start, model=copy.deepcopy(average))
+                if stopping.has_stalled:
                     break
         network = best or network
         network.model.cpu()
@@ -127,21 +125,22 @@ class TorchModel(BaseEstimator):
             ) from error
         if shape != (len(x), num_classes):
             raise ValueError(
-                f'The module must return one logit for each of the {num_classes} '
-                f'classes in the training split (got shape {list(shape)})'
+                f'The module must return one value for each of the {num_classes} '
+                f'classes or targets in the training split (got shape {list(shape)})'
             )
         return module.train()
 
     def _optimise(
-        self, module: nn.Module, scaling: Scaling, train: Examples, run: Run
+        self, module: nn.Module, train: Examples, run: Run
     ) -> Iterator[nn.Module]:
         """Trains ``module``, and yields its moving average at each check."""
         size = len(train.x) if train.weights is None else float(train.weights.sum())
         steps = math.ceil(size / self.batch_size)
         epochs_per_check = math.ceil(STEPS_PER_CHECK / steps)
-        blend = get_ema_multi_avg_fn(1 - 1 / max(steps, STEPS_PER_CHECK))
-        average = AveragedModel(module, multi_avg_fn=blend).eval()
-        decay = self._decay(size, run.num_classes)
+        average, rate = copy.deepcopy(module).eval(), 1.0
+        pairs = [*zip(average.parameters(), module.parameters(), strict=True)]
+        buffers = [*zip(average.buffers(), module.buffers(), strict=True)]
+        decay = self._decay(size, run.num_outputs)
         optimizer = torch.optim.Adam(
             module.parameters(), self.lr, weight_decay=decay, fused=True
         )
@@ -152,18 +151,22 @@ class TorchModel(BaseEstimator):
         generator = torch.Generator().manual_seed(run.seed)
         for epoch in range(1, self.epochs + 1):
             for batch in _batches(train, steps, run, generator):
-                logits = module(scaling(train.x.take(batch)).to(self.device))
-                loss = _loss(logits, train.targets[batch].to(self.device))
+                out = module(train.x.take(batch).to(self.device))
+                loss = training_loss(out, train.targets[batch].to(self.device), run)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
-                average.update_parameters(module)
+                for mean, weight in pairs:  # AveragedModel takes a fifth of a step.
+                    mean.detach().lerp_(weight.detach(), rate)
+                rate = 1 / max(steps, STEPS_PER_CHECK)
             if epoch % epochs_per_check == 0 or epoch == self.epochs:
                 if not all(weight.isfinite().all() for weight in average.parameters()):
                     raise FloatingPointError(f'Training diverged by epoch {epoch}')
-                for buffer in () if group is None else average.module.buffers():
-                    dist.broadcast(buffer, group=group, group_src=0)
-                yield average.module
+                for kept, buffer in buffers:
+                    kept.copy_(buffer)
+                    if group is not None:
+                        dist.broadcast(kept, group=group, group_src=0)
+                yield average
 
     def _decay(self, num_rows: float, num_classes: int) -> float:
         if self.weight_decay is not None:
@@ -173,19 +176,9 @@ class TorchModel(BaseEstimator):
         return decay if self.module is None else min(decay, MAX_MODULE_DECAY)
 
 
-@dataclass(frozen=True, eq=False)
-class Network:
-    """A trained module, with the scaling of its input."""
-
-    model: nn.Module
-    scaling: Scaling
-    multilabel: bool
-
-    @torch.no_grad()
-    def __call__(self, x: Tensor) -> Tensor:
-        device = next(self.model.parameters()).device
-        logits: Tensor = self.model(self.scaling(x).to(device)).float().cpu()
-        return logits.sigmoid() if self.multilabel else logits.softmax(dim=1)
+def _load(x: LazyRows) -> LazyRows:
+    """Reads rows once, unless there are so many that they must come in batches."""
+    return x if len(x) * x.width > MAX_LOADED_ENTRIES else LazyRows.of(x.load())
 
 
 def _batches(
@@ -201,9 +194,3 @@ def _batches(
         # Some rows repeat where that gives every rank as many.
         share = torch.arange(math.ceil(len(batch) / run.ranks.size))
         yield batch[(share * run.ranks.size + run.ranks.rank) % len(batch)]
-
-
-def _loss(logits: Tensor, targets: Tensor) -> Tensor:
-    if targets.dim() == 1:
-        return F.cross_entropy(logits, targets)
-    return F.binary_cross_entropy_with_logits(logits, targets) * targets.size(1)

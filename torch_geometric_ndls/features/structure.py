@@ -88,12 +88,7 @@ class Structure(Fitted):
             ValueError: If the graph is not the fitted one.
         """
         links = self._links(graph)
-        if not self._has_fitted_links(graph, links):
-            raise ValueError(
-                f'{store_name(self.node_type)} has no features, so the model learned '
-                f'from its edges, and this graph has other edges or other node ids. '
-                f'Keep the ids and append new nodes, or fit a model to this graph'
-            )
+        self._check(graph, links)
         count = torch.from_numpy(links.sum(axis=1))
         for other, row, ids in self._ends(graph):
             count += row[ids >= self.sizes.get(other, 0)].bincount(minlength=len(count))
@@ -103,6 +98,10 @@ class Structure(Fitted):
     def matches(self, graph: CheckedGraph) -> bool:
         """Whether this is the fitted graph, perhaps grown or thinned."""
         return self._has_fitted_links(graph, self._links(graph))
+
+    def check(self, graph: CheckedGraph) -> None:
+        """Raises a :class:`ValueError` unless the graph :meth:`matches`."""
+        self._check(graph, self._links(graph))
 
     def vectors_of(self, node_type: NodeType) -> Tensor:
         """The vectors of the fitted neighbours of one type, by id."""
@@ -119,6 +118,14 @@ class Structure(Fitted):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+
+    def _check(self, graph: CheckedGraph, links: csr_array) -> None:
+        if not self._has_fitted_links(graph, links):
+            raise ValueError(
+                f'{store_name(self.node_type)} has no features, so the model learned '
+                f'from its edges, and this graph has other edges or other node ids. '
+                f'Keep the ids and append new nodes, or fit a model to this graph'
+            )
 
     def _ends(self, graph: CheckedGraph) -> Iterator[tuple[NodeType, Tensor, Tensor]]:
         """Yields a neighbouring type, and the rows and the neighbours' ids."""

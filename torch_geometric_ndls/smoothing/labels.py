@@ -1,6 +1,6 @@
 """NDLS-L: smooths a model's predictions, with known labels as further sources."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +9,11 @@ from torch import Tensor
 
 from ..utils.metrics import UNSEEN_CLASS, Kind, indicators
 from .smoother import Smoother
+
+# An eps and a cap on the hops.
+Depth = tuple[float, int]
+
+MAX_COLUMNS = 64
 
 
 class LabelSmoothing(NamedTuple):
@@ -80,33 +85,17 @@ class LabelSmoother:
         rows: Tensor | None = None,
     ) -> Iterator[tuple[LabelSmoothing, Tensor]]:
         """Yields each setting's result. Depths and ``alpha`` share a propagation."""
-        hops, wanted = self._find_hops(settings), slice(None) if rows is None else rows
-        informed = predictions if known is None else write_known(predictions, known)
-        for source in dict.fromkeys((s.known_weight, s.residuals) for s in settings):
-            group = [s for s in settings if (s.known_weight, s.residuals) == source]
-            known_weight, residuals = source
-            weights = predictions.new_ones(len(predictions), 1)
-            values = informed - predictions if residuals else informed
-            if known is not None and known_weight != 1:
-                weights[known.rows] = known_weight
-                values = values * weights
+        hops = self._find_hops(settings)
 
-            depths = list(dict.fromkeys((s.eps, s.max_hops) for s in group))
-            sums, totals = (
-                self.smoother.smooth_many(x, [hops[d] for d in depths], rows=rows)
-                for x in (values, weights)
-            )
-            for setting in group:
-                at, alpha = depths.index((setting.eps, setting.max_hops)), setting.alpha
-                out = sums[at].lerp(values[wanted], alpha)
-                out /= totals[at].lerp(weights[wanted], alpha)
-                if residuals:
-                    out += predictions[wanted]
-                yield setting, self._make_valid(out)
+        def spread(x: Tensor, depths: Sequence[Depth], _: Hashable) -> list[Tensor]:
+            return self.smoother.smooth_many(x, [hops[d] for d in depths], rows=rows)
 
-    def _find_hops(
-        self, settings: Sequence[LabelSmoothing]
-    ) -> dict[tuple[float, int], Tensor]:
+        results = smooth_predictions(
+            spread, self.kind, settings, predictions, known, rows
+        )
+        yield from zip(settings, results, strict=True)
+
+    def _find_hops(self, settings: Sequence[LabelSmoothing]) -> dict[Depth, Tensor]:
         depths = {(setting.eps, setting.max_hops) for setting in settings}
         if self.hops is not None:
             return {depth: self.hops(*depth) for depth in depths}
@@ -116,10 +105,65 @@ class LabelSmoother:
             (eps, cap): found[all_eps.index(eps)].clamp(max=cap) for eps, cap in depths
         }
 
-    def _make_valid(self, out: Tensor) -> Tensor:
-        if self.kind == 'regression':
-            return out
-        out.clamp_(0, 1)
-        if self.kind == 'multiclass':
-            out /= out.sum(dim=1, keepdim=True).clamp_(min=torch.finfo(out.dtype).tiny)
-        return out
+
+def smooth_predictions(
+    spread: Callable[[Tensor, Sequence[Depth], Hashable], list[Tensor]],
+    kind: Kind,
+    settings: Sequence[LabelSmoothing],
+    predictions: Tensor,
+    known: Known | None,
+    rows: Tensor | None,
+    max_columns: int = MAX_COLUMNS,
+) -> list[Tensor]:
+    """Each setting's result, in at least float32.
+
+    Args:
+        spread: Smooths columns to each of some depths, and returns their ``rows``. Its
+            last argument tells its calls apart.
+        kind: The kind of labels.
+        settings: The settings.
+        predictions: Those of all nodes.
+        known: The labels to spread with them.
+        rows: The nodes to return. By default all.
+        max_columns: How many columns are copied and smoothed at a time.
+    """
+    wanted, width = slice(None) if rows is None else rows, predictions.size(1)
+    dtype = torch.promote_types(predictions.dtype, torch.float32)
+    at = torch.empty(0, dtype=torch.long) if known is None else known.rows
+    labels = predictions[at].to(dtype)
+    if known is not None:
+        labels = write_known(labels, Known(torch.arange(len(at)), known.targets))
+    size = len(predictions if rows is None else rows)
+    outs = {s: predictions.new_empty(size, width, dtype=dtype) for s in settings}
+
+    for source in dict.fromkeys((s.known_weight, s.residuals) for s in settings):
+        group = [s for s in outs if (s.known_weight, s.residuals) == source]
+        depths = list(dict.fromkeys((s.eps, s.max_hops) for s in group))
+        known_weight, residuals = source
+        weights = predictions.new_ones(len(predictions), 1, dtype=dtype)
+        weights[at] = known_weight
+        totals = spread(weights, depths, 'weights')
+        for start in range(0, width, max_columns):
+            part = slice(start, start + max_columns)
+            own = predictions[:, part]
+            values = own.to(dtype, copy=True)
+            values[at] = labels[:, part]
+            values = values.sub_(own) if residuals else values
+            values[at] *= known_weight
+            sums = spread(values, depths, start)
+            for setting in group:
+                depth = depths.index((setting.eps, setting.max_hops))
+                out, total = sums[depth], totals[depth]
+                if setting.alpha:
+                    out = out.lerp(values[wanted], setting.alpha)
+                    total = total.lerp(weights[wanted], setting.alpha)
+                torch.div(out, total, out=outs[setting][:, part])
+                if residuals:
+                    outs[setting][:, part] += own[wanted]
+
+    if kind != 'regression':
+        for out in outs.values():
+            out.clamp_(0, 1)
+            if kind == 'multiclass':
+                out /= out.sum(dim=1, keepdim=True).clamp_(min=torch.finfo(dtype).tiny)
+    return [outs[setting] for setting in settings]

@@ -2,5 +2,6 @@
 
 from ..features.prepare import PrepareGraph
 from .ndls import NDLSFeatures, NDLSLabels
+from .neighborhood import NeighborhoodFeatures
 
-__all__ = ['NDLSFeatures', 'NDLSLabels', 'PrepareGraph']
+__all__ = ['NDLSFeatures', 'NDLSLabels', 'NeighborhoodFeatures', 'PrepareGraph']

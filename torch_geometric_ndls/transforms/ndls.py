@@ -76,9 +76,11 @@ class _Smoothing(BaseTransform):
             out = smoother.smooth(x, hops, self.alpha, device=self.device, name=name)
             if getattr(stores[node_type][self.attr], 'ndim', 2) == 1:
                 out = out.squeeze(1)
-            _write(data, node_type, self.out_attr or self.attr, out)
+            write_node_attr(data, node_type, self.out_attr or self.attr, out)
             if self.hops_attr is not None:
-                _write(data, node_type, self.hops_attr, hops.to(x.device, copy=True))
+                write_node_attr(
+                    data, node_type, self.hops_attr, hops.to(x.device, copy=True)
+                )
         return data
 
     def _read(self, graph: CheckedGraph, node_type: NodeType, values: object) -> Tensor:
@@ -231,7 +233,7 @@ class NDLSLabels(_Smoothing):
         return write_known_labels(scores, table, self.known, self.minus_one)
 
 
-def _write(data: Graph, node_type: NodeType, key: str, value: Tensor) -> None:
+def write_node_attr(data: Graph, node_type: NodeType, key: str, value: Tensor) -> None:
     """Sets a node attribute so that a batch can still be taken apart."""
     store = data._store if isinstance(data, Data) else data[node_type]
     store[key] = value

@@ -1,0 +1,330 @@
+"""All that the classifier and the regressor share."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+from torch.distributed import ProcessGroup
+
+from ..features.bound_view import BoundView
+from ..features.feature_stage import NO_LABELS
+from ..features.timeline import Timeline, known_in
+from ..features.view import GraphView
+from ..graph.hetero import (
+    CheckedGraph,
+    EdgeType,
+    Graph,
+    NodeType,
+    graph_device,
+    read_graph,
+)
+from ..graph.labels import Labels, Values
+from ..graph.rows import RowsLike, Table
+from ..graph.splits import rows_to_score
+from ..smoothing.labels import Known
+from ..utils.metrics import report
+from ..utils.progress import progress_bar
+from ..utils.ranks import Ranks
+from ..utils.scoring import ScoringLike
+from ..utils.seeding import training_scope, without_autocast
+from ..utils.storage import PathLike, Saved, read_folder, write_folder
+from .choices import read_choices, read_models
+from .pipeline import FittedModel, Pipeline
+from .reading import open_timeline, pose_problem, read_training_labels
+from .selection import Selection, select
+from .serving import Served, ServedRows
+from .stages import Stages
+from .state import pack, unpack
+
+Eps = float | Sequence[float | None] | None
+
+
+@dataclass(eq=False, repr=False)
+class RowEstimator(BaseEstimator):
+    """Describes nodes by blocks of columns, fits a model on them, smooths its output."""
+
+    _is_regressor: ClassVar[bool]
+
+    estimator: Any = None
+    _: KW_ONLY
+    node_type: NodeType | None = None
+    edge_types: Sequence[EdgeType] | None = None
+    scoring: ScoringLike = None
+    embeddings: str | None = None
+    time_attr: str | None = None
+    transductive: bool = False
+    blocks: str | Sequence[str] | Sequence[Sequence[str]] = 'auto'
+    model: str | Sequence[str] | None = 'auto'
+    scaling: str | Sequence[str | None] | None = 'auto'
+    components: str | int | Sequence[int | None] | None = 'auto'
+    feature_eps: str | Eps = 'auto'
+    feature_hops: int | Sequence[int] = (200, 10, 4)
+    alpha: float | Sequence[float] = (0.15, 0.0)
+    label_eps: Eps = (0.1, None, 0.3, 0.05, 0.015)
+    label_hops: int | Sequence[int] = (200, 10, 2)
+    known_labels: bool | Sequence[bool] = (False, True)
+    r: float = 0.5
+    seed: int = 0
+
+    def fit(
+        self,
+        data: Graph,
+        *,
+        group: ProcessGroup | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """Learns from a graph's training nodes, and chooses on its validation nodes.
+
+        Args:
+            data: A graph with ``y`` and ``train_mask`` or ``train_idx``. Without a
+                validation split, a fifth of the training labels is held out. With
+                ``feature_eps=None``, ``x`` may be a :class:`numpy.memmap`, which is
+                read in batches.
+            group: A process group whose ranks all make this same call. They share
+                each batch of a torch model, and end with the same weights.
+            progress: Whether to count the fitted models. By default only on a terminal.
+
+        Raises:
+            ValueError: If a setting or the graph is invalid, or a relation is a copy
+                of the label.
+        """
+        graph = read_graph(data)
+        node_type, labels = read_training_labels(graph, vars(self), self._is_regressor)
+        return self.fit_labels(graph, node_type, labels, group=group, progress=progress)
+
+    def fit_labels(
+        self,
+        graph: CheckedGraph,
+        node_type: NodeType,
+        labels: Labels,
+        *,
+        group: ProcessGroup | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """Like :meth:`fit`, for labels that have been read.
+
+        :meta private:
+        """
+        params = {'rounds': 0, 'class_weight': None} | self.get_params(deep=False)
+        models = read_models(self.estimator, self._is_regressor)
+        choices = read_choices(params, models)
+        with (
+            training_scope(),
+            progress_bar(progress, desc='NDLS', unit=' models', leave=False) as bar,
+        ):
+            problem, view, grid = pose_problem(
+                graph,
+                node_type,
+                labels,
+                params,
+                choices,
+                models,
+                Ranks(group),
+                bar.update,
+            )
+            selection = select(problem, Stages(problem, view, choices, self.embeddings))
+        y = graph[node_type].get(labels.encoding.attr)
+        is_double = self._is_regressor and getattr(y, 'dtype', None) != torch.float32
+        self._model = FittedModel(
+            view.scope,
+            labels.encoding,
+            selection.plain.result,
+            selection.informed and selection.informed.result,
+            self.time_attr,
+            grid,
+            'float64' if is_double else 'float32',
+        )
+        self.scoring_ = problem.run.scoring.name
+        self._report(selection, problem.timeline, len(labels.val) > 0)
+        return self
+
+    def _report(self, selection: Selection, timeline: Timeline, has_val: bool) -> None:
+        plain, informed, trials = selection
+        names = self.get_params(deep=False)
+        self.best_params_ = {k: v for k, v in plain.settings.items() if k in names}
+        self.trials_ = [
+            {k: v for k, v in trial.items() if k in names or k == 'score'}
+            for trial in trials
+        ]
+        self.best_score_ = plain.score.value if has_val else float('nan')
+        self.known_params_ = informed and informed.settings
+        self.known_score_ = (
+            informed.score.value if informed and has_val else self.best_score_
+        )
+        self.hops_, self.num_capped_ = torch.zeros(timeline.num_rows).long(), {}
+        stage, smoothing = plain.result.features, plain.result.smoothing
+        for name, depth in (('features', stage.depth), ('labels', smoothing)):
+            self.num_capped_[name] = 0
+            if depth is not None:
+                hops = timeline.latest().hops(*depth[:2]).long()
+                self.num_capped_[name] = int((hops >= depth[1]).sum())
+                self.hops_ = hops if name == 'features' else self.hops_
+
+    @property
+    def estimator_(self) -> Any:
+        return self._model.plain.predictor.model
+
+    @property
+    def known_estimator_(self) -> Any:
+        return (self._model.informed or self._model.plain).predictor.model
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._model.plain.features.own.names)
+
+    def get_feature_names_out(self, known: bool = False) -> Any:
+        """The names of the columns that ``estimator_``, or ``known_estimator_``, reads."""
+        check_is_fitted(self)
+        model = self._model
+        pipeline = (known and model.informed) or model.plain
+        parts = pipeline.features.parts(GraphView(CheckedGraph(), model.scope))
+        return np.array([name for part in parts for name in part.names], dtype=object)
+
+    def predict(
+        self,
+        data: Graph,
+        *,
+        known: RowsLike | None = None,
+        rows: RowsLike | None = None,
+    ) -> Values:
+        """Returns labels in the form in which ``y`` held them.
+
+        Args:
+            data: The fitted graph, or any other with the same features.
+            known: The nodes whose labels in ``y`` may be read, as a mask, an index or a
+                name such as ``'train_mask'``. By default no label is read.
+            rows: The nodes to return, given in the same ways, in the order of an
+                index. By default all.
+        """
+        values = self.predict_values(data, known=known, rows=rows)
+        return self._model.encoding.decode(values, self._pipeline(known).thresholds)
+
+    def predict_values(
+        self,
+        data: Graph,
+        *,
+        known: RowsLike | None = None,
+        rows: RowsLike | None = None,
+    ) -> Tensor:
+        """Probabilities or amounts, with a column for each class or target.
+
+        :meta private:
+        """
+        timeline, table = self._open(data)
+        out = self._predict(timeline, table.rows(rows), known, table)
+        return out.to(graph_device(data))
+
+    def evaluate(
+        self, data: Graph, split: RowsLike = 'test', *, known: RowsLike | None = None
+    ) -> dict[str, float]:
+        """Returns the metrics that apply, on the labelled rows of a split.
+
+        Args:
+            data: The graph.
+            split: A split's name, or rows as in :meth:`predict`.
+            known: See :meth:`predict`.
+
+        Raises:
+            ValueError: If none of the rows has a label, or some are also ``known``.
+        """
+        timeline, table = self._open(data)
+        encoding = self._model.encoding
+        rows, targets = encoding.read(table, rows_to_score(table, split, known))
+        if len(rows) == 0:
+            raise ValueError(f'None of the rows to score has a label in {table.name}.y')
+        out = self._predict(timeline, rows, known, table)
+        return report(out, targets, encoding.kind, self._pipeline(known).thresholds)
+
+    def bind(self, data: Graph, *, known: RowsLike | None = None) -> Served:
+        """Does all the work that depends on a graph, to answer requests quickly.
+
+        Args:
+            data: The graph.
+            known: See :meth:`predict`.
+        """
+        timeline, table = self._open(data, BoundView)
+        pipeline, rows, view = self._pipeline(known), table.rows(None), timeline.whole
+        assert isinstance(view, BoundView)
+        predictions = self._predict(timeline, rows, known, table)
+        if timeline.time is not None:  # New nodes are later than all of the graph.
+            with torch.no_grad(), without_autocast():
+                pipeline(view, rows, self._known(known, table))
+        return ServedRows(
+            self._model, pipeline, view, predictions.to(graph_device(data))
+        )
+
+    def _open(
+        self, data: Graph, view: type[GraphView] = GraphView
+    ) -> tuple[Timeline, Table]:
+        check_is_fitted(self)
+        timeline = open_timeline(read_graph(data), self._model, view)
+        return timeline, Table.of(timeline.whole.graph, self._model.scope.node_type)
+
+    def _pipeline(self, known: RowsLike | None) -> Pipeline:
+        return (known is not None and self._model.informed) or self._model.plain
+
+    def _known(self, known: RowsLike | None, table: Table) -> Known:
+        if known is None:
+            return NO_LABELS
+        return Known(
+            *self._model.encoding.read(table, table.rows(known, 'known').unique())
+        )
+
+    def _predict(
+        self, timeline: Timeline, rows: Tensor, known: RowsLike | None, table: Table
+    ) -> Tensor:
+        pipeline, labels = self._pipeline(known), self._known(known, table)
+        timeline.expect(pipeline.depths)
+        with torch.no_grad(), without_autocast():
+            out = timeline.gather(
+                rows, lambda view, at: pipeline(view, at, known_in(view, labels)), False
+            )
+        return out.to(getattr(torch, self._model.dtype))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The settings and all that was fitted, as plain values and tensors.
+
+        :meta private:
+        """
+        check_is_fitted(self)
+        # A function would be code, and only fit needs it.
+        scoring = None if callable(self.scoring) else self.scoring
+        return {k: pack(v) for k, v in (vars(self) | {'scoring': scoring}).items()}
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> Self:
+        """The inverse of :meth:`state_dict`.
+
+        :meta private:
+        """
+        estimator = cls()
+        vars(estimator).update({key: unpack(value) for key, value in state.items()})
+        return estimator
+
+    def save(self, path: PathLike) -> None:
+        """Writes the fitted model to a folder, in a form that loads with no code run.
+
+        Raises:
+            ValueError: If the base model cannot be stored so, or the folder holds
+                something other than an earlier model of this kind.
+        """
+        write_folder(path, Saved({'model': self._kind()}, self.state_dict()))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Reads what :meth:`save` wrote, and runs no code from it."""
+        config, state = read_folder(path)
+        if config.get('model') != cls._kind():
+            raise ValueError(
+                f"'{path}' holds a {config.get('model')}, not a {cls._kind()}"
+            )
+        return cls.from_state_dict(state)
+
+    @classmethod
+    def _kind(cls) -> str:
+        return 'NDLSRegressor' if cls._is_regressor else 'NDLSClassifier'

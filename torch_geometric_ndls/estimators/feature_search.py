@@ -1,0 +1,207 @@
+"""Chooses the blocks, their settings and the base model."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..features.feature_stage import FeatureStage
+from ..features.fitted import sample_rows
+from ..features.lazy_rows import LazyRows
+from ..features.node_inputs import MAX_WIDTH
+from ..utils.scoring import Score
+from .base import Examples, Predictor, predict_rows
+from .choices import SMOOTHED
+from .problem import Problem
+from .search import Search, Settings, Trial
+from .stages import Stages
+
+SETTINGS = (
+    'blocks',
+    'model',
+    'scaling',
+    'components',
+    'feature_eps',
+    'feature_hops',
+    'alpha',
+)
+# Settings are compared on a sample of the training rows, and as many validation rows,
+# which bounds the time and memory of their models on any graph.
+SEARCH_ENTRIES, MIN_SEARCH_ROWS, MAX_SEARCH_ROWS = 2**25, 2_000, 10_000
+# A candidate that is this many margins behind is not tuned.
+OUT_OF_REACH = 10
+FEW_LABELS = 500
+
+
+class Candidate(NamedTuple):
+    """A stage, and its model if that has seen all training rows."""
+
+    stage: FeatureStage
+    predictor: Predictor | None
+
+
+class FeatureSearch:
+    """Fits a base model for each setting that it tries.
+
+    One search tunes the first set of blocks, by default the paper's. A second tries
+    the other sets and models, and wins only by a margin. Neighbours' labels come last,
+    since a model without them is needed in any case.
+    """
+
+    def __init__(self, problem: Problem, stages: Stages) -> None:
+        self.problem, self.stages = problem, stages
+        self.choices = {name: stages.choices[name] for name in SETTINGS}
+        sets = self.choices['blocks']
+        plain = [tuple(block for block in each if block != 'labels') for each in sets]
+        self.choices['blocks'] = tuple(dict.fromkeys(plain))
+        self.with_labels = [p for p, s in zip(plain, sets, strict=True) if p != s]
+        self.tried: list[tuple[Settings, Score]] = []
+        self._runner_up: Trial[Candidate] | None = None
+
+        labels = problem.labels
+        limit = SEARCH_ENTRIES // len(stages.own.names)
+        limit = min(max(limit, MIN_SEARCH_ROWS), MAX_SEARCH_ROWS)
+        train, val = (
+            _sample(targets, limit, problem.run.seed)
+            for targets in (labels.train_targets, labels.val_targets)
+        )
+        self.is_complete = len(train) == len(labels.train)
+        self.rows = torch.cat([labels.train[train], labels.val[val]])
+        self.targets = labels.train_targets[train], labels.val_targets[val]
+
+    def choose(self) -> Trial[Candidate]:
+        """The best that reads no labels."""
+        choices, is_better = self.choices, self.problem.is_better
+        first = Search(choices, self._attempt)
+        if all(len(values) == 1 for values in choices.values()):
+            return self._untried(first.settings)
+        first.sweep('scaling')
+        if None in choices['feature_eps']:  # The base model as it is without a graph.
+            whole = (
+                [None] if None in choices['components'] else choices['components'][:1]
+            )
+            first.sweep('scaling', feature_eps=[None], components=whole)
+        if len(choices['blocks']) == len(choices['model']) == 1:
+            return self._tune(first)
+
+        second = Search(choices, self._attempt)
+        second.settings['blocks'] = choices['blocks'][:2][-1]
+        if None in choices['components'] and len(self.stages.own.names) <= MAX_WIDTH:
+            second.settings['components'] = None  # Trees need the columns as they are.
+        second.sweep()
+        margin = self.problem.margin(second.best.score)
+        second.sweep('model', margin=margin / 2)
+        if not is_better(second.best.score, first.best.score, OUT_OF_REACH):
+            self._tune(first)
+        if not is_better(first.best.score, second.best.score, 2):
+            second.sweep(blocks=choices['blocks'][2:], margin=margin / 2)
+            if second.settings['model'] == first.settings['model']:
+                tuned = {name: [first.settings[name]] for name in SETTINGS[2:]}
+                second.sweep(margin=margin / 2, **tuned)
+        # Few labels cannot carry many blocks, and a useless graph is best left out.
+        has_few = len(self.problem.labels.train) < FEW_LABELS
+        margins = has_few or first.settings['feature_eps'] is None
+        if is_better(second.best.score, first.best.score, margins):
+            return second.best
+        self._runner_up = second.best
+        return first.best
+
+    def choose_with_labels(self, plain: Trial[Candidate]) -> Trial[Candidate] | None:
+        """The best that reads neighbours' labels, if it beats ``plain``."""
+        if not self.with_labels:
+            return None
+        start = (self._runner_up or plain).settings
+        blocks = start['blocks']
+        blocks = blocks if blocks in self.with_labels else self.with_labels[0]
+        settings = start | {'blocks': (*blocks, 'labels')}
+        if all(len(values) == 1 for values in self.choices.values()):
+            return self._untried(settings)
+        search = Search(self.choices, self._attempt)
+        search.settings = settings
+        search.sweep()
+        if not self.problem.is_better(plain.score, search.best.score, OUT_OF_REACH):
+            if len(self.choices['blocks']) > 1 and plain.settings['blocks'] == SMOOTHED:
+                search.settings = plain.settings | {'blocks': (*SMOOTHED, 'labels')}
+                search.sweep()
+            elif settings['components'] is not None or self._is_narrow:
+                search.sweep('model')
+        margins = 0 if self._runner_up is None else 1
+        is_gain = self.problem.is_better(search.best.score, plain.score, margins)
+        return search.best if is_gain else None
+
+    @property
+    def _is_narrow(self) -> bool:
+        return len(self.stages.own.names) <= MAX_WIDTH
+
+    def _tune(self, search: Search[Candidate]) -> Trial[Candidate]:
+        if 'smoothed' in search.settings['blocks']:
+            if search.settings['feature_eps'] is None:
+                search.sweep('feature_eps')
+            if search.settings['feature_eps'] is not None:
+                search.sweep('feature_hops', 'alpha')
+                search.sweep('feature_eps')
+        search.sweep('components')
+        return search.best
+
+    def _untried(self, settings: Settings) -> Trial[Candidate]:
+        stage = self.stages(settings)
+        if stage.blocks not in (SMOOTHED, ('own',)):
+            stage, _ = self._read(stage)
+        return Trial(settings, Score(0, 0), Candidate(stage, None))
+
+    def _attempt(self, candidates: list[Settings]) -> Iterator[Trial[Candidate]]:
+        problem = self.problem
+        pairs = [(self.stages(settings), settings) for settings in candidates]
+        for _, run in groupby(pairs, key=lambda pair: pair[0].scaling):
+            stages, all_settings = zip(*run, strict=True)
+            for settings, (stage, x) in zip(
+                all_settings, self._read_many(stages), strict=True
+            ):
+                parts = map(LazyRows.of, x.split([len(y) for y in self.targets]))
+                train, val = map(Examples, parts, self.targets)
+                predictor = problem.train(settings['model'], train, val)
+                predictions = predict_rows(predictor, val.x, problem.run.ranks)
+                score = problem.run.scoring(predictions, val.targets)
+                self.tried.append((settings, score))
+                kept = predictor if self.is_complete else None
+                yield Trial(settings, score, Candidate(stage, kept))
+
+    def _read_many(
+        self, stages: tuple[FeatureStage, ...]
+    ) -> Iterator[tuple[FeatureStage, Tensor]]:
+        """The search's rows after stages of one scaling. Depths share a propagation."""
+        variants = [
+            (stage.depth, stage.alpha)
+            for stage in stages
+            if stage.blocks == SMOOTHED and stage.depth is not None
+        ]
+        smoothed = []
+        if variants:
+            smoothed = self.problem.timeline.gather_many(
+                self.rows, lambda view, rows: stages[0].smooth(view, variants, rows)
+            )
+        for stage in stages:
+            is_shared = stage.blocks == SMOOTHED and stage.depth is not None
+            yield (stage, smoothed.pop(0)) if is_shared else self._read(stage)
+
+    def _read(self, stage: FeatureStage) -> tuple[FeatureStage, Tensor]:
+        x = self.problem.rows(stage, self.rows).load()
+        if stage.blocks in (SMOOTHED, ('own',)):
+            return stage, x
+        stage = stage.balanced(self.stages.view, x[: len(self.targets[0])])
+        assert stage.balance is not None
+        return stage, stage.balance(x)
+
+
+def _sample(targets: Tensor, limit: int, seed: int) -> Tensor:
+    """About ``limit`` rows, among them a few of every class, however rare."""
+    rows = sample_rows(len(targets), limit, seed)
+    if targets.dim() > 1 or len(rows) == len(targets):
+        return rows
+    classes = targets.unique()
+    least = limit // (10 * len(classes)) + 1
+    extra = [(targets == each).nonzero()[:least, 0] for each in classes]
+    result: Tensor = torch.cat([rows, *extra]).unique()
+    return result

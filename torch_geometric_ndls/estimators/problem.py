@@ -1,0 +1,82 @@
+"""All that the searches of one ``fit`` share."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..features.feature_stage import NO_LABELS, FeatureStage
+from ..features.lazy_rows import LazyRows
+from ..features.timeline import Timeline, known_in
+from ..features.view import GraphView
+from ..graph.labels import Labels
+from ..smoothing.labels import Known
+from ..utils.scoring import Score
+from .base import BaseModel, Examples, Predictor, Run
+
+# Of a score from 0 to 1, a gain of this over the root of the validation rows is about
+# half the noise in a comparison. A more complex model must gain that much.
+MARGIN = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A graph with labels, and the base models that may learn them.
+
+    Attributes:
+        timeline: The graph.
+        labels: Its labels.
+        models: The base models, by their value of ``model``.
+        run: What they have in common.
+        count_fit: Is called after each fit.
+    """
+
+    timeline: Timeline
+    labels: Labels
+    models: Mapping[str | None, BaseModel]
+    run: Run
+    count_fit: Callable[[], object]
+
+    @cached_property
+    def known(self) -> Known:
+        return Known(self.labels.train, self.labels.train_targets)
+
+    def rows(self, stage: FeatureStage, index: Tensor) -> LazyRows:
+        """What a stage makes of some nodes, each at its time."""
+
+        def read(view: GraphView, rows: Tensor) -> Tensor:
+            known = NO_LABELS if stage.labels is None else known_in(view, self.known)
+            return stage.reader(view, known)(rows)
+
+        return LazyRows(lambda rows: self.timeline.gather(rows, read), index)
+
+    def train(self, model: str | None, train: Examples, val: Examples) -> Predictor:
+        predictor = self.models[model].train(train, val, self.run)
+        self.count_fit()
+        return predictor
+
+    def train_on_all(self, model: str | None, stage: FeatureStage) -> Predictor:
+        labels = self.labels
+        train = Examples(self.rows(stage, labels.train), labels.train_targets)
+        val = Examples(self.rows(stage, labels.val), labels.val_targets)
+        return self.train(model, train, val)
+
+    def margin(self, score: Score) -> float:
+        """What a more complex model must gain over one with this score."""
+        name = self.run.scoring.name
+        unit = abs(score.soft) if name.startswith('neg_') or name == 'score' else 1
+        return MARGIN * unit / math.sqrt(max(len(self.labels.val), 1))
+
+    def is_better(self, score: Score, than: Score, margins: float = 1) -> bool:
+        return score.soft > than.soft + margins * self.margin(than)
+
+    def unlabelled(self) -> Tensor:
+        """The nodes outside the training split, up to the time of the last label."""
+        time, labels = self.timeline.time, self.labels
+        is_other = torch.ones(self.timeline.num_rows, dtype=torch.bool)
+        if time is not None:
+            is_other = time <= time[torch.cat([labels.train, labels.val])].max()
+        return is_other.index_fill_(0, labels.train, False).nonzero()[:, 0]

@@ -1,0 +1,173 @@
+"""Fits the feature stage that some settings stand for, sharing what it can."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..features.blocks import Neighborhood
+from ..features.feature_stage import BLOCKS, FeatureStage, find_gaps
+from ..features.fitted import sample_rows
+from ..features.label_block import LabelBlock
+from ..features.lazy_rows import LazyRows, take_rows
+from ..features.node_inputs import (
+    BASIS_ROWS,
+    MAX_WIDTH,
+    Columns,
+    OwnInput,
+    column_names,
+)
+from ..features.row_scaling import RowScaling
+from ..features.view import GraphView
+from ..graph.hetero import store_name
+from .choices import AUTO, SMOOTHED
+from .problem import Problem
+from .search import Choices, Settings
+from .torch_model import TorchModel
+
+# Trees search all columns for each class, and their leaves need rows.
+MAX_TREE_COLUMNS, MIN_TREE_ROWS = 6000, 200
+MAX_LABEL_OUTPUTS = 64
+MAX_EMBEDDING_WIDTH = 512
+# Rows that are mostly 0 are tried with length 1 first.
+SPARSE_SHARE = 0.2
+
+_ALONG_PATHS = {'degree', 'means', 'extremes', 'directions', 'edges', 'labels'}
+
+
+class Stages:
+    """Makes feature stages, and the candidates that depend on the graph.
+
+    Args:
+        problem: The problem.
+        view: The graph to fit on: under the time rule, the one at the end of training.
+        choices: The candidates, some of them still ``AUTO``.
+        embeddings: The attribute that holds embeddings.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        view: GraphView,
+        choices: Choices,
+        embeddings: str | None,
+    ) -> None:
+        self.problem, self.view, self.seed = problem, view, problem.run.seed
+        self.own = OwnInput.fit(view, self.seed)
+        self.embeddings = None
+        if embeddings is not None:
+            z = view.matrix(view.node_type, embeddings, None)
+            names = column_names({}, embeddings, z.shape[1])
+            columns = Columns.fit(z, names, MAX_EMBEDDING_WIDTH, self.seed)
+            self.embeddings = embeddings, columns
+        self._scalings: dict[tuple[str | None, int | None], RowScaling] = {}
+        self._gaps: dict[RowScaling, Tensor] = {}
+
+        self.choices = dict(choices)
+        for name in ('scaling', 'blocks', 'model'):
+            if choices[name] == AUTO:
+                self.choices[name] = getattr(self, f'_auto_{name}')()
+        if self.own.structure is not None:  # It is a projection already.
+            self.choices['components'] = choices['components'][-1:]
+
+    def __call__(self, settings: Settings) -> FeatureStage:
+        blocks, eps = settings['blocks'], settings['feature_eps']
+        if eps is None and 'own' in blocks:
+            blocks = tuple(block for block in blocks if block != 'smoothed')
+        scaling = self._scaling(settings['scaling'], settings['components'])
+        if scaling not in self._gaps:
+            self._gaps[scaling] = find_gaps(self.own(self.view), scaling)
+        stage = FeatureStage(
+            blocks,
+            self.own,
+            scaling,
+            self._gaps[scaling],
+            None
+            if eps is None or 'smoothed' not in blocks
+            else (eps, settings['feature_hops']),
+            settings['alpha'],
+            self.neighborhood if _ALONG_PATHS & set(blocks) else None,
+            self.embeddings if 'embeddings' in blocks else None,
+            self._label_block('directions' in blocks) if 'labels' in blocks else None,
+        )
+        if not any(stage.parts(self.view)):
+            raise ValueError(
+                f'blocks={blocks} gives {store_name(self.view.node_type)} no columns'
+            )
+        return stage
+
+    @cached_property
+    def neighborhood(self) -> Neighborhood:
+        return Neighborhood.fit(self.view, self.seed)
+
+    def _label_block(self, directed: bool) -> LabelBlock:
+        labels, centre = self.problem.labels, torch.zeros(())
+        if labels.encoding.kind == 'regression':
+            centre = LazyRows.of(labels.train_targets).moments()[0]
+        return LabelBlock.fit(
+            self.neighborhood, labels.encoding, centre, self.seed, directed
+        )
+
+    def _auto_scaling(self) -> tuple[str | None, ...]:
+        if self.own.structure is not None:
+            return (None,)
+        x = self.own(self.view)
+        if len(find_gaps(x, RowScaling())):
+            return ('columns',)
+        if not isinstance(next(iter(self.problem.models.values())), TorchModel):
+            return (None,)
+        sample = take_rows(x, sample_rows(len(x), BASIS_ROWS, self.seed))
+        is_sparse = sample.count_nonzero() < SPARSE_SHARE * sample.numel()
+        is_wide = x.shape[1] > 1 / SPARSE_SHARE**2
+        return ('rows', 'columns') if is_sparse and is_wide else ('columns', 'rows')
+
+    def _auto_model(self) -> tuple[str, ...]:
+        run, inputs = self.problem.run, self.neighborhood.inputs.values()
+        trees = (
+            1 if run.kind == 'multiclass' and run.num_outputs == 2 else run.num_outputs
+        )
+        own = min(len(self.own.names), MAX_WIDTH)
+        width = 2 * own + sum(len(p.names) for p in self.neighborhood.means(self.view))
+        # On projected words an MLP does as well, at a fraction of the cost.
+        has_words = any(each.has_words for each in inputs)
+        is_cheap = trees * width <= MAX_TREE_COLUMNS and (trees == 1 or not has_words)
+        has_rows = len(self.problem.labels.train) >= MIN_TREE_ROWS
+        return ('mlp', 'trees') if has_rows and is_cheap else ('mlp',)
+
+    def _auto_blocks(self) -> tuple[tuple[str, ...], ...]:
+        """The paper's block, then all of them, then some that may do better."""
+        neighborhood = self.neighborhood
+        extra = set() if self.embeddings is None else {'embeddings'}
+        if not neighborhood.paths:
+            sets = [{'own'} | extra]
+        else:
+            extra |= {'edges'} if neighborhood.edge_inputs else set()
+            if self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS:
+                extra.add('labels')
+            near = {'own', 'degree', 'means'} | extra
+            sets = [near | {'smoothed'}, near | {'smoothed', 'extremes'}, near]
+            if neighborhood.directed:
+                sets.append(near | {'smoothed', 'extremes', 'directions'})
+            sets.append({'own'} | extra - {'labels', 'edges'})
+        ordered = (tuple(block for block in BLOCKS if block in each) for each in sets)
+        return SMOOTHED, *ordered
+
+    def _scaling(self, kind: str | None, components: int | None) -> RowScaling:
+        if (kind, components) not in self._scalings:
+            self._scalings[kind, components] = self._fit_scaling(kind, components)
+        return self._scalings[kind, components]
+
+    def _fit_scaling(self, kind: str | None, components: int | None) -> RowScaling:
+        x = self.own(self.view)
+        if components is None:
+            return RowScaling.fit(x, kind, self.seed)
+        first = {name: values[0] for name, values in self.choices.items()}
+        stage = self(first | {'blocks': SMOOTHED, 'scaling': kind, 'components': None})
+        rows = sample_rows(len(x), BASIS_ROWS, self.seed)
+        if stage.depth is None:
+            sample = stage.reader(self.view)(rows)
+        else:
+            (sample,) = stage.smooth(self.view, [(stage.depth, 0.0)], rows)
+        return stage.scaling.onto_components(
+            sample, components, self.seed, stretch=True
+        )

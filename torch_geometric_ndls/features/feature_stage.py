@@ -1,0 +1,186 @@
+"""All the columns that a row model reads of a node, block by block."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..smoothing.labels import Depth, Known
+from .blocks import Neighborhood, Part
+from .label_block import LabelBlock
+from .lazy_rows import LazyRows, Matrix, take_rows
+from .node_inputs import Columns, OwnInput, scaled_names
+from .row_scaling import RowScaling
+from .view import GraphView
+
+BLOCKS = (
+    'own',
+    'smoothed',
+    'degree',
+    'means',
+    'extremes',
+    'directions',
+    'edges',
+    'embeddings',
+    'labels',
+)
+# A block or part with fewer columns gets less weight, as it can say less.
+FULL_WEIGHT_WIDTH = 8
+NO_LABELS = Known(torch.empty(0, dtype=torch.long), torch.empty(0, dtype=torch.long))
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureStage:
+    """Turns node numbers into rows.
+
+    Attributes:
+        blocks: The blocks, in the order of ``BLOCKS``.
+        own: What ``'own'`` and ``'smoothed'`` are made of.
+        scaling: How that is scaled.
+        gapped: The scaled columns in which ``'smoothed'`` leaves missing values out.
+        depth: The depth of ``'smoothed'``, or :obj:`None` for no hops.
+        alpha: The share of a node's own row in it.
+        neighborhood: Makes the blocks that follow paths.
+        embeddings: The attribute of ``'embeddings'``, and its columns.
+        labels: Makes ``'labels'``.
+        balance: Weighs the blocks against one another, and fills their gaps.
+    """
+
+    blocks: tuple[str, ...]
+    own: OwnInput
+    scaling: RowScaling
+    gapped: Tensor
+    depth: Depth | None
+    alpha: float
+    neighborhood: Neighborhood | None = None
+    embeddings: tuple[str, Columns] | None = None
+    labels: LabelBlock | None = None
+    balance: RowScaling | None = None
+
+    def parts(self, view: GraphView, known: Known = NO_LABELS) -> Iterator[Part]:
+        """The parts of all blocks. Nothing is computed until one is read."""
+        names = scaled_names(self.scaling, self.own.names)
+        for block in self.blocks:
+            if block == 'own' or (block == 'smoothed' and self.depth is None):
+                yield Part(block, names, partial(self._read_own, view))
+            elif block == 'smoothed':
+                read = partial(self._read_smoothed, view)
+                yield Part(block, [f'smoothed({name})' for name in names], read)
+            elif block == 'embeddings' and self.embeddings is not None:
+                read = partial(_read_attr, view, *self.embeddings)
+                yield Part(block, self.embeddings[1].names, read)
+            elif block == 'labels' and self.labels is not None:
+                yield from self.labels.parts(view, known)
+            elif block in ('degree', 'means', 'extremes', 'directions', 'edges'):
+                yield from getattr(self.neighborhood, block)(view)
+
+    def reader(
+        self, view: GraphView, known: Known = NO_LABELS
+    ) -> Callable[[Tensor], Tensor]:
+        """The function from node numbers to rows."""
+        parts = list(self.parts(view, known))
+
+        def read(rows: Tensor) -> Tensor:
+            columns = [part.read(rows) for part in parts]
+            x = columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
+            return x if self.balance is None else self.balance(x)
+
+        return read
+
+    def balanced(self, view: GraphView, sample: Tensor) -> Self:
+        """This stage with equal variance in each block, and in each part of a block.
+
+        Otherwise thirty relations, or a thousand words, would drown all else.
+        """
+        mean, variance = LazyRows.of(sample).moments()
+        shapes = [(part.block, len(part.names)) for part in self.parts(view)]
+        totals = map(Tensor.sum, variance.split([width for _, width in shapes]))
+        factors = []
+        for _, block in groupby(shapes, key=lambda shape: shape[0]):
+            widths = torch.tensor([width for _, width in block])
+            shares = widths.clamp(max=FULL_WEIGHT_WIDTH).double()
+            shares *= shares.sum().clamp(max=FULL_WEIGHT_WIDTH) / shares.sum()
+            for width, share in zip(widths.tolist(), shares, strict=True):
+                total = next(totals)
+                factors.append((share / total).where(total > 1e-12, 0).expand(width))
+        factor = torch.cat(factors)
+        # Estimators' defaults expect columns of about variance 1.
+        factor *= len(factor) / (factor * variance).sum().clamp(min=1e-12)
+        return replace(self, balance=RowScaling(None, mean, None, mean, factor.sqrt()))
+
+    def smooth(
+        self,
+        view: GraphView,
+        variants: Sequence[tuple[Depth, float]],
+        rows: Tensor | None,
+    ) -> list[Tensor]:
+        """``'smoothed'`` for several depths and alphas, from one propagation."""
+        scale = partial(self.scaling, keep_missing=True)
+        x = LazyRows.of(self.own(view)).map(scale).load()
+        weights = ~x[:, self.gapped].isnan()
+        x[:, self.gapped] = x[:, self.gapped].nan_to_num()
+        x = self._fill(x)
+        if not self.scaling.is_centred:  # Else an offset would depend on the degree.
+            weights = F.pad(weights, (0, 1), value=True)
+        depths = list(dict.fromkeys(depth for depth, _ in variants))
+        sums = view.smooth(x, depths, rows, ('features', self.scaling))
+        totals = [weights.to(x)] * len(depths)
+        if weights.numel():
+            totals = view.smooth(totals[0], depths, rows, ('weights', self.scaling))
+        own = slice(None) if rows is None else rows
+
+        results = []
+        for depth, alpha in variants:
+            out, total = sums[depths.index(depth)], totals[depths.index(depth)]
+            out = out.clone() if len(variants) > 1 else out
+            gapped = out[:, self.gapped] / total[: len(out), : len(self.gapped)]
+            if not self.scaling.is_centred:
+                out /= total[:, -1:]
+            present = weights[own][:, : len(self.gapped)]
+            mixed = gapped.lerp(x[:, self.gapped][own], alpha).where(present, gapped)
+            out.lerp_(x[own], alpha)
+            out[:, self.gapped] = mixed
+            out = self._fill(out)
+            # How much structure reaches a node says less than which.
+            results.append(out if self.own.structure is None else F.normalize(out))
+        return results
+
+    def _fill(self, x: Tensor) -> Tensor:
+        if self.scaling.is_centred or self.scaling.fill is None:
+            return x.nan_to_num_()
+        return self.scaling(x)
+
+    def _read_own(self, view: GraphView, rows: Tensor) -> Tensor:
+        return self.scaling(take_rows(self.own(view), rows))
+
+    def _read_smoothed(self, view: GraphView, rows: Tensor) -> Tensor:
+        assert self.depth is not None
+        variant = self.depth, self.alpha
+        key = 'smoothed', self.scaling, variant
+        return view.cached(key, lambda: self.smooth(view, [variant], None)[0])[rows]
+
+
+def read_blocks(blocks: object) -> tuple[str, ...]:
+    """Checks the names of some blocks, and puts them in their usual order."""
+    names = [blocks] if isinstance(blocks, str) else blocks
+    if not (isinstance(names, Sequence) and names and all(n in BLOCKS for n in names)):
+        raise ValueError(f'blocks must list some of {list(BLOCKS)} (got {blocks!r})')
+    return tuple(name for name in BLOCKS if name in names)
+
+
+def find_gaps(x: Matrix, scaling: RowScaling) -> Tensor:
+    """The scaled columns that have missing values."""
+    found = torch.zeros(1, dtype=torch.bool)
+    for batch in LazyRows.of(x).batches():
+        if batch.sum().isnan():
+            found = found | scaling(batch, keep_missing=True).isnan().any(dim=0)
+    return found.nonzero()[:, 0]
+
+
+def _read_attr(view: GraphView, attr: str, columns: Columns, rows: Tensor) -> Tensor:
+    return columns(take_rows(view.matrix(view.node_type, attr, columns.width), rows))

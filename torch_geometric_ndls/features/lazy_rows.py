@@ -1,0 +1,109 @@
+"""Feature rows that are read, or computed, only when they are needed."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..graph.features import check_finite, read_matrix
+
+Matrix = Tensor | NDArray[Any]
+
+ENTRIES_PER_BATCH = 2**21
+MAX_ROWS_PER_BATCH = 2**13
+
+
+def open_matrix(x: object, num_nodes: int, name: str) -> Matrix:
+    """Checks the features of a store. A mapped file stays on disk."""
+    matrix: Matrix
+    if isinstance(x, np.memmap) and x.ndim == 2:
+        if len(x) != num_nodes:
+            raise ValueError(f'{name} has {len(x)} rows for {num_nodes} nodes')
+        matrix = x
+    else:
+        matrix = read_matrix(x, num_nodes, name).detach().cpu()
+    if matrix.shape[1] == 0:
+        raise ValueError(f'{name} has no columns')
+    for batch in LazyRows.of(matrix).batches():
+        check_finite(batch, name, missing=True)
+    return matrix
+
+
+def take_rows(matrix: Matrix, index: Tensor) -> Tensor:
+    """Copies rows as float32, or as float64 if their type has more digits."""
+    if isinstance(matrix, Tensor):
+        x = matrix.index_select(0, index)
+    else:
+        x = torch.from_numpy(np.array(matrix[index.numpy()]))
+    is_wide = x.dtype in (torch.float64, torch.int64, torch.int32)
+    return x.double() if is_wide else x.float()
+
+
+@dataclass(frozen=True, eq=False)
+class LazyRows:
+    """The rows that ``read`` gives for the node numbers in ``index``."""
+
+    read: Callable[[Tensor], Tensor]
+    index: Tensor
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> Self:
+        return cls(partial(take_rows, matrix), torch.arange(len(matrix)))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @cached_property
+    def width(self) -> int:
+        return self.take(slice(1)).size(1)
+
+    def select(self, positions: Tensor) -> Self:
+        """Some of these rows, still unread."""
+        return replace(self, index=self.index[positions])
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """These rows after a function that treats each on its own."""
+        return replace(self, read=lambda index: function(self.read(index)))
+
+    def take(self, positions: Tensor | slice) -> Tensor:
+        return self.read(self.index[positions])
+
+    def slices(self) -> list[slice]:
+        """Splits the rows into batches of bounded size. There is at least one."""
+        step = min(ENTRIES_PER_BATCH // max(self.width, 1) + 1, MAX_ROWS_PER_BATCH)
+        return [slice(first, first + step) for first in range(0, len(self) or 1, step)]
+
+    def batches(self) -> Iterator[Tensor]:
+        return map(self.take, self.slices())
+
+    def load(self) -> Tensor:
+        """All the rows at once."""
+        first, *others = self.slices()
+        head = self.take(first)
+        if not others:
+            return head
+        out = head.new_empty(len(self), head.size(1))
+        out[first] = head
+        for part in others:
+            out[part] = self.take(part)
+        return out
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """Each column's mean and variance as float64, leaving NaN out."""
+        origin = self.take(slice(1))[0].nan_to_num()  # So an offset costs no digits.
+        count, total, squares = torch.zeros(3, len(origin), dtype=torch.float64)
+        for batch in self.batches():
+            batch = (batch - origin).double()
+            count += len(batch)
+            if batch.sum().isnan():
+                count -= batch.isnan().sum(dim=0)
+                batch.nan_to_num_()
+            total += batch.sum(dim=0)
+            squares += batch.square_().sum(dim=0)
+        mean, power = total / count.clamp(min=1), squares / count.clamp(min=1)
+        return origin + mean, (power - mean.square()).clamp(min=0)

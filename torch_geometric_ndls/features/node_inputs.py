@@ -1,0 +1,134 @@
+"""The columns that the nodes of one type, or the edges of a relation, pass on."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from ..graph.hetero import NodeType, store_name
+from .fitted import sample_rows
+from .inputs import InputStage
+from .lazy_rows import LazyRows, Matrix, take_rows
+from .row_scaling import RowScaling
+from .structure import Structure
+from .view import GraphView
+
+MAX_WIDTH = 128
+WORD_COMPONENTS = 64
+BASIS_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """A few named columns, made of each row of an attribute.
+
+    Attributes:
+        width: The width of the attribute.
+        scaling: Makes the columns.
+        names: Their names.
+    """
+
+    width: int
+    scaling: RowScaling
+    names: list[str]
+
+    @classmethod
+    def fit(
+        cls, x: Matrix, names: list[str], limit: int, seed: int, raw: bool = False
+    ) -> Self:
+        """At most ``limit`` columns. If ``raw``, those that fit keep their units."""
+        width = x.shape[1]
+        if raw and width <= limit:
+            return cls(width, RowScaling(), names)
+        components = None if width <= limit else min(limit, WORD_COMPONENTS)
+        stage = InputStage().fit(x, components, seed)
+        scaling = RowScaling(stage)
+        if stage.out_channels > limit:
+            sample = scaling(take_rows(x, sample_rows(len(x), BASIS_ROWS, seed)))
+            scaling = scaling.onto_components(sample, limit, seed)
+        return cls(width, scaling, scaled_names(scaling, names))
+
+    @property
+    def has_words(self) -> bool:
+        """Whether the columns hold a projected bag of words."""
+        return self.scaling.stage is not None and self.scaling.stage.basis.numel() > 0
+
+    def __call__(self, x: Matrix) -> Tensor:
+        """The columns, with NaN for missing values."""
+        return LazyRows.of(x).map(lambda rows: self.scaling(rows, True).float()).load()
+
+
+@dataclass(frozen=True, eq=False)
+class OwnInput:
+    """The described nodes' features or, if they have none, their :class:`Structure`."""
+
+    names: list[str]
+    structure: Structure | None = None
+
+    @classmethod
+    def fit(cls, view: GraphView, seed: int) -> Self:
+        node_type, attrs = view.node_type, view.attrs(view.node_type)
+        if 'x' in attrs:
+            width = view.matrix(node_type, 'x', None).shape[1]
+            return cls(column_names(attrs, 'x', width))
+        structure = Structure().fit(
+            view.graph, node_type, view.scope.edge_types, seed=seed
+        )
+        if structure.out_channels == 0:
+            raise ValueError(
+                f"{store_name(node_type)} has no features and no edges: set 'x'"
+            )
+        return cls([f'structure{i}' for i in range(structure.out_channels)], structure)
+
+    def __call__(self, view: GraphView) -> Matrix:
+        if self.structure is None:
+            return view.matrix(view.node_type, 'x', len(self.names))
+        return view.cached('structure', partial(_structure_rows, self.structure, view))
+
+
+def _structure_rows(structure: Structure, view: GraphView) -> Tensor:
+    """What :class:`Structure` gives, from the edges that a view shows."""
+
+    def vectors(node_type: NodeType) -> Tensor:
+        out = torch.zeros(view.count(node_type), structure.out_channels)
+        ids = view.ids(node_type)
+        if (is_fitted := ids < structure.sizes.get(node_type, 0)).any():
+            out[is_fitted] = structure.vectors_of(node_type)[ids[is_fitted]]
+        return out
+
+    node_type = view.node_type
+    sums = torch.zeros(view.size(node_type), structure.out_channels)
+    for step in view.steps_to(node_type):
+        other = step.source
+        sources = view.complete(('vectors', other), other, partial(vectors, other))
+        sums += view.aggregation(step).mean(sources, empty=0) * view.degree(step)[:, :1]
+    count = view.total_degree(node_type)[:, 0]
+    return structure.scale(sums, count)[: view.count(node_type)]
+
+
+def has_features(attrs: Any, attr: str = 'x') -> bool:
+    """Whether a store has the attribute, and not as a list or an array of strings."""
+    value = attrs.get(attr)
+    kind = getattr(getattr(value, 'dtype', None), 'kind', 'f')
+    return value is not None and not isinstance(value, list) and kind in 'biuf'
+
+
+def column_names(attrs: Any, attr: str, width: int) -> list[str]:
+    """The names of a ``DataFrame``'s columns, or else ``x0``, ``x1`` and so on."""
+    names = getattr(attrs.get(attr), 'columns', None)
+    return [f'{attr}{i}' for i in range(width)] if names is None else [*map(str, names)]
+
+
+def scaled_names(scaling: RowScaling, names: list[str]) -> list[str]:
+    """The names of the columns that a scaling returns."""
+    if scaling.basis is not None:
+        return [f'component{i}' for i in range(scaling.basis.size(1))]
+    if (stage := scaling.stage) is None:
+        return names
+    words = [names[i] for i in stage.words.tolist()]
+    if stage.basis.numel():
+        words = [f'topic{i}' for i in range(stage.basis.size(1))]
+    flags = [f'missing({names[i]})' for i in stage.flagged.tolist()]
+    return [names[i] for i in stage.tabular.tolist()] + words + flags

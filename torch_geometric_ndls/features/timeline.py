@@ -1,0 +1,181 @@
+"""The time rule: each row is described by the graph as it stood at its time."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..graph.hetero import CheckedGraph, NodeType
+from ..graph.time import TimeGrid, Times
+from ..smoothing import Smoother
+from ..smoothing.labels import Depth, Known
+from .paths import Step, list_edges
+from .view import GraphView, Scope
+
+
+class PastView(GraphView):
+    """The graph at a cut-off, and later nodes that hear only from their own past.
+
+    Nothing up to the cut-off hears from later nodes, so all keep their numbers.
+
+    Args:
+        graph: The whole graph.
+        scope: What is read of it.
+        times: Its times.
+        span: The cut-off, and the time of the latest row that is asked for.
+    """
+
+    def __init__(
+        self, graph: CheckedGraph, scope: Scope, times: Times, span: Tensor
+    ) -> None:
+        super().__init__(graph, scope)
+        self.times = times
+        # With a dimension, they keep their precision beside times of another type.
+        self.cut_off, self.end = span[:1], span[1:]
+
+    def edges(
+        self, step: Step, values: dict[Any, Tensor]
+    ) -> tuple[Tensor, Tensor | None]:
+        # An untimed listing of timed edges would give them all away.
+        timed = [t for t in step[:2] if t in self.times]
+        if len(timed) == 1 and step.reverse is not None:
+            if timed[0] == step.reverse:
+                step = Step(step.reverse, None, step.flipped.direction)
+            step = step._replace(reverse=None)
+        index, value = list_edges(self.graph, step, values)
+        limit = self._horizon(step.target, index[1])
+        kept = (limit <= self.end) & (self._horizon(step.source, index[0]) <= limit)
+        if timed:
+            listed = [t for t in timed if t in values] or timed
+            time = list_edges(self.graph, step, {t: self.times[t] for t in listed})[1]
+            assert time is not None
+            kept &= time <= limit
+        return index[:, kept], None if value is None else value[kept]
+
+    @cached_property
+    def smoother(self) -> Smoother:
+        past = CheckedGraph()
+        for node_type in self.graph.node_types:
+            past.get_node_store(node_type).num_nodes = self.size(node_type)
+        for step in self.scope.steps:
+            if step.direction != 'backward' and step.edge_type in self.graph.edge_types:
+                index, weight = self._distinct_edges(step)
+                kept = self._horizon(step.target, index[1]) <= self.cut_off
+                past[step.edge_type].edge_index = index[:, kept]
+                if weight is not None:
+                    past[step.edge_type].edge_weight = weight[kept]
+        return Smoother.from_data(past, self.node_type, self.scope.r)
+
+    def smooth(
+        self, x: Tensor, depths: Sequence[Depth], rows: Tensor | None, key: Hashable
+    ) -> list[Tensor]:
+        if self.end == self.cut_off:
+            return super().smooth(x, depths, rows, key)
+        time = self.times[self.node_type]
+        late = ((time > self.cut_off) & (time <= self.end)).nonzero()[:, 0]
+        results = super().smooth(x, depths, None, key)
+        for out, depth in zip(results, depths, strict=True):
+            state = self.walk_state(out, self.hops(*depth))
+            out[late] = self.estimate(x[late], state, late)
+        return results if rows is None else [out[rows] for out in results]
+
+    def _horizon(self, node_type: NodeType, nodes: Tensor) -> Tensor:
+        """The latest time that each node may see."""
+        if node_type not in self.times:
+            return self.cut_off.expand(len(nodes))
+        return self.times[node_type][nodes].maximum(self.cut_off)
+
+
+class Timeline:
+    """Gives each row its view of a graph: the whole one, unless there is a ``grid``.
+
+    Args:
+        graph: The graph.
+        scope: What is read of it.
+        times: Its times.
+        grid: Groups the rows by time.
+        view: The class of the whole graph's view.
+    """
+
+    def __init__(
+        self,
+        graph: CheckedGraph,
+        scope: Scope,
+        times: Times,
+        grid: TimeGrid | None,
+        view: type[GraphView] = GraphView,
+    ) -> None:
+        self.whole, self.times = view(graph, scope), times
+        self.num_rows = self.whole.count(scope.node_type)
+        self.time = None if grid is None else times.get(scope.node_type)
+        self._views: dict[float, PastView] = {}
+        self._depths: list[Depth] = []
+        if grid is not None and self.time is not None:
+            self._cut_offs = grid.cut_offs(self.time)
+
+    def expect(self, depths: Iterable[Depth]) -> None:
+        """See :meth:`GraphView.expect`."""
+        self._depths = list(depths)
+        self.whole.expect(self._depths)
+
+    def forget(self, *names: str) -> None:
+        """See :meth:`GraphView.forget`."""
+        for view in (self.whole, *self._views.values()):
+            view.forget(*names)
+
+    def latest(self) -> GraphView:
+        """The view of the latest rows that were asked for."""
+        return self._views[max(self._views)] if self._views else self.whole
+
+    def groups(self, rows: Tensor, keep: bool) -> Iterator[tuple[GraphView, Tensor]]:
+        """Yields views, each with the positions of the rows that it describes."""
+        if self.time is None or len(rows) == 0:
+            yield self.whole, torch.arange(len(rows))
+            return
+        cut_offs = self._cut_offs[rows]
+        for cut_off in cut_offs.unique():
+            view = self._views.get(cut_off.item())
+            if view is None:
+                end = self.time[self._cut_offs == cut_off].max()
+                span = torch.stack([cut_off, end])
+                view = PastView(self.whole.graph, self.whole.scope, self.times, span)
+                view.expect(self._depths)
+                view.matrices = self.whole.matrices
+                if keep:
+                    self._views[cut_off.item()] = view
+            yield view, (cut_offs == cut_off).nonzero()[:, 0]
+
+    def gather(
+        self,
+        rows: Tensor,
+        compute: Callable[[GraphView, Tensor], Tensor],
+        keep: bool = True,
+    ) -> Tensor:
+        """Joins ``compute(view, its rows)``. Views that are kept keep their work."""
+        return self.gather_many(rows, lambda *group: [compute(*group)], keep)[0]
+
+    def gather_many(
+        self,
+        rows: Tensor,
+        compute: Callable[[GraphView, Tensor], list[Tensor]],
+        keep: bool = True,
+    ) -> list[Tensor]:
+        """Like :meth:`gather`, for several results."""
+        positions, parts = [], []
+        for view, at in self.groups(rows, keep):
+            positions.append(at)
+            parts.append(compute(view, rows[at]))
+        if len(parts) == 1:
+            return parts[0]
+        order = torch.cat(positions).argsort()
+        return [torch.cat(results)[order] for results in zip(*parts, strict=True)]
+
+
+def known_in(view: GraphView, known: Known) -> Known:
+    """The labels that a view may spread: under the time rule, those of earlier rows."""
+    if not isinstance(view, PastView):
+        return known
+    kept = view.times[view.node_type][known.rows] < view.cut_off
+    return Known(known.rows[kept], known.targets[kept])

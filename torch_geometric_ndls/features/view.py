@@ -1,0 +1,243 @@
+"""A graph as the row models see it: means along relations, and smoothing."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import coalesce
+
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
+from ..smoothing import Smoother
+from ..smoothing.aggregation import Aggregation
+from ..smoothing.labels import MAX_COLUMNS, Depth
+from .lazy_rows import Matrix, open_matrix
+from .paths import Step, list_edges
+
+T = TypeVar('T')
+
+ARRIVAL_ROUNDS = 3
+
+
+class Scope(NamedTuple):
+    """What a model reads of any graph.
+
+    Attributes:
+        node_type: The type whose nodes are the rows.
+        edge_types: The relations to smooth on, or :obj:`None` for all.
+        steps: The steps along them.
+        r: The exponent of the normalisation in smoothing.
+    """
+
+    node_type: NodeType
+    edge_types: list[EdgeType] | None
+    steps: list[Step]
+    r: float
+
+
+class GraphView:
+    """A whole graph. It lays relations out on first use, and keeps what has a key.
+
+    Subclasses show a graph at an earlier time, or new nodes beside a graph.
+    """
+
+    # How many columns of predictions are smoothed at a time.
+    max_columns = MAX_COLUMNS
+
+    def __init__(self, graph: CheckedGraph, scope: Scope) -> None:
+        self.graph, self.scope = graph, scope
+        self.node_type = scope.node_type
+        self.cache: dict[Hashable, Any] = {}
+        self.matrices: dict[tuple[NodeType, str], Matrix] = {}
+        self._depths: set[Depth] = set()
+        self._hops: dict[float, tuple[int, Tensor]] = {}
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self.cache:
+            self.cache[key] = compute()
+        result: T = self.cache[key]
+        return result
+
+    def forget(self, *names: str) -> None:
+        """Drops all that is kept under keys that begin with one of the names."""
+        for key in list(self.cache):
+            if isinstance(key, tuple) and key[0] in names:
+                del self.cache[key]
+
+    def size(self, node_type: NodeType) -> int:
+        """The number of nodes that steps lead from and to."""
+        has_type = node_type in self.graph.node_types
+        return int(self.graph.get_node_store(node_type).num_nodes) if has_type else 0
+
+    def count(self, node_type: NodeType) -> int:
+        """The number of nodes whose attributes the view has. They come first."""
+        return self.size(node_type)
+
+    def attrs(self, node_type: NodeType) -> Any:
+        has_type = node_type in self.graph.node_types
+        return self.graph.get_node_store(node_type) if has_type else {}
+
+    def ids(self, node_type: NodeType) -> Tensor:
+        """The ids that those nodes have in the graph that this is a part of."""
+        ids: Tensor = self.attrs(node_type).get('n_id')
+        return torch.arange(self.count(node_type)) if ids is None else ids
+
+    def matrix(self, node_type: NodeType, attr: str, width: int | None) -> Matrix:
+        """A checked attribute of those nodes, which had ``width`` columns in fit."""
+        name, count = f'{store_name(node_type)}.{attr}', self.count(node_type)
+        if attr not in self.attrs(node_type):
+            if count == 0 and width is not None:
+                return torch.empty(0, width)
+            raise ValueError(f'{store_name(node_type)} has no features: set {attr!r}')
+        value = self.attrs(node_type)[attr]
+        if (node_type, attr) not in self.matrices:
+            self.matrices[node_type, attr] = open_matrix(value, count, name)
+        x = self.matrices[node_type, attr]
+        if width not in (None, x.shape[1]):
+            raise ValueError(
+                f'{name} has {x.shape[1]} features, but the model was fitted on {width}'
+            )
+        return x
+
+    def complete(
+        self, key: Hashable, node_type: NodeType, compute: Callable[[], Tensor]
+    ) -> Tensor:
+        """Values for all nodes of a type, from those of its first :meth:`count`."""
+        return self.cached(key, compute)
+
+    def edges(
+        self, step: Step, values: dict[Any, Tensor]
+    ) -> tuple[Tensor, Tensor | None]:
+        """The edges that can be seen; see :func:`list_edges`."""
+        return list_edges(self.graph, step, values)
+
+    def aggregation(self, step: Step) -> Aggregation:
+        """A step without self loops. Repeated edges keep their greatest weight."""
+
+        def lay_out() -> Aggregation:
+            index, weight = self._distinct_edges(step)
+            size = self.size(step.source), self.size(step.target)
+            return Aggregation(index, size, weight)
+
+        return self.cached(('layout', step), lay_out)
+
+    def degree(self, step: Step) -> Tensor:
+        """Two columns: each node's number of neighbours, and their total weight."""
+
+        def find() -> Tensor:
+            layout = self.aggregation(step)
+            count = layout.degree[:, None].float()
+            if layout.weight is None:
+                return count.expand(-1, 2)
+            return torch.cat([count, layout.sum(torch.ones(layout.size[0], 1))], dim=1)
+
+        return self.cached(('degree', step), find)
+
+    def steps_to(self, node_type: NodeType) -> list[Step]:
+        return [step for step in self.scope.steps if step.target == node_type]
+
+    def total_degree(self, node_type: NodeType) -> Tensor:
+        """:meth:`degree` over all steps to a type."""
+        zero = torch.zeros(self.size(node_type), 2)
+        return sum(map(self.degree, self.steps_to(node_type)), zero)
+
+    def mean(self, step: Step, x: Tensor, key: Hashable = None) -> Tensor:
+        """The mean of each node's neighbours, or NaN. It is kept under a ``key``."""
+        if key is None:
+            return self.aggregation(step).mean(x)
+        return self.cached(key, lambda: self.aggregation(step).mean(x))
+
+    @cached_property
+    def smoother(self) -> Smoother:
+        node_type, edge_types, _, r = self.scope
+        return Smoother.from_data(self.graph, node_type, r, edge_types)
+
+    def expect(self, depths: Iterable[Depth]) -> None:
+        """Names depths that may be asked for, so that one walk finds them all."""
+        self._depths |= set(depths)
+
+    def hops(self, eps: float, max_hops: int) -> Tensor:
+        """Each node's LSI."""
+        if self._hops.get(eps, (-1,))[0] < max_hops:
+            depths = self._depths | {(eps, max_hops)}
+            values, cap = sorted({e for e, _ in depths}), max(cap for _, cap in depths)
+            for value, hops in zip(
+                values, self.smoother.hops_many(values, cap), strict=True
+            ):
+                self._hops[value] = cap, hops.short()
+            self._depths = set()
+        return self._hops[eps][1].clamp(max=max_hops)
+
+    def smooth(
+        self, x: Tensor, depths: Sequence[Depth], rows: Tensor | None, key: Hashable
+    ) -> list[Tensor]:
+        """NDLS at several depths. ``key`` says what ``x`` is, for bound graphs."""
+        hops = [self.hops(*depth) for depth in depths]
+        return self.smoother.smooth_many(x, hops, rows=rows)
+
+    def walk_state(self, smoothed: Tensor, hops: Tensor) -> Tensor:
+        """Smoothed rows as a random walk would have them, and the hops beside them."""
+        return torch.cat([smoothed / self._walk_scale()[: len(hops)], hops[:, None]], 1)
+
+    def estimate(
+        self, x: Tensor, state: Tensor, arrivals: Tensor, key: Hashable = None
+    ) -> Tensor:
+        """Smoothed rows for nodes that the smoothing has not seen.
+
+        The mean of hops 0 to K is one part a node's own row, and K parts the mean of
+        hops 0 to K - 1 around it. For that, its neighbours' smoothed rows stand in.
+
+        Args:
+            x: The unsmoothed rows of the arrivals.
+            state: :meth:`walk_state` for all nodes. It is overwritten.
+            arrivals: The nodes to estimate.
+            key: The key under which a bound graph has its relayed means.
+        """
+        scale = self._walk_scale()[arrivals]
+        x, degree = x / scale, self.total_degree(self.node_type)[arrivals, 1:]
+        state[arrivals] = torch.cat([x, torch.full_like(degree, torch.nan)], dim=1)
+        for _ in range(ARRIVAL_ROUNDS):
+            total, weight, direct = (torch.zeros(len(x), 1) for _ in range(3))
+            for step in self.steps_to(self.node_type):
+                around = self.relayed(step, state, key)
+                around = self.aggregation(step).mean(around, arrivals)
+                share = self.degree(step)[arrivals, 1:] * ~around.isnan()
+                total, weight = total + share * around.nan_to_num(), weight + share
+                if step.source == step.target:
+                    direct += share[:, :1]
+            around = total / weight
+            if around.size(1) == 1:  # No step leads to this type.
+                break
+            hops = around[:, -1:].nan_to_num(2)
+            # Through other types, a walk is back among these nodes every second hop.
+            direct /= degree.clamp(min=torch.finfo(degree.dtype).tiny)
+            own = 1 / (1 + hops * (1 + direct) / 2)
+            around = around[:, :-1].where(weight[:, :1] > 0, x)
+            around = around.lerp(state[arrivals, :-1], (direct / (1 + degree)).to(x))
+            state[arrivals] = torch.cat([around.lerp(x, own.to(x)), hops], dim=1)
+        return state[arrivals, :-1] * scale
+
+    def relayed(self, step: Step, state: Tensor, key: Hashable) -> Tensor:
+        """What a step's sources hold: other types take the mean of ours."""
+        if step.source == step.target:
+            return state
+        return self.mean(step.flipped, state, None if key is None else (key, step))
+
+    def _walk_scale(self) -> Tensor:
+        return (self.total_degree(self.node_type)[:, 1:] + 1).pow(self.scope.r)
+
+    def _distinct_edges(self, step: Step) -> tuple[Tensor, Tensor | None]:
+        stores = [(t, self.graph[t]) for t in step[:2] if t in self.graph.edge_types]
+        weights = {t: s.edge_weight.detach() for t, s in stores if 'edge_weight' in s}
+        index, weight = self.edges(step, weights)
+        if step.source == step.target:
+            kept = index[0] != index[1]
+            index, weight = index[:, kept], None if weight is None else weight[kept]
+        bound = max(self.size(step.source), self.size(step.target), 1)
+        if weight is not None:
+            return coalesce(index, weight.double(), bound, 'max')  # type: ignore[return-value]
+        keys = index[1] * bound + index[0]
+        keys.numpy().sort()  # Several times faster than torch's.
+        keys = keys.unique_consecutive()
+        return torch.stack([keys % bound, keys // bound]), None

@@ -1,0 +1,112 @@
+"""Reads new nodes and their edges, in time that does not grow with the graph."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from .features import count_rows
+from .hetero import (
+    EDGE,
+    NODE,
+    CheckedGraph,
+    EdgeType,
+    Graph,
+    NodeType,
+    read_graph,
+    store_name,
+)
+
+
+class NewNodes(NamedTuple):
+    """A request, as a small graph.
+
+    Attributes:
+        graph: The request's edges. Each type has its new nodes first, and then the
+            old ones that they are linked to.
+        old: The ids of those in the bound graph, by type.
+        attrs: The attributes of the new nodes, by type.
+    """
+
+    graph: CheckedGraph
+    old: dict[NodeType, Tensor]
+    attrs: dict[NodeType, dict[str, Any]]
+
+    def count(self, node_type: NodeType) -> int:
+        """The number of new nodes of a type."""
+        size = self.graph.get_node_store(node_type).num_nodes
+        return int(size) - len(self.old[node_type])
+
+
+def read_new_nodes(
+    new: Graph, sizes: Mapping[NodeType, int], edge_types: Collection[EdgeType]
+) -> NewNodes:
+    """Checks a request, in which ids from a type's size on are its new nodes.
+
+    Args:
+        new: The new nodes' attributes, and their edges.
+        sizes: The number of nodes of each type in the bound graph.
+        edge_types: Its relations.
+    """
+    attrs, relations = _split_stores(new)
+    for keys, valid in ((attrs, sizes), (relations, edge_types)):
+        if unknown := [key for key in keys if key not in valid]:
+            raise ValueError(
+                f'new has {unknown}, but the bound graph has only {list(valid)}'
+            )
+    joined = HeteroData()
+    for edge_type, store in relations.items():
+        joined[edge_type].update(store)
+    for node_type, store in attrs.items():
+        name = f'{store_name(node_type)}.x'
+        count = count_rows(store['x'], name) if 'x' in store else store.get('num_nodes')
+        if count is not None:
+            joined.get_node_store(node_type).num_nodes = sizes[node_type] + count
+    graph = read_graph(joined)
+
+    ends = {node_type: [torch.empty(0, dtype=torch.long)] for node_type in sizes}
+    for (src, _, dst), store in graph.edge_items():
+        ends[src].append(store.edge_index[0])
+        ends[dst].append(store.edge_index[1])
+    old, counts = {}, {}
+    for node_type, size in sizes.items():
+        ids, nodes = torch.cat(ends[node_type]), graph.get_node_store(node_type)
+        old[node_type] = ids[ids < size].unique()
+        counts[node_type] = max(nodes.get('num_nodes', 0) - size, 0)
+        nodes.num_nodes = counts[node_type] + len(old[node_type])
+
+    for edge_type, store in graph.edge_items():
+        ids = store.edge_index
+        is_new = ids >= torch.tensor([[sizes[t]] for t in edge_type[::2]])
+        if not is_new.any(dim=0).all():
+            raise ValueError(
+                f'{store_name(edge_type)}.edge_index of new has an edge between two '
+                f'old nodes. New nodes have the ids from {sizes[edge_type[0]]} on'
+            )
+        local = [
+            torch.where(
+                is_new[side],
+                ids[side] - sizes[t],
+                counts[t] + torch.searchsorted(old[t], ids[side].contiguous()),
+            )
+            for side, t in enumerate(edge_type[::2])
+        ]
+        store.edge_index = torch.stack(local)
+    return NewNodes(graph, old, {t: attrs.get(t, {}) for t in sizes})
+
+
+def _split_stores(
+    new: Graph,
+) -> tuple[dict[NodeType, dict[str, Any]], dict[EdgeType, dict[str, Any]]]:
+    if isinstance(new, HeteroData):
+        return (
+            {key: dict(store.items()) for key, store in new.node_items()},
+            {key: dict(store.items()) for key, store in new.edge_items()},
+        )
+    if not isinstance(new, Data):
+        raise ValueError(f'new must be a Data or HeteroData (got {type(new).__name__})')
+    attrs = dict(new.items())
+    edges = {key: attrs.pop(key) for key in list(attrs) if key.startswith('edge_')}
+    return {NODE: attrs}, {EDGE: edges} if edges else {}

@@ -1,0 +1,239 @@
+"""The row models' blocks of columns as a transform."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch, Data
+from torch_geometric.data.datapipes import functional_transform
+from torch_geometric.transforms import BaseTransform
+
+from ..features.blocks import Neighborhood
+from ..features.feature_stage import NO_LABELS, FeatureStage, find_gaps, read_blocks
+from ..features.label_block import LabelBlock
+from ..features.node_inputs import OwnInput
+from ..features.paths import list_steps, read_edge_types
+from ..features.row_scaling import RowScaling
+from ..features.timeline import Timeline, known_in
+from ..features.view import GraphView, Scope
+from ..graph.hetero import (
+    CheckedGraph,
+    EdgeType,
+    Graph,
+    NodeType,
+    graph_device,
+    read_graph,
+    resolve_node_type,
+)
+from ..graph.labels import MinusOne, read_labels
+from ..graph.rows import Table, split_attrs
+from ..graph.splits import follow_in_time
+from ..graph.subgraph import snapshot
+from ..graph.time import TimeGrid, find_times, read_times
+from ..smoothing.labels import Known
+from ..utils import checks
+from .ndls import write_node_attr
+
+SMOOTHING_HOPS = 200
+
+
+class _Fitted(NamedTuple):
+    scope: Scope
+    stage: FeatureStage
+    grid: TimeGrid | None
+
+
+@functional_transform('neighborhood_features')
+@dataclass(eq=False)
+class NeighborhoodFeatures(BaseTransform):
+    """Describes each node by named blocks of columns, for any model on rows.
+
+    These are the blocks of :class:`NDLSClassifier` (functional name:
+    :obj:`neighborhood_features`). It replaces ``data.x`` and writes the columns' names
+    to ``data.x_names``. Up to 128 features keep their units, and more are projected
+    before they go along paths. Summaries leave NaN out, and are 0 where there is
+    nothing to summarise.
+
+    Each graph is described on its own, unless :meth:`fit` has fixed the columns.
+
+    Args:
+        blocks: Some of ``'own'``, ``'smoothed'``, ``'degree'``, ``'means'``,
+            ``'extremes'``, ``'directions'`` and ``'edges'``.
+        max_hops: The longest path of relations. By default 3, or 4 between node types.
+        known: The name of a mask or an index, such as ``'train_mask'``. Those nodes'
+            labels in ``y`` make one more block, in which no node hears its own. By
+            default no label is read.
+        regression: Whether those labels are amounts.
+        minus_one: See :class:`NDLSClassifier`.
+        eps: The ``eps`` of ``'smoothed'``.
+        node_types: The types to describe. By default those with a training split or,
+            if there is none, all.
+        edge_types: The relations to use, in both directions. By default all.
+        time_attr: The attribute that holds times. By default ``'time'``. If the splits
+            follow one another in time, each node sees the graph as it stood at its own.
+        transductive: Whether all nodes see the whole graph even then.
+        out_attr: The attribute to write.
+        names_attr: The attribute for the names, or :obj:`None` to drop them.
+        seed: Decides the projections and the folds of the labels.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> data = Data(torch.tensor([[1.0], [3.0]]), torch.tensor([[0], [1]]))
+        >>> data = NeighborhoodFeatures(['own', 'means'], max_hops=1)(data)
+        >>> data.x_names
+        ['x0', 'mean(neighbor.x0)', 'mean(neighbor.log_degree)']
+        >>> data.x[:, :2].tolist()
+        [[1.0, 3.0], [3.0, 1.0]]
+    """
+
+    blocks: Sequence[str] = (
+        'own',
+        'smoothed',
+        'degree',
+        'means',
+        'extremes',
+        'directions',
+        'edges',
+    )
+    max_hops: int | None = None
+    _: KW_ONLY
+    known: str | None = None
+    regression: bool = False
+    minus_one: MinusOne = None
+    eps: float = 0.05
+    node_types: NodeType | Sequence[NodeType] | None = None
+    edge_types: Sequence[EdgeType] | None = None
+    time_attr: str | None = None
+    transductive: bool = False
+    out_attr: str = 'x'
+    names_attr: str | None = 'x_names'
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        blocks = read_blocks(self.blocks)
+        if 'embeddings' in blocks:
+            raise ValueError(
+                "The block 'embeddings' is for the estimators: join it to x"
+            )
+        if not isinstance(self.known, str | None) or (
+            'labels' in blocks and self.known is None
+        ):
+            raise ValueError("known must name the labelled nodes, such as 'train_mask'")
+        checks.check_count(1 if self.max_hops is None else self.max_hops, 1, 'max_hops')
+        checks.check_eps(self.eps)
+        checks.check_count(self.seed, 0, 'seed')
+        self._fitted: list[_Fitted] = []
+        self._names: dict[NodeType, list[str]] = {}
+
+    def fit(self, data: Graph) -> Self:
+        """Fixes the paths and projections, so that all graphs get the same columns."""
+        self._fitted = self._fit_all(read_graph(data))
+        return self
+
+    def forward(self, data: Graph) -> Graph:
+        graph, device = read_graph(data), graph_device(data)
+        for fitted in self._fitted or self._fit_all(graph):
+            node_type = fitted.scope.node_type
+            x = self._describe(graph, *fitted)
+            write_node_attr(data, node_type, self.out_attr, x.to(device))
+            # A Batch would need a list for each of its graphs.
+            if self.names_attr is not None and not isinstance(data, Batch):
+                store = data if isinstance(data, Data) else data[node_type]
+                store[self.names_attr] = list(self._names[node_type])
+        return data
+
+    def get_feature_names_out(self, node_type: NodeType | None = None) -> Any:
+        """The names of a type's columns, as last fitted or written."""
+        if node_type is None and len(self._names) == 1:
+            (node_type,) = self._names
+        if node_type not in self._names:
+            raise ValueError(
+                f'There are names for the types {list(self._names)} (got {node_type!r})'
+            )
+        return np.array(self._names[node_type], dtype=object)
+
+    def _fit_all(self, graph: CheckedGraph) -> list[_Fitted]:
+        chosen = self.node_types
+        if chosen is None:
+            splits = set(split_attrs('train'))
+            chosen = [key for key, store in graph.node_items() if splits & set(store)]
+        chosen = [chosen] if isinstance(chosen, str) else chosen or graph.node_types
+        edge_types = read_edge_types(graph, self.edge_types)
+        listed = None if self.edge_types is None else edge_types
+        steps = list_steps(graph, edge_types)
+        scopes = [
+            Scope(resolve_node_type(graph, t), listed, steps, 0.0) for t in chosen
+        ]
+        self._names = {}
+        return [self._fit(graph, scope) for scope in scopes]
+
+    def _fit(self, graph: CheckedGraph, scope: Scope) -> _Fitted:
+        table, view, grid = (
+            Table.of(graph, scope.node_type),
+            GraphView(graph, scope),
+            None,
+        )
+        times = {} if self.transductive else read_times(graph, self.time_attr)
+        if follow_in_time(table, times.get(scope.node_type)):
+            time = times[scope.node_type][table.rows('train')]
+            grid = TimeGrid.over(time)
+            view = GraphView(snapshot(graph, times, time.max().item()), scope)
+
+        blocks, labels = read_blocks(self.blocks), None
+        neighborhood = Neighborhood.fit(view, self.seed, self.max_hops, raw=True)
+        if self.known is not None:
+            attrs = {key: value for key, value in table.attrs.items() if key == 'y'}
+            attrs['train_idx'] = table.rows(self.known, 'known')
+            encoding = read_labels(
+                replace(table, attrs=attrs),
+                self.seed,
+                minus_one=self.minus_one,
+                regression=self.regression,
+            ).encoding
+            labels = LabelBlock.fit(
+                neighborhood,
+                encoding,
+                torch.zeros(()),
+                self.seed,
+                'directions' in blocks,
+            )
+            blocks = read_blocks([*blocks, 'labels'])
+        own, scaling = OwnInput.fit(view, self.seed), RowScaling()
+        gapped, depth = find_gaps(own(view), scaling), (self.eps, SMOOTHING_HOPS)
+        stage = FeatureStage(
+            blocks, own, scaling, gapped, depth, 0.0, neighborhood, labels=labels
+        )
+        names = [name for part in stage.parts(view) for name in part.names]
+        self._names[scope.node_type] = names
+        return _Fitted(scope, stage, grid)
+
+    def _describe(
+        self,
+        graph: CheckedGraph,
+        scope: Scope,
+        stage: FeatureStage,
+        grid: TimeGrid | None,
+    ) -> Tensor:
+        table, known = (
+            Table.of(graph, resolve_node_type(graph, scope.node_type)),
+            NO_LABELS,
+        )
+        if stage.labels is not None:
+            rows = table.rows(self.known, 'known').unique()
+            known = Known(*stage.labels.encoding.read(table, rows))
+        if self._fitted and stage.own.structure is not None:
+            stage.own.structure.check(graph)
+
+        def read(view: GraphView, rows: Tensor) -> Tensor:
+            columns = [
+                part.read(rows) if part.block == 'own' else part.read(rows).nan_to_num()
+                for part in stage.parts(view, known_in(view, known))
+            ]
+            return torch.cat([torch.empty(len(rows), 0), *columns], dim=1)
+
+        times = {} if grid is None else find_times(graph, self.time_attr)
+        return Timeline(graph, scope, times, grid).gather(table.rows(None), read, False)
