@@ -20,6 +20,8 @@ _WEIGHTS = (0.0, *(2.0**power for power in range(-4, 5)))
 # The network always keeps a say, since it alone ranks for nodes without a history.
 _NETWORK_WEIGHTS = tuple(4.0**power for power in range(-4, 4))
 _TILTS = (-0.25, 0.0, 0.25)
+# Less than this share is within the noise of the validation links.
+_LEAST_GAIN = 0.005
 
 
 class History:
@@ -138,7 +140,8 @@ class Mix:
         }
         for name, values in [*grids.items()] * 2:
             changes = ({name: value} for value in values)
-            best = max([best, *(replace(best, **c) for c in changes)], key=rate)
+            rival = max((replace(best, **change) for change in changes), key=rate)
+            best = rival if rate(rival) > rate(best) * (1 + _LEAST_GAIN) else best
         return absolute(best)
 
 

@@ -1,5 +1,6 @@
 """Ranks all destinations for a few sources at a time."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -12,7 +13,8 @@ from .history import History, Mix, score_parts
 
 # The mix is chosen on this many sources, among each part's best candidates. Random
 # candidates beside them show how it ranks a link against any other pair.
-_CHOICE_SOURCES, _SHORTLIST_PER_K, _RANDOM_CANDIDATES = 3000, 3, 32
+_CHOICE_SOURCES, _SHORTLIST_PER_K, _RANDOM_CANDIDATES = 6000, 2, 32
+_ROC_AUC_POWER = 0.125
 
 
 class Links:
@@ -68,7 +70,7 @@ class Recommender:
         return out
 
     def choose_mix(self, answers: Links, taken: Links, k: int) -> Mix:
-        """The mix with the best product of NDCG at ``k`` and ROC AUC."""
+        """The mix with the best recall and NDCG at ``k``. ROC AUC settles near ties."""
         generator = torch.Generator().manual_seed(0)
         sources = answers.links[0].unique()
         sources = sources[torch.randperm(len(sources), generator=generator)]
@@ -85,8 +87,9 @@ class Recommender:
             margins = scores[:, answer, None] - scores[:, answer + 1 :]
             ranked = scores[:, :answer].where(is_open, -torch.inf)
             hits = is_hit.gather(1, ranked.topk(min(k, ranked.size(1))).indices)
-            ndcg = top_k_metrics(hits, counts)['ndcg'] + 1 / len(hits)
-            return ndcg * float(margins.sign().mean() + 1) / 2
+            top = sum(top_k_metrics(hits, counts).values()) + 1 / len(hits)
+            roc_auc = float(margins.sign().mean() + 1) / 2
+            return top * math.pow(roc_auc, _ROC_AUC_POWER)
 
         return Mix.choose(parts, self.history.degree[columns], measure)
 
