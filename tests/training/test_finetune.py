@@ -122,7 +122,6 @@ def test_known_labels_are_spread(timed):
         tuned.evaluate(graph, ids >= 50, known='train_mask')
 
 
-@pytest.mark.skip('waits for the row models')
 def test_a_row_model_makes_up_for_a_weak_network(tmp_path):
     torch.manual_seed(0)
     ids = torch.arange(150)

@@ -230,6 +230,10 @@ class EdgeRanking(Task):
             view.cache['counts'] = torch.stack(counts).to(torch.get_default_dtype())
         return view.cache['counts']
 
+    def popularity_of(self, counts: Tensor) -> Tensor:
+        """What :meth:`counts` add to the scores."""
+        return self.popularity @ counts.log1p().to(self.popularity)
+
     def own_edges(self, view: View, queries: Tensor) -> tuple[Tensor, Tensor]:
         """Each visible edge's position in ``queries``, and its candidate."""
         row, ids = view.incidence.at(self.relation, SOURCE)(queries)
@@ -247,9 +251,6 @@ class EdgeRanking(Task):
         view = self.views.of(queries)
         counts = self.counts(view)[:, columns]
 
-        def popularity(counts: Tensor) -> Tensor:
-            return self.popularity @ counts.log1p().to(self.popularity)
-
         # A query's own edges do not count, which changes few of the scores.
         row, node = self.own_edges(view, queries)
         column = locate(columns, node)
@@ -258,8 +259,8 @@ class EdgeRanking(Task):
         row, column = cell // max(len(columns), 1), cell % max(len(columns), 1)
         recent = own * self.edges.recent[queries[row]]
         others = counts[:, column] - torch.stack([recent, own])
-        change = popularity(others) - popularity(counts[:, column])
-        logits = (logits + popularity(counts)).flatten()
+        change = self.popularity_of(others) - self.popularity_of(counts[:, column])
+        logits = (logits + self.popularity_of(counts)).flatten()
         logits = logits.index_add(0, cell.to(logits.device), change.to(logits))
         has_edge = (counts[1] > 0).repeat(len(queries), 1)
         has_edge[row, column] = others[1] > 0

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from ..graph.lookup import DESTINATION, locate
 from ..smoothing.labels import Known
 from .edge_ranking import EdgeRanking
 from .heads import distinct_seeds
+from .predictor import Predictor
 
 SAMPLED_CANDIDATES = 512
 
@@ -31,6 +32,8 @@ class NeighborRanking(EdgeRanking):
         keep: Other relations between the two types that do not give the answer away,
             and so stay visible.
     """
+
+    predicts_nodes = True
 
     def __init__(
         self, edge_type: EdgeType | None = None, keep: Iterable[EdgeType] = ()
@@ -61,9 +64,15 @@ class NeighborRanking(EdgeRanking):
     def allowed(self, rows: Tensor, columns: Tensor, has_edge: Tensor) -> Tensor:
         return (rows[:, None] != columns) | (self.relation[0] != self.relation[2])
 
-    def smoothed_relations(self) -> list[EdgeType]:
+    def open_relations(self) -> list[EdgeType]:
         hidden = {edge_type for edge_type, _ in self.hidden_relations}
         return [t for t in self.views.visible.edge_types if t not in hidden]
+
+    def head_for_new_nodes(self, predictor: Predictor) -> Callable[[Tensor], Tensor]:
+        dst, nodes = self.relation[2], torch.arange(self.target.width)
+        candidates = predictor.embed(self.graph, {dst: nodes})[dst]
+        popularity = self.popularity_of(self.counts(self.views.whole))
+        return lambda z: self.scorer(z, candidates) + popularity
 
     def sources(self, graph: CheckedGraph, rows: Tensor) -> Known:
         known = self.edges.visible.index_fill(0, self.read_answers(graph, rows), True)

@@ -1,6 +1,6 @@
 """Tasks whose labels are an attribute of nodes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ from ..utils.metrics import ClassWeight
 from ..utils.scoring import ScoringLike
 from .heads import HeadFactory, embeddings_of
 from .hiding import without_edges
+from .predictor import Predictor
 from .targets import Amounts, Classes, LabelTarget, Target
 from .task import ByType, Scores, Task
 
@@ -47,6 +48,8 @@ class NodeTask(Task):
             is linear.
         edge_types: The relations to use, each with its reverse. By default all.
     """
+
+    predicts_nodes = True
 
     def __init__(
         self,
@@ -90,13 +93,9 @@ class NodeTask(Task):
 
     def visible_graph(self, graph: CheckedGraph, given: CheckedGraph) -> CheckedGraph:
         self._type = self.key(given)
-        if self.edge_types is None:
-            return graph
-        used = {*self.edge_types, *map(self.reverses.get, self.edge_types)}
-        unused = [t for t in graph.edge_types if t not in used]
-        return without_edges(
-            graph, {t: torch.arange(graph[t].num_edges) for t in unused}
-        )
+        unused = set(graph.edge_types) - set(self.open_relations())
+        edges = {t: torch.arange(graph[t].num_edges) for t in unused}
+        return without_edges(graph, edges)
 
     def find_leak(
         self, graph: CheckedGraph, encoder: Encoder, owners: Tensor
@@ -111,8 +110,12 @@ class NodeTask(Task):
                 )
         return None
 
-    def smoothed_relations(self) -> list[EdgeType]:
-        return list(self.views.visible.edge_types) if self.target.kind else []
+    def open_relations(self) -> list[EdgeType]:
+        used = self.reverses if self.edge_types is None else self.edge_types
+        return [t for t, reverse in self.reverses.items() if t in used or reverse in used]
+
+    def head_for_new_nodes(self, predictor: Predictor) -> Callable[[Tensor], Tensor]:
+        return self.head
 
     def arguments(self) -> dict[str, Any]:
         return {

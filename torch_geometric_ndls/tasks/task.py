@@ -1,6 +1,6 @@
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
@@ -83,6 +83,8 @@ class Task(Module, ABC):
     folds_by_number = False
     # Whether each row has few of the columns.
     is_sparse = False
+    # Whether the rows are nodes, so that new ones can be served.
+    predicts_nodes = False
 
     def __init__(self, target: Target) -> None:
         super().__init__()
@@ -307,9 +309,13 @@ class Task(Module, ABC):
     def hand_over(self, graph: CheckedGraph, encoder: Encoder) -> None:
         """Leaves with the trained encoder what a further fine-tuning must know."""
 
-    def smoothed_relations(self) -> list[EdgeType]:
-        """The relations that label smoothing walks on. None, if it does not apply."""
+    def open_relations(self) -> list[EdgeType]:
+        """Where the rows are nodes, the relations that give no answer away."""
         return []
+
+    def head_for_new_nodes(self, predictor: Predictor) -> Callable[[Tensor], Tensor]:
+        """A function from the embeddings of nodes outside the graph to their logits."""
+        raise NotImplementedError
 
     def sources(self, graph: CheckedGraph, rows: Tensor) -> Known:
         """The answers that label smoothing spreads when ``rows`` are known."""

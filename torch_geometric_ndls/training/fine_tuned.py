@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from .. import tasks
-from ..estimators import NDLSClassifier
-from ..estimators import NDLSClassifier as NDLSRegressor
+from ..estimators import NDLSClassifier, NDLSRegressor
+from ..estimators.serving import Served
 from ..graph.hetero import CheckedGraph, Graph, graph_device, read_graph
 from ..graph.labels import Values
 from ..graph.rows import RowsLike
@@ -25,6 +25,7 @@ from ..tasks.predictor import Chunk
 from ..utils.seeding import without_autocast
 from ..utils.storage import to_json
 from .refinement import Refined, Refinement, RowModel
+from .serving import ServedNetwork
 from .task_batches import TaskBatches
 from .upgrade import upgrade_fine_tuned
 
@@ -162,6 +163,15 @@ class FineTuned(EncoderModel):
         with self._predictor(graph, None) as predictor:
             ids, scores = predictor.task.recommend(predictor, k, rows)
         return ids.to(graph_device(graph)), scores.to(graph_device(graph))
+
+    def bind(self, graph: Graph, *, known: RowsLike | None = None) -> Served:
+        """Does all the work that depends on a graph, to answer requests quickly.
+
+        The result predicts the graph's rows, and new nodes if the rows are nodes. It
+        holds a copy of this model, and threads may share it.
+        """
+        with self._predictor(graph, known) as predictor:
+            return ServedNetwork(predictor, graph_device(graph))
 
     def refined(
         self, encoder: Encoder, task: Task, graph: CheckedGraph, known: Tensor

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..estimators import NDLSClassifier
-from ..estimators import NDLSClassifier as NDLSRegressor
+from ..estimators import NDLSClassifier, NDLSRegressor
 from ..graph.hetero import CheckedGraph
 from ..graph.lazy import as_lazy
 from ..nn.encoder import Encoder
@@ -56,7 +55,7 @@ class Refined(Network):
 
     def chunks(self, rows: Tensor) -> Iterator[Chunk]:
         smoothing, blend = self.refinement
-        smoothing = smoothing if self.task.smoothed_relations() else None
+        smoothing = smoothing if self.task.open_relations() else None
         if len(rows) == 0 or (smoothing is None and not blend):
             yield from super().chunks(rows)
             return
@@ -67,7 +66,7 @@ class Refined(Network):
             out = network.dense(rows)
         else:
             sources = self.task.sources(self.graph, self.known)
-            out = Smoothed(network, self.graph, rows)([smoothing], sources)[smoothing]
+            out = Smoothed(network, rows)([smoothing], sources)[0]
         if blend and self.row_model is not None:
             other = row_values(self.row_model, self.graph, rows, self.known)
             out = (1 - blend) * out + blend * other
@@ -84,8 +83,6 @@ def fit_row_model(task: Task, graph: CheckedGraph, seed: int) -> RowModel | None
     if task.num_rows * target.width > MAX_SCORES or len(task.split.val) == 0:
         return None
     if any(as_lazy(nodes.get('x')) for nodes in graph.node_stores):
-        return None
-    if not hasattr(NDLSClassifier, 'fit_labels'):
         return None
     model = (NDLSRegressor if target.kind == 'regression' else NDLSClassifier)(
         node_type=node_type,
@@ -114,7 +111,7 @@ def choose_refinements(
     size = max(MAX_VAL_SCORES // task.target.width, MIN_VAL_ROWS)
     val = val[torch.randperm(len(val))[:size]].sort().values
     answers = task.answers_of(val, torch.arange(task.target.width))
-    smoothed = Smoothed(network, graph, val) if smooth else None
+    smoothed = Smoothed(network, val) if smooth else None
     plain = network.dense(val) if smoothed is None else smoothed.predictions[val]
 
     def score(predictions: Tensor) -> float:
@@ -124,7 +121,8 @@ def choose_refinements(
         options: dict[LabelSmoothing | None, Tensor] = {None: plain}
         if smoothed is not None:
             sources = task.sources(graph, known)
-            options.update(smoothed(candidates(task, sources), sources).items())
+            settings = candidates(task, sources)
+            options.update(zip(settings, smoothed(settings, sources), strict=True))
         best = max(options, key=lambda setting: score(options[setting]))
         if row_model is None:
             return Refinement(best)

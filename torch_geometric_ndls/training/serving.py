@@ -1,0 +1,87 @@
+"""A fine-tuned model that is bound to a graph."""
+
+import torch
+from torch import Tensor
+
+from ..estimators.serving import Served
+from ..features.bound_view import BoundView, NewNodeView
+from ..graph.hetero import Graph
+from ..graph.labels import Values
+from ..graph.new_nodes import read_new_nodes
+from ..graph.rows import RowsLike
+from .inference import Network
+from .label_smoothing import Smoothed, smooth_on
+from .neighborhood import Neighborhoods
+from .refinement import Refined
+
+# The hops that an encoder is taken to reach, if it does not say.
+USUAL_LAYERS = 3
+
+
+class ServedNetwork(Served):
+    """Keeps the predictions of all rows, and runs the network around new nodes.
+
+    Args:
+        model: The model on the graph. It is this object's alone.
+        device: Where results belong.
+    """
+
+    def __init__(self, model: Refined, device: torch.device) -> None:
+        self._model, self._device = model, device
+        task, rows = model.task, torch.arange(model.task.num_rows)
+        self._smoothing, self._blend = model.refinement
+        self._neighborhoods = self._view = self._rows = None
+        if not task.predicts_nodes:
+            self._predictions = (model.sparse if task.is_sparse else model.dense)(rows)
+            return
+
+        network = Network(model.encoder, task)
+        if self._smoothing is None or not task.open_relations():
+            self._predictions = network.dense(rows)
+        else:
+            smoothed = Smoothed(network, rows, BoundView)
+            known, settings = task.sources(model.graph, model.known), [self._smoothing]
+            self._predictions = smoothed(settings, known)[0]
+            self._view = smoothed.timeline.whole
+            assert isinstance(self._view, BoundView)
+            if not self._view.cache or task.time is not None:  # It was not needed yet.
+                smooth_on(self._view, task, settings, smoothed.predictions, known)
+            self._view.freeze()
+        if self._blend and model.row_model is not None:
+            given = model.known if len(model.known) else None
+            self._rows = model.row_model.bind(model.graph, known=given)
+            self._predictions.lerp_(self._rows.values().cpu().float(), self._blend)
+        self._head = task.head_for_new_nodes(model)
+        self._neighborhoods = Neighborhoods(
+            task.views,
+            task.open_relations(),
+            getattr(model.encoder, 'num_layers', USUAL_LAYERS),
+        )
+
+    def _known(self, rows: RowsLike | None) -> Tensor:
+        index = self._model.task.select(self._model.graph, rows)
+        return self._predictions.index_select(0, index).to(self._device)
+
+    def _new(self, new: Graph) -> Tensor:
+        task, graph = self._model.task, self._model.task.graph
+        if self._neighborhoods is None:
+            raise ValueError(f'{task} does not predict nodes, so it takes no new ones')
+        sizes = {name: store.num_nodes for name, store in graph.node_items()}
+        request = read_new_nodes(new, sizes, graph.edge_types)
+        node_type = str(task.key(graph))
+        if (count := request.count(node_type)) == 0:
+            return self._predictions[:0].to(self._device)
+        batch = self._neighborhoods.around(request)
+        z = self._model.encoder.encode(batch, {node_type: torch.arange(count)})
+        out = task.target.predict(self._head(z[node_type]).float().cpu())
+        if isinstance(self._view, BoundView) and self._smoothing is not None:
+            view = NewNodeView(self._view, request)
+            out = smooth_on(view, task, [self._smoothing], out)[0]
+        if self._rows is not None:
+            out = out.lerp(self._rows.values(new=new).to(out), self._blend)
+        return out.to(self._device)
+
+    def _decode(self, values: Tensor) -> Values:
+        columns = torch.arange(values.size(1))
+        decided = self._model.task.target.decide(values.cpu().to_dense(), columns)
+        return decided.to(self._device) if isinstance(decided, Tensor) else decided
