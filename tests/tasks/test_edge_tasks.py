@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from sklearn.linear_model import Ridge
 from torch_geometric.data import Data, HeteroData
 
 from tests.graphs import BY, QUICK, academic, same_weights, small_encoder
@@ -13,7 +14,7 @@ from torch_geometric_ndls import (
     transfer_split,
 )
 from torch_geometric_ndls.sampler.batch import whole_batch
-from torch_geometric_ndls.tasks.label_means import PRIOR_EDGES, LabelMeans
+from torch_geometric_ndls.tasks.label_effects import PRIOR_EDGES, LabelEffects
 
 RATES = ('user', 'rates', 'item')
 
@@ -43,7 +44,7 @@ def test_known_ratings_predict_the_others(rating_model):
 
 def test_known_labels_reach_the_encoder(rating_model):
     model, graph = copy.deepcopy(rating_model), ratings()
-    with torch.no_grad():  # The head now ignores its means.
+    with torch.no_grad():  # The head now ignores the labels' effects.
         model.task.linear.weight.zero_()
         model.task.head[0].weight[:, 3 * model.encoder.channels :] = 0
     assert not model.predict(graph, 'test', 'train').equal(model.predict(graph, 'test'))
@@ -72,18 +73,14 @@ def test_pairs_do_not_disturb_one_another(rating_model):
         rating_model.score_pairs(graph, torch.tensor([[0], [40]]))
 
 
-def test_label_means_are_those_of_earlier_other_edges():
+def test_label_effects_are_a_ridge_regression_on_the_ends():
     torch.manual_seed(0)
-    pairs, time = torch.randint(5, (2, 60)), torch.randint(6, (60,))
-    y = torch.randn(60, 1)
-    means = LabelMeans(pairs[:, :40], time[:40], y[:40])(pairs, time)
-    for row in range(60):
-        is_own = (pairs == pairs[:, row, None]).all(dim=0) & (time == time[row])
-        usable = (torch.arange(60) < 40) & (time <= time[row]) & ~is_own
-        for side in (0, 1):
-            others = y[usable & (pairs[side] == pairs[side, row])]
-            expected = others.sum() / (len(others) + PRIOR_EDGES)
-            assert abs(means[row, 3 * side + 1] - expected) < 1e-5
+    pairs, y = torch.randint(6, (2, 20)), torch.randn(20, 1)
+    ends = torch.cat([torch.eye(6)[pairs[0]], torch.eye(6)[pairs[1]]], dim=1)
+    ridge = Ridge(PRIOR_EDGES, fit_intercept=False).fit(ends, y[:, 0])
+    effects = LabelEffects(pairs, y, (6, 6), undirected=False)
+    each = effects(torch.arange(6).expand(2, 6), torch.tensor(False))[:, [1, 3]]
+    assert each.t().flatten().tolist() == pytest.approx(ridge.coef_, abs=1e-3)
 
 
 def test_a_classified_edge_is_hidden_as_if_it_were_absent():

@@ -50,7 +50,7 @@ _SCORES_PER_CHUNK = 2**22
 _PAIRS_PER_CHUNK = 512
 
 
-class Ranks(Target):
+class Ranking(Target):
     """The right ones among candidates. A logit of -inf marks one that is none."""
 
     monitor, kind = 'mrr', 'multiclass'
@@ -102,7 +102,7 @@ class EdgeRanking(Task):
     edges: _Edges
 
     def __init__(self, edge_type: EdgeType | None, keep: Iterable[EdgeType]) -> None:
-        super().__init__(Ranks())
+        super().__init__(Ranking())
         self.edge_type = None if edge_type is None else read_edge_type(edge_type)
         self.keep = [read_edge_type(kept) for kept in keep]
         self.history_end: float | None = None
@@ -228,7 +228,8 @@ class EdgeRanking(Task):
             parts = dst[self.edges.recent[src]], dst
             counts = [part.bincount(minlength=self.target.width) for part in parts]
             view.cache['counts'] = torch.stack(counts).to(torch.get_default_dtype())
-        return view.cache['counts']
+        cached: Tensor = view.cache['counts']
+        return cached
 
     def popularity_of(self, counts: Tensor) -> Tensor:
         """What :meth:`counts` add to the scores."""

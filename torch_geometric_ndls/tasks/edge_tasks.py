@@ -19,6 +19,7 @@ from ..graph.hetero import (
 from ..graph.labels import MinusOne
 from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
 from ..graph.splits import Split
+from ..graph.time import up_to
 from ..nn.encoder import Encoder
 from ..utils.metrics import ClassWeight
 from ..utils.scoring import ScoringLike
@@ -26,14 +27,14 @@ from .heads import HeadFactory, distinct_seeds, embeddings_of
 from .hiding import (
     EdgeIds,
     content_hash,
-    join_ids,
+    edges_between,
     mark,
     match_edges,
     relations_between,
     scramble,
     without_edges,
 )
-from .label_means import LabelMeans
+from .label_effects import LabelEffects
 from .pairs import (
     first_copies,
     is_listed_both_ways,
@@ -54,16 +55,14 @@ class _Edges(NamedTuple):
     """The rows of the attached graph, hidden ones included."""
 
     index: Tensor
-    time: Tensor
     visible: Tensor
     known: Tensor
     known_labels: Tensor
-    means: LabelMeans
 
 
 def mlp_head(in_channels: int, out_channels: int, hidden_channels: int) -> Module:
     last = Linear(hidden_channels, out_channels)
-    # Training then starts from the means of the known labels.
+    # Training then starts from the effects of the known labels.
     torch.nn.init.zeros_(last.weight)
     torch.nn.init.zeros_(last.bias)
     return Sequential(Linear(in_channels, hidden_channels), GELU(), last)
@@ -118,13 +117,13 @@ class EdgeTask(Task):
 
     def build_head(self, encoder: Encoder) -> None:
         channels, width = encoder.channels, self.target.width
-        means = LabelMeans.width(width) if self.known_labels else 0
+        effects = LabelEffects.width(width) if self.known_labels else 0
         if self._make_head is None:
-            self.head = mlp_head(3 * channels + means, width, channels)
+            self.head = mlp_head(3 * channels + effects, width, channels)
         else:
-            self.head = self._make_head(3 * channels + means, width)
+            self.head = self._make_head(3 * channels + effects, width)
         if self.known_labels:
-            self.linear = Linear(means, width)
+            self.linear = Linear(effects, width)
 
     def start(self, graph: CheckedGraph, encoder: Encoder) -> None:
         super().start(graph, encoder)
@@ -135,30 +134,31 @@ class EdgeTask(Task):
         return self._seeds(self.edges.index[:, rows])
 
     def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
-        rows = rows.cpu()
-        pairs, time = self.edges.index[:, rows], self.edges.time[rows]
-        return self._score(z_dict, n_id_dict, pairs, time)
+        pairs, time = self._pairs(rows.cpu())
+        effects = self._effects(self.views.of(rows), pairs, time)
+        return self._score(z_dict, n_id_dict, pairs, effects)
 
     def score_pairs(self, predictor: Predictor, edge_label_index: object) -> Tensor:
         """A pair that is an edge is predicted as its latest row, hidden as ever."""
         pairs = read_pairs(edge_label_index, self.views.visible, self.relation)
-        latest = self.edges.time.argsort(descending=True, stable=True)
+        latest = torch.arange(self.num_rows)
+        if self.time is not None:
+            latest = self.time.argsort(descending=True, stable=True)
         at = locate(pair_keys(*self.edges.index[:, latest]), pair_keys(*pairs))
         out = torch.empty(len(at), self.target.width)
         out[at >= 0] = predictor.dense(latest[at[at >= 0]])
         if len(new := (at < 0).nonzero()[:, 0]):
             seeds = self._seeds(pairs[:, new])
             z = predictor.embed(self.graph, seeds)
-            now = self.edges.time[latest[:1]].sum()
             for part in new.split(self.rows_per_chunk()):
-                scores = self._score(z, seeds, pairs[:, part], now.expand(len(part)))
+                effects = self._effects(self.views.whole, pairs[:, part], None)
+                scores = self._score(z, seeds, pairs[:, part], effects)
                 out[part] = self.probabilities(scores)
         return out.squeeze(1)
 
     def visible_graph(self, graph: CheckedGraph, given: CheckedGraph) -> CheckedGraph:
         self.relation = self.key(given)
         index = given[self.relation].edge_index
-        time = torch.zeros_like(index[0]) if self.time is None else self.time
         known, labels = self.known[:0], torch.empty(0, self.target.width)
         if self.known_labels and len(self.known):
             known, y = self.target.read(self.table(given), self.known)
@@ -168,8 +168,7 @@ class EdgeTask(Task):
         if self.undirected:
             first = first_copies(index, self.time, unordered=True)
             visible = ~mark(first[held_out], self.num_rows)[first]
-        means = self._means(index[:, known], time[known], labels)
-        self.edges = _Edges(index, time, visible, known, labels, means)
+        self.edges = _Edges(index, visible, known, labels)
         return without_edges(graph, self.hidden_edges(Incidence(graph), held_out))
 
     def edge_labels(self, visible: CheckedGraph) -> dict[EdgeType, Tensor]:
@@ -186,13 +185,8 @@ class EdgeTask(Task):
         return {self.relation: labels[forward], reverse: labels[backward]}
 
     def hidden_edges(self, incidence: Incidence, owners: Tensor) -> EdgeIds:
-        pairs, time = self._pairs(owners)
-        parts = []
-        for edge_type, side in relations_between(incidence.graph, self.relation):
-            _, ids = incidence.at(edge_type, side)(pairs[0].unique())
-            same = match_edges(pairs, time, incidence.graph, edge_type, side, ids)
-            parts.append((edge_type, ids[same >= 0]))
-        return join_ids(parts)
+        sides = relations_between(incidence.graph, self.relation)
+        return edges_between(incidence, sides, *self._pairs(owners))
 
     def is_visible(self, owners: Tensor) -> Tensor:
         return self.edges.visible[owners]
@@ -222,39 +216,50 @@ class EdgeTask(Task):
     def _seeds(self, pairs: Tensor) -> dict[NodeType, Tensor]:
         return distinct_seeds(*zip(self.relation[::2], pairs, strict=True))
 
-    def _means(self, pairs: Tensor, time: Tensor, labels: Tensor) -> LabelMeans:
-        if not self.undirected:
-            return LabelMeans(pairs, time, labels)
-        once = first_copies(pairs, time, unordered=True).unique()
-        pairs = torch.cat([pairs[:, once], pairs[:, once].flip(0)], dim=1)
-        return LabelMeans(pairs, time[once].repeat(2), labels[once].repeat(2, 1))
+    def _effects(self, view: View, pairs: Tensor, time: Tensor | None) -> Tensor:
+        """What the labels that are known at a view's time say of the pairs' ends."""
+        edges, in_view = self.edges, torch.ones_like(pairs[0], dtype=torch.bool)
+        known, labels = edges.known, edges.known_labels
+        if time is not None and self.time is not None and view.cut_off is not None:
+            in_view = up_to(time, view.cut_off)
+        if 'effects' not in view.cache:
+            if self.time is not None and view.cut_off is not None:
+                earlier = up_to(self.time[known], view.cut_off)
+                known, labels = known[earlier], labels[earlier]
+            src, dst = (view.graph[end].num_nodes for end in self.relation[::2])
+            view.cache['effects'] = LabelEffects(
+                edges.index[:, known], labels, (src, dst), self.undirected
+            )
+        effects: Tensor = view.cache['effects'](pairs, in_view)
+        return effects
 
     def _score(
-        self, z_dict: ByType, n_id_dict: ByType, pairs: Tensor, time: Tensor
+        self, z_dict: ByType, n_id_dict: ByType, pairs: Tensor, effects: Tensor
     ) -> Scores:
         ends = zip(self.relation[::2], pairs, strict=True)
         src, dst = (embeddings_of(z_dict, n_id_dict, *end) for end in ends)
-        means = src.new_empty(len(src), 0)
-        if self.known_labels:
-            means = self.edges.means(pairs, time)
-            if self.training:
-                means *= torch.rand(len(means), 1) >= LABEL_DROPOUT
-            means = means.to(src)
-        logits = self._logits(src, dst, means)
+        if self.training:
+            effects = effects * (torch.rand(len(effects), 1) >= LABEL_DROPOUT)
+        effects = effects.to(src) if self.known_labels else src[:, :0]
+        logits = self._logits(src, dst, effects)
         if self.undirected:
-            flipped = means.roll(means.size(1) // 2, dims=1)
+            flipped = effects.roll(effects.size(1) // 2, dims=1)
             logits = (logits + self._logits(dst, src, flipped)) / 2
         return Scores(logits, torch.arange(self.target.width))
 
-    def _logits(self, src: Tensor, dst: Tensor, means: Tensor) -> Tensor:
-        logits: Tensor = self.head(torch.cat([src, dst, src * dst, means], dim=1))
-        return logits + self.linear(means) if self.known_labels else logits
+    def _logits(self, src: Tensor, dst: Tensor, effects: Tensor) -> Tensor:
+        logits: Tensor = self.head(torch.cat([src, dst, src * dst, effects], dim=1))
+        return logits + self.linear(effects) if self.known_labels else logits
 
     @torch.enable_grad()
     def _fit_linear(self) -> None:
         """Its weights are far larger than a short run at a small rate could reach."""
         rows = self.split.train[torch.randperm(len(self.split.train))[:_FIRST_FIT_ROWS]]
-        means = self.edges.means(self.edges.index[:, rows], self.edges.time[rows])
+        groups = self.groups(rows)
+        effects = torch.cat(
+            [self._effects(self.views.of(part), *self._pairs(part)) for part in groups]
+        )
+        rows = torch.cat(groups)
         y = self.target.encode(self.answers_of(rows, rows[:0]))
         torch.nn.init.zeros_(self.linear.weight)
         optimizer = torch.optim.LBFGS(
@@ -264,7 +269,7 @@ class EdgeTask(Task):
         def loss() -> Tensor:
             optimizer.zero_grad()
             penalty = self.linear.weight.square().sum() / len(rows)
-            total = self.target.loss(self.linear(means), y) + penalty
+            total = self.target.loss(self.linear(effects), y) + penalty
             total.backward()  # type: ignore[no-untyped-call]
             return total
 

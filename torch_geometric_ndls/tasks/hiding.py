@@ -11,7 +11,7 @@ from torch_geometric.data import HeteroData
 from ..graph.features import read_features
 from ..graph.hetero import EdgeType, NodeType
 from ..graph.lazy import as_lazy
-from ..graph.lookup import DESTINATION, SOURCE, locate, pair_keys
+from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
 from ..graph.subgraph import keep_edges
 from ..graph.time import up_to
 
@@ -101,6 +101,21 @@ def match_edges(
         keys = pair_keys(locate(own, keys), locate(time, edge_time))
         own = pair_keys(locate(own, own), locate(time, time))
     return locate(own, keys)
+
+
+def edges_between(
+    incidence: Incidence,
+    sides: Iterable[tuple[EdgeType, int]],
+    pairs: Tensor,
+    time: Tensor | None,
+) -> EdgeIds:
+    """The edges of some relations that :func:`match_edges` finds for ``pairs``."""
+    parts = []
+    for edge_type, side in sides:
+        _, ids = incidence.at(edge_type, side)(pairs[0].unique())
+        same = match_edges(pairs, time, incidence.graph, edge_type, side, ids)
+        parts.append((edge_type, ids[same >= 0]))
+    return join_ids(parts)
 
 
 def content_hash(

@@ -23,9 +23,9 @@ from ..nn.encoder import Encoder
 from ..smoothing.labels import Known
 from ..utils.checks import check_count
 from ..utils.metrics import area, top_k_metrics
-from .edge_ranking import Ranks
+from .edge_ranking import Ranking
 from .heads import distinct_seeds, embeddings_of
-from .hiding import EdgeIds, join_ids, mark, match_edges, without_edges
+from .hiding import EdgeIds, edges_between, mark, without_edges
 from .history import RANKS, History, Mix
 from .link_splits import read_labelled_pairs, split_links, with_training_split
 from .pairs import read_pairs
@@ -85,7 +85,7 @@ class LinkPrediction(Task):
     epochs = 1
 
     def __init__(self, edge_type: EdgeType | None = None, k: int = 20) -> None:
-        super().__init__(Ranks())
+        super().__init__(Ranking())
         check_count(k, 1, 'k')
         self.edge_type = None if edge_type is None else read_edge_type(edge_type)
         self.k, self.mix = k, Mix()
@@ -154,13 +154,8 @@ class LinkPrediction(Task):
     def hidden_edges(self, incidence: Incidence, owners: Tensor) -> EdgeIds:
         pairs = self.edges.index[:, owners]
         time = None if self.time is None else self.time[owners]
-        parts = []
         sides = (self.relation, SOURCE), (self.reverses[self.relation], DESTINATION)
-        for edge_type, side in sides:
-            _, ids = incidence.at(edge_type, side)(pairs[0].unique())
-            same = match_edges(pairs, time, incidence.graph, edge_type, side, ids)
-            parts.append((edge_type, ids[same >= 0]))
-        return join_ids(parts)
+        return edges_between(incidence, sides, pairs, time)
 
     def is_visible(self, owners: Tensor) -> Tensor:
         return self.edges.visible[owners]

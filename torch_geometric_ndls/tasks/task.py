@@ -265,7 +265,9 @@ class Task(Module, ABC):
         self.split = self.fit(graph, seed, time)
         self.time_grid = None
         if time is not None:
-            self.time_grid = TimeGrid.over(time[torch.cat(self.split)])
+            # A group begins with the first validation row, and so sees all training.
+            train, val = (time[rows] for rows in self.split)
+            self.time_grid = TimeGrid.over(torch.cat([train, val.sort().values[:1]]))
         self.attach(graph, prepare, *self.split)
 
     def start(self, graph: CheckedGraph, encoder: Encoder) -> None:

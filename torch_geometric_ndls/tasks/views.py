@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -29,7 +30,7 @@ class View:
 
     graph: HeteroData
     cut_off: float | None = None
-    cache: dict[str, Tensor] = field(default_factory=dict)
+    cache: dict[str, Any] = field(default_factory=dict)
     _samplers: dict[tuple[int, int], BudgetSampler] = field(default_factory=dict)
 
     @cached_property
