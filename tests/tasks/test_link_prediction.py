@@ -85,7 +85,9 @@ def test_metrics_match_scikit_learn_and_beat_chance(masked):
     scores, truth = tuned.score_pairs(graph, every).view(120, 90), torch.zeros(120, 90)
     scores[tuple(edges[:, ~is_test])], truth[tuple(edges[:, is_test])] = -1e9, 1
     scores, truth = scores[truth.any(1)], truth[truth.any(1)]
-    recall = (truth.gather(1, scores.topk(10).indices).sum(1) / truth.sum(1)).mean().item()
+    recall = (
+        (truth.gather(1, scores.topk(10).indices).sum(1) / truth.sum(1)).mean().item()
+    )
     assert tuned.evaluate(graph) == pytest.approx(
         {'recall@10': recall, 'ndcg@10': ndcg_score(truth, scores, k=10), 'share': 1},
         abs=1e-5,

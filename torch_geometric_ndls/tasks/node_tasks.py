@@ -112,7 +112,9 @@ class NodeTask(Task):
 
     def open_relations(self) -> list[EdgeType]:
         used = self.reverses if self.edge_types is None else self.edge_types
-        return [t for t, reverse in self.reverses.items() if t in used or reverse in used]
+        return [
+            t for t, reverse in self.reverses.items() if t in used or reverse in used
+        ]
 
     def head_for_new_nodes(self, predictor: Predictor) -> Callable[[Tensor], Tensor]:
         return self.head

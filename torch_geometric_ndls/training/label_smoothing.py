@@ -29,7 +29,8 @@ def can_smooth(task: Task) -> bool:
     """Whether label smoothing applies to a task, and is worth its cost."""
     limit = MAX_SCORES if task.target.width <= MANY_COLUMNS else MAX_SCORES_OF_MANY
     return (
-        bool(task.smoothed_relations()) and task.num_rows * task.target.width <= limit
+        bool(task.target.kind and task.open_relations())
+        and task.num_rows * task.target.width <= limit
     )
 
 
@@ -96,7 +97,9 @@ class Smoothed:
         for part, predictions, _ in network.chunks(needed.nonzero()[:, 0]):
             self.predictions[part] = predictions.to(self.predictions)
 
-    def __call__(self, settings: Sequence[LabelSmoothing], known: Known) -> list[Tensor]:
+    def __call__(
+        self, settings: Sequence[LabelSmoothing], known: Known
+    ) -> list[Tensor]:
         """The predictions of the rows under each setting."""
         task, own = self.task, self.predictions
         results = [own[self.rows] for _ in settings]

@@ -54,7 +54,9 @@ class Neighborhoods:
         batch = HeteroData()
         for node_type, ids in old.items():
             store = self.graph[node_type]
-            own = F.pad(new[node_type].x, (0, store.x.shape[1] - new[node_type].x.size(1)))
+            own = F.pad(
+                new[node_type].x, (0, store.x.shape[1] - new[node_type].x.size(1))
+            )
             batch[node_type].x = torch.cat([own, store.x.index_select(0, ids)])
             if SCALED_TIME in store:
                 parts = new[node_type][SCALED_TIME], store[SCALED_TIME][ids]
@@ -62,7 +64,9 @@ class Neighborhoods:
         for edge_type, ids in edges.items():
             store, added = self.graph[edge_type], new[edge_type]
             ends = zip(edge_type[::2], store.edge_index[:, ids], strict=True)
-            index = torch.stack([counts[t] + locate(old[t], nodes) for t, nodes in ends])
+            index = torch.stack(
+                [counts[t] + locate(old[t], nodes) for t, nodes in ends]
+            )
             batch[edge_type].edge_index = torch.cat([added.edge_index, index], dim=1)
             for attr in EDGE_INPUTS:
                 if attr in store:
