@@ -105,3 +105,14 @@ def test_graphs_and_batches_on_the_device_are_prepared_and_masked(device):
 def test_a_graph_on_the_device_is_split(device):
     for part in ndls.transfer_split(academic().to(device), 'paper'):
         assert part['paper'].x.device == part[BY].edge_index.device == device
+
+
+def test_links_are_scored_for_a_graph_on_the_device(device):
+    graph = academic().to(device)
+    encoder = small_encoder(graph, num_layers=1)
+    task = ndls.LinkPrediction(BY)
+    tuned = ndls.finetune(encoder, graph, task, device=device, **QUICK)
+    authors, scores = tuned.recommend(graph, k=2, rows=[0])
+    pairs = torch.stack([torch.zeros_like(authors[0]), authors[0]])
+    assert authors.device == device
+    assert_close(tuned.score_pairs(graph, pairs), scores[0], atol=1e-3, rtol=0)

@@ -1,6 +1,5 @@
 """Checks a graph once, and turns it into the one form that all other code sees."""
 
-import copy
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -82,13 +81,6 @@ def read_graph(data: Graph) -> CheckedGraph:
         # Indexing could find a relation of the same name.
         graph.get_node_store(node_type).num_nodes = least if size is None else size
     return graph
-
-
-def as_hetero(data: Graph) -> CheckedGraph:
-    return copy.copy(read_graph(data))
-
-
-as_cpu_hetero = as_hetero
 
 
 def to_user(graph: HeteroData, like: Graph) -> Graph:
