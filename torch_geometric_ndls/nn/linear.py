@@ -8,8 +8,6 @@ from torch import Tensor
 
 LEAST_ROWS = 128
 
-linear = torch.nn.functional.linear  # TEMPORARY
-
 
 class Linear(torch.nn.Linear):
     """:class:`torch.nn.Linear`, with our own matrix product where that is faster.
