@@ -1,6 +1,9 @@
+import json
+
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from tests.graphs import QUICK, academic, small_encoder
 from torch_geometric_ndls import GPTGNN, TextDecoder, pretrain
@@ -43,6 +46,23 @@ def test_the_decoder_reads_the_embedding_and_no_later_token():
     assert final_loss(torch.ones(2, 8)) == pytest.approx(np.log(2) / 3, abs=0.02)
 
 
+def test_the_decoder_is_torchs_lstm_and_its_sampled_loss_is_close():
+    torch.manual_seed(0)
+    decoder, z = TextDecoder(8, 600).eval(), torch.randn(40, 8)
+    tokens = torch.randint(600, (40, 6))
+    tokens[torch.arange(6) >= torch.arange(40)[:, None] % 7] = -1
+    hidden, cell = decoder.start(z)[None].chunk(2, dim=-1)
+    previous = F.pad(tokens[:, :-1].clamp(min=0), (1, 0))
+    states, _ = decoder.lstm(decoder.embedding(previous), (hidden.tanh(), cell.clone()))
+    exact = F.cross_entropy(decoder.out(states).mT, tokens, ignore_index=-1)
+
+    torch.testing.assert_close(decoder(z, tokens), exact)
+    sampled = torch.stack([decoder.train()(z, tokens) for _ in range(20)])
+    assert sampled.std() > 0
+    torch.testing.assert_close(sampled.mean(), exact, atol=0.02, rtol=0)
+    assert decoder(z, torch.full((40, 6), -1)) == 0
+
+
 def test_the_tokenizer_sees_no_text_past_the_cut_off_and_is_saved(tmp_path):
     graph = academic()
     graph['paper'].title[-1] = 'future'
@@ -51,7 +71,7 @@ def test_the_tokenizer_sees_no_text_past_the_cut_off_and_is_saved(tmp_path):
         graph, 'paper', encoder=encoder, text_attr='title', max_time=2005, **QUICK
     )
     model.save(tmp_path)
-    vocab = GPTGNN.load(tmp_path).tokenizer.compile().get_vocab()
+    vocab = json.loads(GPTGNN.load(tmp_path).tokenizer.to_str())['model']['vocab']
     assert 'parsing' in vocab
     assert 'future' not in vocab
 

@@ -3,13 +3,9 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import GELU, LSTM, Embedding, Module, Sequential
+from torch.nn import GELU, Module, Sequential
 
 from .linear import Linear
-
-# Token ids are shifted by one, so that this marks both the start and the end.
-BOUNDARY = 0
-PADDING = -1
 
 
 class VectorDecoder(Module):
@@ -31,37 +27,6 @@ class VectorDecoder(Module):
     def forward(self, z: Tensor, x: Tensor) -> Tensor:
         """Returns the loss of generating the standardised rows ``x`` from ``z``."""
         return F.mse_loss(self.mlp(z).to(x), x)
-
-
-class TextDecoder(Module):
-    """Generates text with an LSTM that starts from a node's embedding.
-
-    Args:
-        channels: The width of an embedding.
-        vocab_size: The number of token ids, the boundary token included.
-    """
-
-    def __init__(self, channels: int, vocab_size: int) -> None:
-        super().__init__()
-        self.embedding = Embedding(vocab_size, channels)
-        self.start = Linear(channels, 2 * channels)
-        self.lstm = LSTM(channels, channels, batch_first=True)
-        self.out = Linear(channels, vocab_size)
-
-    def forward(self, z: Tensor, tokens: Tensor) -> Tensor:
-        """Returns the cross-entropy per token. Rows of ``tokens`` end in -1."""
-        present = tokens != PADDING
-        length = max(int(present.sum(dim=1).max()), 1)
-        tokens, present = tokens[:, :length].long(), present[:, :length]
-        previous = F.pad(tokens[:, :-1].clamp(min=0), (1, 0), value=BOUNDARY)
-        with torch.autocast(z.device.type, enabled=False):  # Few CPUs have it in bf16.
-            hidden, cell = self.start(z.to(self.start.weight))[None].chunk(2, dim=-1)
-            states, _ = self.lstm(
-                self.embedding(previous), (hidden.tanh(), cell.contiguous())
-            )
-        logits = self.out(states[present]).float()
-        total = F.cross_entropy(logits, tokens[present], reduction='sum')
-        return total / max(len(logits), 1)
 
 
 class CosineScorer(Module):

@@ -21,10 +21,11 @@ from ..graph.hetero import (
     store_name,
 )
 from ..graph.lazy import Matrix
-from ..nn.decoders import CosineScorer, TextDecoder, VectorDecoder
+from ..nn.decoders import CosineScorer, VectorDecoder
 from ..nn.encoder import Encoder, Masked
 from ..nn.hgt.transfers import upload
 from ..nn.ranking import ranking_loss
+from ..nn.text_decoder import TextDecoder
 from ..nn.typed_dict import TypeDict
 from ..sampler.masking import MaskedBatch
 from .attributes import AttributeGenerator

@@ -1,0 +1,98 @@
+"""Generates a node's text from its embedding."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import LSTM, Embedding, Module
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+
+from .hgt.transfers import upload
+from .linear import Linear
+from .ranking import log_sum_exp
+
+# Token ids are shifted by one, so that this marks both the start and the end.
+BOUNDARY = 0
+PADDING = -1
+# In training, the softmax runs over the first ids, which our tokenizer gives to the
+# most frequent words, and over a sample of the others.
+FIRST_WORDS, SAMPLED_WORDS = 128, 128
+
+
+class TextDecoder(Module):
+    """Generates text with an LSTM that starts from a node's embedding.
+
+    In training the loss is a sampled softmax (Jean et al. 2015), whose cost does not
+    grow with the vocabulary. In evaluation it is exact.
+
+    Args:
+        channels: The width of an embedding.
+        vocab_size: The number of token ids, the boundary token included.
+    """
+
+    def __init__(self, channels: int, vocab_size: int) -> None:
+        super().__init__()
+        self.embedding = Embedding(vocab_size, channels)
+        self.start = Linear(channels, 2 * channels)
+        self.lstm = LSTM(channels, channels, batch_first=True)
+        self.out = Linear(channels, vocab_size)
+
+    def forward(self, z: Tensor, tokens: Tensor) -> Tensor:
+        """Returns the cross-entropy per token. Rows of ``tokens`` end in -1."""
+        tokens = tokens.cpu().long()
+        lengths, order = (
+            (tokens != PADDING).sum(dim=1).sort(descending=True, stable=True)
+        )
+        lengths, order = lengths[lengths > 0], order[lengths > 0]
+        with torch.autocast(z.device.type, enabled=False):  # Few CPUs have it in bf16.
+            z = z.to(self.start.weight).index_select(0, upload(order, z.device))
+            hidden, cell = self.start(z).chunk(2, dim=1)
+            if len(order) == 0:
+                return hidden.sum()
+            shifted = F.pad(tokens[order], (1, 0), value=BOUNDARY).unfold(1, 2, 1)
+            pairs, sizes = pack_padded_sequence(shifted, lengths, batch_first=True)[:2]
+            previous, wanted = upload(pairs, z.device).unbind(dim=1)
+            states = self._states(previous, sizes, hidden.tanh(), cell.contiguous())
+        if self.training and self.out.out_features > FIRST_WORDS + SAMPLED_WORDS:
+            return self._sampled_loss(states, wanted)
+        return F.cross_entropy(self.out(states).float(), wanted)
+
+    def _states(
+        self, tokens: Tensor, sizes: Tensor, hidden: Tensor, cell: Tensor
+    ) -> Tensor:
+        """Runs the LSTM over packed tokens."""
+        if not tokens.is_cpu:
+            packed = PackedSequence(self.embedding(tokens), sizes)
+            out: Tensor = self.lstm(packed, (hidden[None], cell[None]))[0].data
+            return out
+        # torch's CPU kernels either compute the padding too, or copy every gradient at
+        # every position. Here each distinct word is also projected only once.
+        from_input, from_hidden, bias, more_bias = self.lstm.parameters()
+        words, place = tokens.unique(return_inverse=True)
+        inputs = F.linear(self.embedding(words), from_input, bias + more_bias)
+        states = []
+        for gates in inputs.index_select(0, place).split(sizes.tolist()):
+            gates = torch.addmm(gates, hidden[: len(gates)], from_hidden.t())
+            enter, forget, update, leave = gates.chunk(4, dim=1)
+            kept = forget.sigmoid() * cell[: len(gates)]
+            cell = torch.addcmul(kept, enter.sigmoid(), _tanh(update))
+            states.append(hidden := leave.sigmoid() * _tanh(cell))
+        return torch.cat(states)
+
+    def _sampled_loss(self, states: Tensor, wanted: Tensor) -> Tensor:
+        weight, bias = self.out.weight, self.out.bias
+        others = len(weight) - FIRST_WORDS
+        drawn = FIRST_WORDS + torch.randperm(others)[:SAMPLED_WORDS]
+        words = upload(torch.cat([torch.arange(FIRST_WORDS), drawn]), states.device)
+        # Each drawn word stands for its share of the others.
+        offset = (words >= FIRST_WORDS) * math.log(others / SAMPLED_WORDS)
+        logits = F.linear(states, weight.index_select(0, words), bias[words] + offset)
+        own = (states * weight.index_select(0, wanted)).sum(dim=1) + bias[wanted]
+        rivals = logits.float().masked_fill(words == wanted[:, None], -torch.inf)
+        return F.softplus(log_sum_exp(rivals) - own).mean()
+
+
+def _tanh(x: Tensor) -> Tensor:
+    """Several times faster on the CPU than torch's."""
+    return (2 * x).sigmoid().mul(2).sub_(1)
