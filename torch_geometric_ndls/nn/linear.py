@@ -3,10 +3,17 @@
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from ..kernels.threads import ThreadPool
+
 LEAST_ROWS = 128
+# The least multiply-adds for a thread; see `THREAD_ENTRIES` in the attention.
+THREAD_TERMS = 1 << 27
+MKL_THREADS = 2  # One thread of ours is at least as fast as this many of MKL.
 
 
 class Linear(torch.nn.Linear):
@@ -28,7 +35,8 @@ class Linear(torch.nn.Linear):
             and len(x) >= LEAST_ROWS
             and x.dtype == self.weight.dtype == torch.float32
             and self.bias is not None
-            and torch.get_num_threads() == 1
+            and torch.get_num_threads()
+            <= MKL_THREADS * _worthwhile(x, self.out_features)
             and not torch.is_autocast_enabled('cpu')
             and not torch.jit.is_tracing()
             and _is_amd_with_avx512()
@@ -60,12 +68,27 @@ def _multiply(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """``a @ b + bias``."""
     from ..kernels.products import LANES, product
 
-    bias = a.new_zeros(b.size(1)) if bias is None else bias
     if b.size(1) % LANES or torch.is_grad_enabled():  # The kernel has no derivative.
-        return torch.addmm(bias, a, b)
+        return a @ b if bias is None else torch.addmm(bias, a, b)
     out = a.new_empty(len(a), b.size(1))
-    product(*(t.numpy(force=True) for t in (out, a, b.contiguous(), bias.contiguous())))
+    start = np.zeros(b.size(1), np.float32) if bias is None else _array(bias)
+    left, right, target = a.detach().numpy(), _array(b), out.numpy()
+    count = min(_worthwhile(a, b.size(1)), torch.get_num_threads())
+    parts = [
+        slice(len(a) * i // count, len(a) * (i + 1) // count) for i in range(count)
+    ]
+    with ThreadPool(count) as pool:
+        pool.map(lambda rows: product(target[rows], left[rows], right, start), parts)
     return out
+
+
+def _array(values: Tensor) -> NDArray[np.float32]:
+    return values.detach().contiguous().numpy()
+
+
+def _worthwhile(a: Tensor, columns: int) -> int:
+    """How many threads a product can keep busy."""
+    return max(a.numel() * columns // THREAD_TERMS, 1)
 
 
 @cache
