@@ -210,6 +210,15 @@ def test_known_labels_are_written_in_and_no_others_read(y):
     assert data.y_soft.equal(graph(20).y_soft)
 
 
+def test_a_relation_that_is_the_known_label_is_refused():
+    data, y = papers_and_authors(60), torch.arange(60) % 2
+    data['paper'].update({'y': y, 'train_mask': torch.arange(60) < 30})
+    data['in'].edge_index = torch.stack([torch.arange(60), y])
+    with pytest.raises(ValueError, match=r"'venue'\) is a copy of the label"):
+        NDLSLabels(known='train')(data)
+    NDLSLabels(known='train', edge_types=[('author', 'writes', 'paper')])(data)
+
+
 def test_known_is_a_name():
     with pytest.raises(ValueError, match='name of an attribute'):
         NDLSLabels(known=torch.ones(3, dtype=torch.bool))

@@ -7,10 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..features.paths import list_steps, read_edge_types
+from ..features.paths import list_steps
 from ..features.timeline import Timeline
 from ..features.view import GraphView, Scope
-from ..graph.hetero import CheckedGraph, NodeType, resolve_node_type, store_name
+from ..graph.hetero import (
+    CheckedGraph,
+    NodeType,
+    read_edge_types,
+    resolve_node_type,
+    store_name,
+)
 from ..graph.labels import Labels, read_labels
 from ..graph.leaks import check_no_label_copy
 from ..graph.rows import Table, split_attrs

@@ -11,7 +11,6 @@ from ..graph.hetero import (
     CheckedGraph,
     EdgeType,
     NodeType,
-    resolve_edge_type,
 )
 from ..graph.lookup import pair_keys
 from ..graph.reverse import find_reverses
@@ -66,22 +65,6 @@ Path = tuple[Step, ...]
 def path_name(path: Path) -> str:
     """The neighbours in the order in which a described node reaches them."""
     return '.'.join(step.name for step in reversed(path))
-
-
-def read_edge_types(
-    graph: CheckedGraph, edge_types: Sequence[EdgeType] | None
-) -> list[EdgeType]:
-    """Checks the relations that a user has chosen. By default all."""
-    if edge_types is None:
-        return list(graph.edge_types)
-    if edge_types and all(isinstance(part, str) for part in edge_types):
-        raise ValueError(
-            f'edge_types must be a list of relations from {graph.edge_types} '
-            f'(got {edge_types!r})'
-        )
-    # Config files hold lists in place of tuples.
-    keys: list[Any] = [t if isinstance(t, str) else tuple(t) for t in edge_types]
-    return [resolve_edge_type(graph, key) for key in keys]
 
 
 def list_steps(graph: CheckedGraph, edge_types: Sequence[EdgeType]) -> list[Step]:

@@ -151,6 +151,22 @@ def resolve_edge_type(graph: HeteroData, edge_type: EdgeType | None) -> EdgeType
     return edge_type
 
 
+def read_edge_types(
+    graph: CheckedGraph, edge_types: Sequence[EdgeType] | None
+) -> list[EdgeType]:
+    """Checks the relations that a user has chosen. By default all."""
+    if edge_types is None:
+        return list(graph.edge_types)
+    if edge_types and all(isinstance(part, str) for part in edge_types):
+        raise ValueError(
+            f'edge_types must be a list of relations from {graph.edge_types} '
+            f'(got {edge_types!r})'
+        )
+    # Config files hold lists in place of tuples.
+    keys: list[Any] = [t if isinstance(t, str) else tuple(t) for t in edge_types]
+    return [resolve_edge_type(graph, key) for key in keys]
+
+
 def store_name(key: NodeType | EdgeType) -> str:
     """What error messages call a store: the expression that users write for it."""
     if key in (NODE, EDGE):

@@ -1,7 +1,6 @@
 """Turns the edges and hop counts that users hold into what smoothing takes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +12,7 @@ from ..graph.hetero import (
     CheckedGraph,
     EdgeType,
     NodeType,
-    resolve_edge_type,
+    read_edge_types,
 )
 from ..utils.checks import MAX_HOPS, check_count, check_memory_limit
 from .adjacency import MAX_NODES, Adjacency, EdgeList
@@ -28,16 +27,8 @@ def join_relations(
         spans[name] = range(num_nodes, num_nodes + graph.get_node_store(name).num_nodes)
         num_nodes = spans[name].stop
 
-    if edge_types and all(isinstance(part, str) for part in edge_types):
-        raise ValueError(
-            f'edge_types must be a list of relations from {graph.edge_types} '
-            f'(got {edge_types!r})'
-        )
     relations = []
-    for edge_type in graph.edge_types if edge_types is None else edge_types:
-        # Config files hold lists in place of tuples.
-        key: Any = edge_type if isinstance(edge_type, str) else tuple(edge_type)
-        edge_type = resolve_edge_type(graph, key)
+    for edge_type in read_edge_types(graph, edge_types):
         store, offsets = (
             graph[edge_type],
             (spans[edge_type[0]].start, spans[edge_type[2]].start),

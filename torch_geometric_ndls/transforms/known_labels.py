@@ -4,21 +4,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..graph.labels import MinusOne, read_values
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType
+from ..graph.labels import LabelEncoding, Labels, MinusOne, read_values
+from ..graph.leaks import check_no_label_copy
 from ..graph.rows import Table
 from ..smoothing.labels import Known, write_known
+from ..utils.metrics import Kind
 
 ROUNDING = 1e-2
 
 
 def write_known_labels(
-    scores: Tensor, table: Table, known: str, minus_one: MinusOne = None
+    scores: Tensor,
+    graph: CheckedGraph,
+    node_type: NodeType,
+    edge_types: list[EdgeType],
+    known: str,
+    minus_one: MinusOne,
 ) -> Tensor:
     """Returns ``scores`` with the labels of the rows that ``known`` names.
 
     Class ids are column numbers. Where they cannot be, the columns are the known
     classes in ascending order. One column is the chance of class 1.
     """
+    table = Table.of(graph, node_type)
     rows, y = read_values(table, table.rows(known, 'known').unique(), 'y', minus_one)
     if len(rows) == 0:
         return scores
@@ -41,4 +50,9 @@ def write_known_labels(
             f'The known rows of {table.name}.y have {num_classes} classes, which do '
             f'not match the {num_columns} columns of the scores'
         )
+    kind: Kind = 'multiclass' if targets.dim() == 1 else 'multilabel'
+    encoding = LabelEncoding(kind, list(range(num_columns)))
+    labels = Labels(encoding, rows, rows[:0], targets, targets[:0])
+    remedy = 'Leave it out with edge_types={others}'
+    check_no_label_copy(graph, node_type, labels, edge_types, remedy)
     return write_known(scores, Known(rows, targets))

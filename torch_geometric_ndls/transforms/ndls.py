@@ -18,11 +18,11 @@ from ..graph.hetero import (
     EdgeType,
     Graph,
     NodeType,
+    read_edge_types,
     read_graph,
     store_name,
 )
 from ..graph.labels import MinusOne
-from ..graph.rows import Table
 from ..smoothing import Smoother
 from ..smoothing.ranges import Ranges
 from ..utils import checks
@@ -229,8 +229,10 @@ class NDLSLabels(_Smoothing):
         scores = super()._read(graph, node_type, values)
         if self.known is None:
             return scores
-        table = Table.of(graph, node_type)
-        return write_known_labels(scores, table, self.known, self.minus_one)
+        edge_types = read_edge_types(graph, self.edge_types)
+        return write_known_labels(
+            scores, graph, node_type, edge_types, self.known, self.minus_one
+        )
 
 
 def write_node_attr(data: Graph, node_type: NodeType, key: str, value: Tensor) -> None:

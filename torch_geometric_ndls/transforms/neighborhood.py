@@ -15,7 +15,7 @@ from ..features.blocks import Neighborhood
 from ..features.feature_stage import NO_LABELS, FeatureStage, find_gaps, read_blocks
 from ..features.label_block import LabelBlock
 from ..features.node_inputs import OwnInput
-from ..features.paths import list_steps, read_edge_types
+from ..features.paths import list_steps
 from ..features.row_scaling import RowScaling
 from ..features.timeline import Timeline, known_in
 from ..features.view import GraphView, Scope
@@ -25,6 +25,7 @@ from ..graph.hetero import (
     Graph,
     NodeType,
     graph_device,
+    read_edge_types,
     read_graph,
     resolve_node_type,
 )
