@@ -1,14 +1,12 @@
-"""Smooths a graph, pre-trains on another and fine-tunes. Nothing is downloaded."""
+"""Classifies the papers of a generated graph in three ways. Nothing is downloaded."""
 
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch_geometric.data import HeteroData
-from torch_geometric.datasets import KarateClub
 
 from torch_geometric_ndls import (
-    HGTEncoder,
+    NDLSClassifier,
     NDLSFeatures,
-    NDLSLabels,
     NodeClassification,
     finetune,
     pretrain,
@@ -54,29 +52,26 @@ def make_toy_graph(num_papers=2000, num_topics=5, labels_per_class=20, seed=0):
 
 
 def main():
-    # 1. NDLS in a data set pipeline: a logistic regression learns from four labels.
-    data = KarateClub(transform=NDLSFeatures(eps=0.05))[0]
-    print(f'KarateClub: nodes take {data.hops.min()} to {data.hops.max()} hops')
-    train = data.train_mask
-    regression = LogisticRegression().fit(data.x[train], data.y[train])
-    data.y_soft = torch.from_numpy(regression.predict_proba(data.x))
-    correct = NDLSLabels(max_hops=2)(data).y_soft.argmax(dim=1) == data.y
-    print(f'Accuracy on the other nodes: {correct[~train].float().mean():.3f}')
-
-    # 2. Pre-training reads no labels. Authors and venues have no features.
     graph = make_toy_graph()
-    model = pretrain(graph, 'paper', max_steps=200, seed=0)
-    print(f'Held-out edge MRR: {model.history[-1]["val_edge_mrr"]:.3f}')
+    papers = graph['paper']
+    train, test = papers.train_mask, papers.test_mask
+    print(f'{papers.num_nodes} papers, {int(train.sum())} labels. Test accuracy:')
 
-    # 3. Fine-tuning on 20 labels per class.
-    torch.manual_seed(0)
-    encoders = {
-        'from scratch': HGTEncoder.for_graph(graph),
-        'pre-trained': model.encoder,
-    }
-    for name, encoder in encoders.items():
-        tuned = finetune(encoder, graph, NodeClassification('paper'), seed=0)
-        print(f'Test accuracy, {name}: {tuned.evaluate(graph)["accuracy"]:.3f}')
+    # 1. The classifier chooses its settings on the validation split.
+    classifier = NDLSClassifier().fit(graph)
+    print(f'  {classifier.evaluate(graph)["accuracy"]:.3f}  NDLSClassifier')
+
+    # 2. A model of your own, without the graph and after the transform.
+    smoothed = NDLSFeatures()(graph)['paper'].x
+    for name, x in ('alone', papers.x), ('after NDLSFeatures', smoothed):
+        regression = LogisticRegression().fit(x[train], papers.y[train])
+        accuracy = regression.score(x[test], papers.y[test])
+        print(f'  {accuracy:.3f}  a logistic regression {name}')
+
+    # 3. Pre-training reads no labels, and fine-tuning needs few.
+    model = pretrain(graph, 'paper', max_steps=200)
+    tuned = finetune(model, graph, NodeClassification('paper'))
+    print(f'  {tuned.evaluate(graph)["accuracy"]:.3f}  pre-trained and fine-tuned')
 
 
 if __name__ == '__main__':
