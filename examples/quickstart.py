@@ -57,16 +57,16 @@ def main():
     train, test = papers.train_mask, papers.test_mask
     print(f'{papers.num_nodes} papers, {int(train.sum())} labels. Test accuracy:')
 
-    # 1. The classifier chooses its settings on the validation split.
-    classifier = NDLSClassifier().fit(graph)
-    print(f'  {classifier.evaluate(graph)["accuracy"]:.3f}  NDLSClassifier')
-
-    # 2. A model of your own, without the graph and after the transform.
+    # 1. A model of your own, without the graph and after the transform.
     smoothed = NDLSFeatures()(graph)['paper'].x
     for name, x in ('alone', papers.x), ('after NDLSFeatures', smoothed):
         regression = LogisticRegression().fit(x[train], papers.y[train])
         accuracy = regression.score(x[test], papers.y[test])
         print(f'  {accuracy:.3f}  a logistic regression {name}')
+
+    # 2. The classifier chooses its settings on the validation split.
+    classifier = NDLSClassifier().fit(graph)
+    print(f'  {classifier.evaluate(graph)["accuracy"]:.3f}  NDLSClassifier')
 
     # 3. Pre-training reads no labels, and fine-tuning needs few.
     model = pretrain(graph, 'paper', max_steps=200)

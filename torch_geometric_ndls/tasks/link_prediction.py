@@ -82,7 +82,7 @@ class LinkPrediction(Task):
 
     edges: _Edges
     # Every link is a row, and most of what they teach is in the history already.
-    epochs = 1
+    epochs = 0.25
 
     def __init__(self, edge_type: EdgeType | None = None, k: int = 20) -> None:
         super().__init__(Ranking())

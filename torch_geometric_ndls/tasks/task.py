@@ -78,7 +78,7 @@ class Task(Module, ABC):
     split: Split
     time_grid: TimeGrid | None = None
     # The passes over the training rows that a default run makes.
-    epochs = 20
+    epochs: float = 20
     # Models of format 1 group visible rows by their numbers, not by `fold_keys`.
     folds_by_number = False
     # Whether each row has few of the columns.

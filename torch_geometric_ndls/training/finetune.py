@@ -76,8 +76,8 @@ def finetune(
         smooth_labels: Whether to try NDLS on the predictions of nodes.
         blend: Whether to fit an :class:`NDLSClassifier` or :class:`NDLSRegressor` on
             the labels of nodes too, and try a weighted mean with it.
-        max_steps: The most batches. By default 20 epochs, or one over links, but from
-            400 to 10,000, with 20 evaluations.
+        max_steps: The most batches. By default 20 epochs, or a quarter of the links,
+            but from 400 to 10,000, with 20 evaluations.
         encoder_lr_share: By default 0.3 for an encoder that was trained, and else 1.
 
     Raises:
@@ -124,7 +124,7 @@ def finetune(
         loader = TaskLoader(task, sampling, seed)
 
     if max_steps is None:
-        steps = default_steps(task.epochs * len(loader.parts), MIN_STEPS)
+        steps = default_steps(int(task.epochs * len(loader.parts)), MIN_STEPS)
         every = eval_every or steps // EVALUATIONS
         trainer = replace(trainer, max_steps=steps, eval_every=every)
     if encoder_lr_share is None and given.trained:
