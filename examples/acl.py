@@ -57,3 +57,14 @@ def title_features(titles, known, width):
     words = tfidf.fit_transform(known)
     svd = TruncatedSVD(min(width, words.shape[1] - 1), n_iter=3, random_state=0)
     return torch.from_numpy(svd.fit(words).transform(tfidf.transform(titles)))
+
+
+def title_embeddings(root, titles):
+    """Sentence embeddings, which are kept in `root/acl`. Needs sentence-transformers."""
+    file = Path(root, 'acl', 'titles_minilm.pt')
+    if not file.exists():
+        from sentence_transformers import SentenceTransformer
+
+        model = SentenceTransformer('sentence-transformers/all-MiniLM-L6-v2')
+        torch.save(model.encode(titles, convert_to_tensor=True).cpu(), file)
+    return torch.load(file)

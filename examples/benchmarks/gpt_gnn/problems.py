@@ -1,5 +1,6 @@
 """The benchmark's problems: what to pre-train on, and what to fine-tune."""
 
+import copy
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,11 +10,11 @@ from pathlib import Path
 import simple
 import torch
 from torch_geometric.data import HeteroData
-from torch_geometric.datasets import IMDB
 
 from torch_geometric_ndls import (
     CandidateRanking,
     EdgeClassification,
+    EdgeRegression,
     NeighborRanking,
     NodeClassification,
     Task,
@@ -21,9 +22,9 @@ from torch_geometric_ndls import (
 )
 from torch_geometric_ndls.datasets import MovieTweetings
 
-sys.path.append(str(Path(__file__).parents[2]))
-from acl import AUTHOR, TIMES, VENUE, load_acl, title_features
-from quickstart import make_toy_graph
+sys.path += [str(Path(__file__).parents[2]), str(Path(__file__).parents[1] / 'ndls')]
+import graphs
+from acl import AUTHOR, TIMES, VENUE, load_acl, title_embeddings
 
 LABEL_FRACTION = 0.1
 RATES = ('user', 'rates', 'movie')
@@ -41,15 +42,17 @@ class Problem:
     source: str
     pretrain_graph: HeteroData
     graph: HeteroData
-    targets: str | list[str]
+    targets: str | None
     task: Task
-    simple: Callable[[HeteroData], dict]
+    simple: Callable[..., dict]
+    metric: str
     time_attr: str | None = None
-    replace_features: tuple = ()
 
 
-def acl(root, task, transfer):
-    graph, settings = cache_acl(root), {}
+def acl(root, task, transfer, sentences=False):
+    graph, settings = copy.copy(cache_acl(root)), {}
+    if sentences:
+        graph['paper'].x = title_embeddings(root, graph['paper'].title)
     if transfer != 'field':
         settings.update(times=TIMES, time_attr='year')
     if transfer != 'time':
@@ -60,60 +63,55 @@ def acl(root, task, transfer):
         'venue': (NeighborRanking(VENUE), simple.titles_and_venue_counts),
         'author': (CandidateRanking(AUTHOR, 'name_group'), simple.most_papers),
     }[task]
-    return Problem(f'acl-{transfer}', *split, 'paper', task, method, 'year')
+    source = f'acl-{transfer}' + '-minilm' * sentences
+    return Problem(source, *split, 'paper', task, method, 'mrr', 'year')
 
 
 cache_acl = cache(load_acl)
 
 
-def ratings(root):
-    """Ratings of 0-6, 7-8 and 9-10 are the classes; the last half is split by time."""
+def ratings(root, as_classes):
+    """As in examples/ratings.py. The classes are ratings of 0-6, 7-8 and 9-10."""
     graph = MovieTweetings(root / 'MovieTweetings')[0]
     movies, edges = graph['movie'], graph[RATES]
-    movies.x = torch.cat([movies.y.nan_to_num(), movies.release_year[:, None] / 100], 1)
-    edges.y = torch.bucketize(edges.pop('rating'), torch.tensor([6, 8]))
-    times = edges.time.double().quantile(torch.tensor([0.5, 0.8, 0.85]).double())
-    split = transfer_split(
-        graph, RATES, times=times.tolist(), label_fraction=LABEL_FRACTION
-    )
-    task = EdgeClassification(RATES)
-    return Problem('ratings', *split, 'movie', task, simple.mean_ratings)
+    movies.x = torch.cat([movies.y, movies.release_year[:, None]], dim=1)
+    edges.y = edges.pop('rating')
+    task, method, metric = EdgeRegression(RATES), simple.rating_biases, 'rmse'
+    if as_classes:
+        edges.y = torch.bucketize(edges.y, torch.tensor([6, 8]))
+        task, method, metric = EdgeClassification(RATES), simple.class_shares, 'accuracy'
+    times = edges.time.double().quantile(torch.tensor([0.2, 0.8, 0.9]).double())
+    split = transfer_split(graph, RATES, times=times.tolist())
+    return Problem('ratings', *split, 'movie', task, method, metric)
 
 
-def genres(root):
-    graph = MovieTweetings(root / 'MovieTweetings')[0]
-    movies = graph['movie']
-    words = title_features(movies.title, movies.title, width=31)
-    movies.x = torch.cat([words, movies.release_year[:, None] / 100], dim=1)
-    split = transfer_split(graph, 'movie', label_fraction=LABEL_FRACTION)
-    return node_problem('genres', split.finetune, 'movie')
-
-
-def imdb(root, replace_features):
-    name = 'imdb-replaced' if replace_features else 'imdb'
-    graph = IMDB(root / 'IMDB')[0]
-    return node_problem(name, graph, 'movie', replace_features=replace_features)
-
-
-def toy(_):
-    return node_problem('toy', make_toy_graph(), 'paper')
-
-
-def node_problem(name, graph, node_type, **settings):
-    method = partial(simple.neighbour_means, node_type=node_type)
+def nodes(root, name, few=False):
+    """With `few`, 20 training labels a class are kept."""
+    graph = graphs.load(name, root)
+    store = graphs.labelled_store(graph)
+    if few:
+        train = store.train_mask.nonzero()[:, 0]
+        generator = torch.Generator().manual_seed(0)
+        train = train[torch.randperm(len(train), generator=generator)]
+        for label in store.y[train].unique():
+            store.train_mask[train[store.y[train] == label][20:]] = False
+    node_type = getattr(store, '_key', None)
+    metric = {'Tolokers': 'roc_auc', 'DBLP': 'macro_f1'}.get(name, 'accuracy')
+    method = partial(simple.classifier, metric=metric)
     task = NodeClassification(node_type)
-    return Problem(name, graph, graph, node_type, task, method, **settings)
+    return Problem(name, graph, graph, node_type, task, method, metric)
 
 
+FEW_LABELS, MANY_LABELS = ('Cora', 'CiteSeer', 'PubMed', 'AMiner'), ('IMDB', 'DBLP', 'Tolokers')
 PROBLEMS = {
+    **{name: partial(nodes, name=name) for name in (*FEW_LABELS, *MANY_LABELS)},
+    **{f'{name}-20': partial(nodes, name=name, few=True) for name in MANY_LABELS},
+    'ratings': partial(ratings, as_classes=False),
+    'rating-classes': partial(ratings, as_classes=True),
     **{
         f'{task}-{transfer}': partial(acl, task=task, transfer=transfer)
         for transfer in ('time', 'field', 'combined')
         for task in ('venue', 'author')
     },
-    'ratings': ratings,
-    'genres': genres,
-    'imdb': partial(imdb, replace_features=()),
-    'imdb-replaced': partial(imdb, replace_features=('director', 'actor')),
-    'toy': toy,
+    'venue-minilm': partial(acl, task='venue', transfer='time', sentences=True),
 }

@@ -19,45 +19,41 @@ from problems import PROBLEMS
 from torch_geometric_ndls import finetune
 
 MAIN = ['simple', 'scratch', 'gpt-gnn']
-ALL = [*MAIN, 'gae', 'sage', 'infomax']
-ABLATIONS = ['short', 'attributes', 'no-separation', 'edges', 'no-queue', 'text']
+OTHERS = ['gae', 'sage', 'infomax', 'attributes', 'no-separation', 'edges', 'no-queue']
 ROWS = {
     **dict.fromkeys(PROBLEMS, MAIN),
-    **dict.fromkeys(['author-time', 'ratings', 'genres', 'imdb-replaced'], ALL),
-    'venue-time': [*ALL, 'long', 'supervised', 'no-messages', *ABLATIONS],
+    'IMDB-20': [*MAIN, *OTHERS],
+    'venue-time': [*MAIN, 'text', *OTHERS],
 }
 
 
 def run_cell(problem, method, seed, args):
-    """The scores of one run, with and without label smoothing."""
+    """The scores of one run, at the defaults and for the network alone."""
     if method == 'simple':
-        return problem.simple(problem.graph)
+        return problem.simple(problem.graph, seed)
     limit = {'max_steps': args.steps} if args.steps else {}
-    folder = args.cache / 'models' / problem.source / method
+    folder = args.cache / 'models' / problem.source / f'{method}-{seed}'
     start, cached = time.process_time(), folder.exists()
     encoder = METHODS[method](problem, folder, seed, **limit)
     cell = {} if cached else {'pre-training s': time.process_time() - start}
+    if args.network_only:
+        limit |= {'smooth_labels': False, 'blend': False}
     start = time.process_time()
-    smooth = method in ('scratch', 'gpt-gnn', 'long', 'supervised', 'no-messages')
-    tuned = finetune(
-        encoder, problem.graph, problem.task, seed=seed, smooth_labels=smooth, **limit
-    )
-
+    tuned = finetune(encoder, problem.graph, problem.task, seed=seed, **limit)
     cell['fine-tuning s'] = time.process_time() - start
     cell['steps'] = tuned.history[-1]['step']
-    smoothing, tuned.smoothing = tuned.smoothing, None
-    for split in ('val', 'test'):
-        metrics = tuned.evaluate(problem.graph, split)
-        cell[split], cell['share'] = metrics[tuned.task.monitor], metrics['share']
-    if smooth and tuned.task.smoothed_type:
-        cell['smoothed'], tuned.smoothing = cell['test'], smoothing
-        if smoothing:
-            cell['smoothed'] = tuned.evaluate(problem.graph)[tuned.task.monitor]
-    return cell
+
+    def score(split):
+        return tuned.evaluate(problem.graph, split, known='train_mask')[problem.metric]
+
+    if not args.network_only:
+        cell |= {'val': score('val'), 'test': score('test'), 'blend': tuned.known_blend}
+    tuned.known_smoothing = tuned.row_model = None
+    return cell | {'network val': score('val'), 'network test': score('test')}
 
 
 def cached_cell(load, name, method, seed, args):
-    file = args.cache / name / f'{method}-{seed}.json'
+    file = args.cache / name / f'{method}-{seed}{"-network" * args.network_only}.json'
     if not file.exists():
         cell = run_cell(load(name), method, seed, args)
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -67,8 +63,8 @@ def cached_cell(load, name, method, seed, args):
 
 def summary(cells, key):
     values = [cell[key] for cell in cells if key in cell]
-    spread = f' ± {np.std(values, ddof=1):.3f}' if len(values) > 1 else ''
-    return f'{np.mean(values):.3f}{spread}' if values else ''
+    spread = f' ± {np.std(values, ddof=1):.4f}' if len(values) > 1 else ''
+    return f'{np.mean(values):.4f}{spread}' if values else ''
 
 
 def main():
@@ -78,18 +74,19 @@ def main():
     parser.add_argument('--methods', nargs='+', choices=['simple', *METHODS])
     parser.add_argument('--seeds', type=int, default=3)
     parser.add_argument('--steps', type=int, help='the length of every training run')
+    parser.add_argument('--network-only', action='store_true', help='skip later steps')
     parser.add_argument('--validation', action='store_true', help='hide test scores')
     args = parser.parse_args()
     args.cache = args.root / 'gpt_gnn_results' / f'steps={args.steps or "default"}'
 
     load = cache(lambda name: PROBLEMS[name](args.root))
-    keys = ['val', 'share', 'steps', 'pre-training s', 'fine-tuning s']
-    keys += [] if args.validation else ['test', 'smoothed']
+    keys = ['val', 'network val', 'blend', 'steps', 'pre-training s', 'fine-tuning s']
+    keys += [] if args.validation else ['test', 'network test']
     print('problem', 'method', *keys, sep=' | ')
     for name in args.problems:
         for method in ROWS[name]:
             if args.methods is None or method in args.methods:
-                seeds = range(1 if method == 'simple' else args.seeds)
+                seeds = range(args.seeds)
                 cells = [cached_cell(load, name, method, seed, args) for seed in seeds]
                 columns = (summary(cells, key) for key in keys)
                 print(name, method, *columns, sep=' | ', flush=True)

@@ -8,7 +8,10 @@ import numpy as np
 import scipy.sparse
 import scipy.stats
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import ndcg_score
+from sklearn.metrics import root_mean_squared_error
+from sklearn.preprocessing import OneHotEncoder
+
+from torch_geometric_ndls import NDLSClassifier
 
 STRENGTHS = (0.01, 0.1, 1, 10, 100)
 
@@ -26,11 +29,7 @@ def adjacency(graph, edge_type):
     return scipy.sparse.csr_array((np.ones(len(src), 'float32'), (src, dst)), shape)
 
 
-def mean_over(matrix, values):
-    return matrix @ values / matrix.sum(axis=1).clip(min=1)[:, None]
-
-
-def titles_and_venue_counts(graph):
+def titles_and_venue_counts(graph, seed):
     """Mixes regressions on the titles, of the training papers and of all visible ones,
     with the venues of the authors' visible papers.
     """
@@ -64,7 +63,7 @@ def titles_and_venue_counts(graph):
     return best_on_validation(options, papers, mrr)
 
 
-def most_papers(graph):
+def most_papers(graph, seed):
     """Ranks namesakes by their number of visible papers."""
     papers, group = graph['paper'], graph['author'].name_group.numpy()
     paper, author = graph['paper', 'by', 'author'].edge_index.numpy()
@@ -79,53 +78,38 @@ def most_papers(graph):
     )
 
 
-def regression_scores(x, store):
-    y, train = store.y.numpy(), store.train_mask.numpy()
-    if y.ndim == 1:
-        models = (LogisticRegression(C=c, max_iter=300) for c in STRENGTHS)
-        fitted = (model.fit(x[train], y[train]) for model in models)
-        return best_on_validation(fitted, store, lambda m, at: m.score(x[at], y[at]))
-
-    labelled = ~np.isnan(y).any(axis=1)
-    fitted = (
-        Ridge(1 / c).fit(x[train & labelled], y[train & labelled]) for c in STRENGTHS
-    )
-    return best_on_validation(
-        fitted,
-        store,
-        lambda m, at: ndcg_score(y[at & labelled], m.predict(x[at & labelled])),
-    )
+def classifier(graph, seed, metric):
+    model = NDLSClassifier(seed=seed).fit(graph)
+    splits = ('val', 'test')
+    return {s: model.evaluate(graph, s, known='train_mask')[metric] for s in splits}
 
 
-def neighbour_means(graph, node_type):
-    """A regression on a node's features, alone or with their mean over each relation.
-
-    Across a relation to another type, the mean is over the neighbours' neighbours.
-    """
-    own, means = graph[node_type].x.numpy(), []
-    for edge_type in graph.edge_types:
-        if node_type in edge_type[::2]:
-            links = adjacency(graph, edge_type)
-            links = links if edge_type[0] == node_type else links.T
-            if edge_type[0] == edge_type[2]:
-                means.append(mean_over(links + links.T, own))
-            else:
-                means.append(mean_over(links, mean_over(links.T, own)))
-    inputs = np.hstack([own, *means]), own + sum(means), sum(means)
-    scores = (regression_scores(x, graph[node_type]) for x in inputs)
-    return max(scores, key=lambda score: score['val'])
-
-
-def mean_ratings(graph):
-    """A regression on the movie's features and both ends' other training ratings."""
+def ends_of_ratings(graph):
+    """The ratings, and for each a row that marks its user and its movie."""
     edges = graph['user', 'rates', 'movie']
-    train = edges.train_mask.numpy()
-    own = np.eye(3)[edges.y.numpy()] * train[:, None]
-    columns = [graph['movie'].x[edges.edge_index[1]].numpy()]
+    ends = OneHotEncoder().fit_transform(edges.edge_index.t().numpy())
+    return edges, ends, edges.y.numpy(), edges.train_mask.numpy()
+
+
+def rating_biases(graph, seed):
+    """The overall mean plus a shrunken offset for the user and one for the movie."""
+    edges, ends, y, train = ends_of_ratings(graph)
+    fitted = (Ridge(alpha).fit(ends[train], y[train]) for alpha in (1, 2, 3, 5, 10))
+    scores = best_on_validation(
+        fitted, edges, lambda m, at: -root_mean_squared_error(y[at], m.predict(ends[at]))
+    )
+    return {split: -score for split, score in scores.items()}
+
+
+def class_shares(graph, seed):
+    """A regression on the classes' shares in the user's and the movie's other ratings."""
+    edges, _, y, train = ends_of_ratings(graph)
+    own, columns = np.eye(3)[y] * train[:, None], []
     for end in edges.edge_index.numpy():
         totals = np.zeros((end.max() + 1, 3))
         np.add.at(totals, end, own)
         others = totals[end] - own + 3 * own[train].mean(axis=0)
         columns.append(others / others.sum(axis=1, keepdims=True))
     x = np.hstack(columns)
-    return regression_scores(x - x.mean(axis=0), edges)
+    fitted = (LogisticRegression(C=c).fit(x[train], y[train]) for c in STRENGTHS)
+    return best_on_validation(fitted, edges, lambda m, at: m.score(x[at], y[at]))
