@@ -60,7 +60,7 @@ def title_features(titles, known, width):
 
 
 def title_embeddings(root, titles):
-    """Sentence embeddings, which are kept in `root/acl`. Needs sentence-transformers."""
+    """Sentence embeddings, kept in `root/acl`. Needs sentence-transformers."""
     file = Path(root, 'acl', 'titles_minilm.pt')
     if not file.exists():
         from sentence_transformers import SentenceTransformer

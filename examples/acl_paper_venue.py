@@ -29,7 +29,7 @@ pretrain(past, 'paper', time_attr='year', **limit).save(args.root / 'acl_model')
 torch.manual_seed(0)
 encoders = {
     'from scratch': HGTEncoder.for_graph(graph),
-    'pre-trained': GPTGNN.load(args.root / 'acl_model').encoder,
+    'pre-trained': GPTGNN.load(args.root / 'acl_model'),
 }
 for name, encoder in encoders.items():
     tuned = finetune(encoder, graph, NeighborRanking(VENUE), time_attr='year', **limit)

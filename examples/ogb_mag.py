@@ -22,7 +22,9 @@ model = pretrain(
     checkpoint_dir=args.root / f'mag_checkpoint_{args.steps}',
     **settings,
 )
-tuned = finetune(model.encoder, graph, NodeClassification('paper'), **settings)
+# OGB's protocol shows every paper the whole graph.
+task = NodeClassification('paper')
+tuned = finetune(model, graph, task, transductive=True, **settings)
 
 papers, evaluator = graph['paper'], ogb_evaluator('ogbn-mag')
 for split in ('val', 'test'):

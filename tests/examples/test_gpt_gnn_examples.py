@@ -63,18 +63,27 @@ def test_step_benchmark(run_example, acl_root):
     assert out.count('Masking') == 3
 
 
+def test_ratings(run_example, real_data):
+    out = run_example('ratings.py', root=real_data('MovieTweetings').parent, steps=1)
+    assert 1 < figures(out)[0] < 1.7
+
+
+def test_own_task(run_example, tmp_path):
+    assert 'log_likelihood' in run_example('own_task.py', root=tmp_path, steps=2)
+
+
 def test_accuracy_benchmark(run_example, acl_root, real_data):
-    for name in ('IMDB', 'MovieTweetings'):
-        shutil.copytree(real_data(name), acl_root / name)
+    shutil.copytree(real_data('MovieTweetings'), acl_root / 'MovieTweetings')
 
     def rows(**options):
         script = 'benchmarks/gpt_gnn/run.py'
         return run_example(script, root=acl_root, steps=1, seeds=1, **options)
 
     every_method = rows(problems='venue-time')
-    assert every_method.count('venue-time |') == 15
+    assert every_method.count('venue-time |') == 11
     assert rows(problems='venue-time') == every_method
-    assert rows(methods='simple').count('| simple |') == 11
+    for problem in ('author-field', 'ratings'):
+        assert '| simple | ' in rows(problems=problem, methods='simple')
 
 
 def test_distributed_pretraining(run_example, real_data, monkeypatch):

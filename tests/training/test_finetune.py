@@ -133,7 +133,7 @@ def test_a_row_model_makes_up_for_a_weak_network(tmp_path):
     loaded = FineTuned.load(tmp_path)
     assert loaded.predict_proba(data).equal(tuned.predict_proba(data))
     assert loaded.evaluate(data)['accuracy'] > 0.95
-    loaded.row_model = None
+    loaded.smoothing = None
     assert loaded.evaluate(data)['accuracy'] < 0.6
 
 

@@ -1,10 +1,12 @@
 """Fine-tuning tasks: what is predicted, a head, and the edges to hide."""
 
 from .candidate_ranking import CandidateRanking
-from .edge_tasks import EdgeClassification, EdgeRegression, EdgeTask
+from .classification import EdgeClassification, NodeClassification
+from .edge_task import EdgeTask
 from .link_prediction import LinkPrediction
 from .neighbor_ranking import NeighborRanking
-from .node_tasks import NodeClassification, NodeRegression, NodeTask
+from .node_task import NodeTask
+from .regression import EdgeRegression, NodeRegression
 from .targets import Target
 from .task import Scores, Task
 

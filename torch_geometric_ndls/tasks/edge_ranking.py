@@ -22,6 +22,7 @@ from ..graph.hetero import (
 )
 from ..graph.lookup import DESTINATION, SOURCE, Groups, Incidence, locate
 from ..graph.splits import Split, read_split
+from ..graph.time import row_times
 from ..nn.decoders import CosineScorer
 from ..nn.encoder import Encoder
 from ..nn.ranking import ranking_loss
@@ -85,12 +86,14 @@ class _Edges(NamedTuple):
 
     Attributes:
         index: The edges.
+        time: Their times, under the time rule.
         by_query: The edges of each query.
         visible: Marks the queries that have visible edges.
         recent: Marks the queries that are like the training ones.
     """
 
     index: Tensor
+    time: Tensor | None
     by_query: Groups
     visible: Tensor
     recent: Tensor
@@ -165,7 +168,10 @@ class EdgeRanking(Task):
         index = graph[self.relation].edge_index
         by_query = Groups(index[0], graph[src].num_nodes)
         visible, recent = self._visible_queries(given)
-        self.edges = _Edges(index, by_query, visible & (by_query.size > 0), recent)
+        time = row_times(graph, self.relation, graph.collect(TIME, allow_empty=True))
+        self.edges = _Edges(
+            index, time, by_query, visible & (by_query.size > 0), recent
+        )
         self.answers = Known(*index)
         self.target.width = graph[dst].num_nodes
         hidden = self.hidden_edges(Incidence(graph), (~visible).nonzero()[:, 0])

@@ -45,8 +45,8 @@ class NeighborRanking(EdgeRanking):
         return answered
 
     def answers_of(self, rows: Tensor, columns: Tensor) -> Tensor:
-        row, node = self._answers(rows)
-        column = locate(columns, node)
+        row, ids = self._answers(rows)
+        column = locate(columns, self.edges.index[1, ids])
         relevant = torch.zeros(len(rows), len(columns), dtype=torch.bool)
         relevant[row[column >= 0], column[column >= 0]] = True
         return relevant
@@ -55,7 +55,8 @@ class NeighborRanking(EdgeRanking):
         candidates = torch.arange(self.target.width)
         if sampled and len(candidates) > SAMPLED_CANDIDATES:
             rivals = torch.randint(len(candidates), (SAMPLED_CANDIDATES,))
-            candidates = torch.cat([self._answers(rows)[1], rivals])
+            answers = self.edges.index[1, self._answers(rows)[1]]
+            candidates = torch.cat([answers, rivals])
         return distinct_seeds((self.relation[0], rows), (self.relation[2], candidates))
 
     def columns(self, rows: Tensor, embedded: Tensor) -> Tensor:
@@ -77,15 +78,21 @@ class NeighborRanking(EdgeRanking):
     def sources(self, graph: CheckedGraph, rows: Tensor) -> Known:
         known = self.edges.visible.index_fill(0, self.read_answers(graph, rows), True)
         rows = known.nonzero()[:, 0]
-        shares = self.answers_of(rows, torch.arange(self.target.width)).float()
+        row, ids = self._answers(rows)
+        if self.time is not None and self.edges.time is not None:
+            # Only what a node had at its own time is spread.
+            on_time = self.edges.time[ids] <= self.time[rows[row]]
+            row, ids = row[on_time], ids[on_time]
+        shares = torch.zeros(len(rows), self.target.width)
+        shares[row, self.edges.index[1, ids]] = 1
         return Known(rows, shares.div_(shares.sum(dim=1, keepdim=True).clamp_(min=1)))
 
     def _answers(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Each right answer's position in ``rows``, and its node."""
+        """Each right answer's position in ``rows``, and its edge."""
         row, ids = self.edges.by_query(rows)
         node = self.edges.index[1, ids]
         if (self.relation, DESTINATION) in self.hidden_relations:
             # In a symmetric relation, an edge is a label of both of its ends.
             fair = ~(self.is_visible(rows[row]) & torch.isin(node, self.held_out))
-            row, node = row[fair], node[fair]
-        return row, node
+            row, ids = row[fair], ids[fair]
+        return row, ids

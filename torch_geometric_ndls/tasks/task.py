@@ -1,44 +1,36 @@
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.data import Data, HeteroData
 
 from ..features.prepare import PrepareGraph
 from ..graph.hetero import (
     CheckedGraph,
-    EdgeType,
     Graph,
     NodeType,
-    as_homogeneous,
     read_graph,
     to_user,
 )
 from ..graph.labels import Values
-from ..graph.lookup import Incidence, locate
-from ..graph.rows import RowsLike, Table
+from ..graph.lookup import locate
+from ..graph.rows import RowsLike
 from ..graph.splits import Split, follow_in_time, rows_to_score
 from ..graph.time import TimeGrid, row_times
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
-from ..sampler.batch import read_batch, sample_batch
-from ..sampler.budget import BudgetSampler
 from ..smoothing.labels import Known
-from .hiding import TIME, EdgeIds
 from .predictor import Chunk, Predictor
 from .targets import Parts, Target
-from .views import View, Views
+from .task_graph import TaskGraph
 
-G = TypeVar('G', bound=Graph)
 ByType = Mapping[NodeType, Tensor]
 
 # How often training goes without known labels, so that a model does well without any.
 LABEL_DROPOUT = 0.25
-_ATTACHED = 'prepare', 'views', 'time', 'split', 'known', 'held_out', 'answers', 'edges'
 
 
 class Scores(NamedTuple):
@@ -48,7 +40,7 @@ class Scores(NamedTuple):
     columns: Tensor
 
 
-class Task(Module, ABC):
+class Task(TaskGraph):
     """The base of all fine-tuning tasks: a target, a head, and the edges to hide.
 
     For a task of your own, give a :class:`Target` to :class:`NodeTask` or
@@ -76,11 +68,8 @@ class Task(Module, ABC):
     """
 
     split: Split
-    time_grid: TimeGrid | None = None
     # The passes over the training rows that a default run makes.
     epochs: float = 20
-    # Models of format 1 group visible rows by their numbers, not by `fold_keys`.
-    folds_by_number = False
     # Whether each row has few of the columns.
     is_sparse = False
     # Whether the rows are nodes, so that new ones can be served.
@@ -113,11 +102,6 @@ class Task(Module, ABC):
         return to_user(self.graph, like=data)
 
     @property
-    def graph(self) -> HeteroData:
-        """The prepared graph, without the edges that stay hidden."""
-        return self.views.whole.graph
-
-    @property
     def classes(self) -> Values:
         """What the columns of a prediction stand for."""
         return self.target.classes
@@ -126,28 +110,6 @@ class Task(Module, ABC):
     def monitor(self) -> str:
         """The metric that validation chooses by."""
         return self.target.monitor
-
-    def groups(self, rows: Tensor) -> list[Tensor]:
-        """Divides ``rows`` into those that see the same graph, from early to late."""
-        return [rows[places] for places in self.views.groups(self.owners(rows))]
-
-    def sample(self, sampler: BudgetSampler, rows: Tensor) -> HeteroData:
-        """Samples all that ``rows`` need, candidates too, and applies :meth:`hide`."""
-        view = self.views.of(owners := self.owners(rows))
-        if view.cut_off is not None:
-            sampler = view.sampler(sampler.width, sampler.depth)
-        batch = sample_batch(view.graph, sampler, self.seeds(rows))
-        return view.hide(batch, self.hidden_edges(view.incidence, owners))
-
-    def hide(self, batch: G, rows: Tensor) -> G:
-        """Returns a CPU batch of :attr:`graph` without what gives ``rows`` away.
-
-        Derived features lose those edges too, and repeated nodes are merged.
-        """
-        view = self.views.of(owners := self.owners(rows.cpu()))
-        hidden = self.hidden_edges(view.incidence, owners)
-        out = view.hide(view.restrict(read_batch(batch)), hidden)
-        return cast(G, as_homogeneous(out) if isinstance(batch, Data) else out)
 
     def loss(self, scores: Scores, rows: Tensor) -> Tensor:
         """The mean loss of training or validation rows."""
@@ -163,25 +125,7 @@ class Task(Module, ABC):
         chunk = Chunk(rows.cpu(), self.probabilities(scores), scores.columns)
         return self.target.measure(self.with_answers([chunk]))
 
-    # The rows. Splits, times and hidden edges belong to their *owners*, the rows of
-    # the store at `key`, which are most often the predicted rows themselves.
-
-    @abstractmethod
-    def key(self, graph: HeteroData) -> NodeType | EdgeType:
-        """The node type or relation that holds the splits."""
-
-    def table(self, graph: HeteroData) -> Table:
-        return Table.of(graph, self.key(graph))
-
-    def owners(self, rows: Tensor) -> Tensor:
-        return rows
-
-    def rows_of(self, owners: Tensor) -> Tensor:
-        return owners
-
-    def select(self, graph: CheckedGraph, rows: RowsLike | None) -> Tensor:
-        """The rows that a user means."""
-        return self.table(graph).rows(rows)
+    # What is predicted.
 
     def fit(self, graph: CheckedGraph, seed: int, time: Tensor | None) -> Split:
         """Splits the owners and fits the target. ``time`` is theirs, under its rule."""
@@ -209,42 +153,12 @@ class Task(Module, ABC):
         """Creates the parameters."""
 
     @abstractmethod
-    def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
-        """The sorted nodes that ``rows`` need; if ``sampled``, few candidates."""
-
-    @abstractmethod
     def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
         """Scores ``rows`` from embeddings and the node ids that they belong to."""
 
     def rows_per_chunk(self) -> int:
         """How many rows to score at once."""
         return 2**14
-
-    # The edges to hide.
-
-    def visible_graph(self, graph: CheckedGraph, given: CheckedGraph) -> CheckedGraph:
-        """``graph`` without the edges that stay hidden.
-
-        It is the user's graph, ``given``, with reverses. A task reads here what else
-        it needs of either, and no label but those of the :attr:`known` owners.
-        """
-        return graph
-
-    def edge_labels(self, visible: CheckedGraph) -> dict[EdgeType, Tensor]:
-        """Known labels of visible edges, for the encoder to read."""
-        return {}
-
-    def hidden_edges(self, incidence: Incidence, owners: Tensor) -> EdgeIds:
-        """The distinct ids of the edges that give the answers of ``owners`` away."""
-        return {}
-
-    def is_visible(self, owners: Tensor) -> Tensor:
-        """Marks the owners that have such edges in :attr:`graph`."""
-        return torch.zeros_like(owners, dtype=torch.bool)
-
-    def fold_keys(self, view: View, owners: Tensor) -> Tensor:
-        """Numbers that decide which visible owners are hidden together."""
-        return owners
 
     def find_leak(
         self, graph: CheckedGraph, encoder: Encoder, owners: Tensor
@@ -283,37 +197,8 @@ class Task(Module, ABC):
             warnings.warn(f'{leak} evaluate() will refuse these rows.', stacklevel=3)
         self.build_head(encoder)
 
-    def attach(
-        self, graph: CheckedGraph, prepare: PrepareGraph, known: Tensor, val: Tensor
-    ) -> None:
-        """Turns to a graph. ``val`` and its validation and test owners are held out."""
-        table = self.table(graph)
-        parts = [table.split(split) for split in ('val', 'test')]
-        self.held_out = torch.cat([val, *(rows for rows in parts if rows is not None)])
-        self.known = known.unique()
-        self.num_rows = self.num_owners = table.num_rows
-        both_ways, self.time, cut_offs = prepare.add_reverses(graph), None, None
-        if self.time_grid is not None:
-            self.time = row_times(graph, self.key(graph), prepare.times(graph))
-        if self.time_grid is not None and self.time is not None:
-            cut_offs = self.time_grid.cut_offs(self.time)
-            for key, time in prepare.times(both_ways).items():
-                both_ways[key][TIME] = time
-        self.prepare, self.reverses = prepare, prepare.schema.reverses
-        visible = self.visible_graph(both_ways, graph)
-        self.views = Views(visible, prepare, cut_offs, self.edge_labels(visible))
-
-    def detach(self) -> None:
-        """Lets go of the graph and its labels. Subclasses keep theirs in ``edges``."""
-        for name in _ATTACHED:
-            vars(self).pop(name, None)
-
     def hand_over(self, graph: CheckedGraph, encoder: Encoder) -> None:
         """Leaves with the trained encoder what a further fine-tuning must know."""
-
-    def open_relations(self) -> list[EdgeType]:
-        """Where the rows are nodes, the relations that give no answer away."""
-        return []
 
     def head_for_new_nodes(self, predictor: Predictor) -> Callable[[Tensor], Tensor]:
         """A function from the embeddings of nodes outside the graph to their logits."""

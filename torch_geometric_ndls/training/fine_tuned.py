@@ -38,13 +38,11 @@ class FineTuned(EncoderModel):
     predict, by default all. ``known`` picks those whose labels may be read; without
     it, none is. Both take a name such as ``'test_mask'``, a mask or an index.
 
-    Set ``smoothing``, ``known_smoothing`` and ``row_model`` to ``None`` for the
-    network's own predictions.
-
     Attributes:
         task: The task, with its head.
-        smoothing: The label smoothing that validation chose, if any.
-        known_smoothing: The same for predictions with ``known`` labels.
+        smoothing: The label smoothing that validation chose, which may be 0 hops. With
+            ``None``, which you may set, predictions are the network's own.
+        known_smoothing: The label smoothing of predictions with ``known`` labels.
         row_model: The row model that predictions are blended with, if any.
         blend: Its share of a prediction.
         known_blend: Its share of one with ``known`` labels.
@@ -180,7 +178,10 @@ class FineTuned(EncoderModel):
         smoothing, blend = self.smoothing, self.blend
         if len(known):
             smoothing, blend = self.known_smoothing, self.known_blend
-        refinement = Refinement(smoothing, blend if self.row_model else 0.0)
+        refinement = Refinement()
+        if self.smoothing is not None:
+            smoothing = smoothing if smoothing and smoothing.max_hops else None
+            refinement = Refinement(smoothing, blend if self.row_model else 0.0)
         return Refined(encoder, task, graph, refinement, self.row_model, known)
 
     def settings(self) -> dict[str, Any]:

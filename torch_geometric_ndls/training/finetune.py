@@ -16,6 +16,7 @@ from ..utils.storage import PathLike
 from .batching import Sampling, default_steps
 from .fine_tuned import FineTuned
 from .inference import Network
+from .label_smoothing import NO_HOPS
 from .refinement import choose_refinements, fit_row_model
 from .task_batches import TaskLoader
 from .trainer import Trainer
@@ -34,7 +35,7 @@ def finetune(
     transductive: bool = False,
     freeze_encoder: bool = False,
     smooth_labels: bool = True,
-    blend: bool = True,
+    blend: bool | None = None,
     max_steps: int | None = None,
     batch_size: int = Sampling.batch_size,
     depth: int = Sampling.depth,
@@ -73,9 +74,11 @@ def finetune(
         time_attr: The attribute that holds times, by default the encoder's.
         transductive: Whether rows see the whole graph under a time split too.
         freeze_encoder: Whether to train the head alone.
-        smooth_labels: Whether to try NDLS on the predictions of nodes.
+        smooth_labels: Whether to try NDLS on the predictions of nodes. With ``False``
+            the result is the network alone.
         blend: Whether to fit an :class:`NDLSClassifier` or :class:`NDLSRegressor` on
-            the labels of nodes too, and try a weighted mean with it.
+            the labels of nodes too, and try a weighted mean with it. By default as
+            ``smooth_labels``.
         max_steps: The most batches. By default 20 epochs, or a quarter of the links,
             but from 400 to 10,000, with 20 evaluations.
         encoder_lr_share: By default 0.3 for an encoder that was trained, and else 1.
@@ -136,7 +139,8 @@ def finetune(
     def finish() -> None:
         for parameter in trainable:
             parameter.requires_grad_()
-        _refine(model, checked, smooth_labels, blend, seed)
+        blended = smooth_labels if blend is None else blend
+        _refine(model, checked, smooth_labels, blended, seed)
 
     trainer.fit(
         model,
@@ -174,6 +178,8 @@ def _refine(
         )
         model.smoothing, model.blend = blind
         model.known_smoothing, model.known_blend = known
+        if model.smoothing is None and (any(blind) or any(known)):
+            model.smoothing = NO_HOPS  # None would switch the other steps off too.
         model.row_model = row_model if blind.blend or known.blend else None
         task.calibrate(model.refined(encoder, task, graph, task.known[:0]))
     task.hand_over(graph, encoder)

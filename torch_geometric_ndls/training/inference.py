@@ -30,7 +30,7 @@ class Network:
     def embed(
         self, graph: HeteroData, nodes: Mapping[NodeType, Tensor]
     ) -> dict[NodeType, Tensor]:
-        return embed_rows(self.encoder, graph, nodes)
+        return embed_rows(self.encoder, graph, nodes, progress=None)
 
     def graphs(self, owners: Tensor) -> Iterator[tuple[HeteroData, Tensor]]:
         task, cut_offs = self.task, self.task.views.cut_offs

@@ -19,6 +19,7 @@ EPS = 0.01
 MAX_HOPS = (2, 4, 8)
 ALPHAS = (0.0, 0.5, 0.75)
 KNOWN_WEIGHTS = (1.0, 4.0, 16.0)
+NO_HOPS = LabelSmoothing(EPS, max_hops=0)
 # Smoothing holds the scores of all nodes: at most 1 GB of them. Each column costs a
 # walk over all edges, so with very many, as in ranking, it is kept to small graphs.
 MAX_SCORES = 2**28
@@ -81,7 +82,7 @@ class Smoothed:
         if (count := task.num_rows * task.target.width) > MAX_SCORES:
             raise ValueError(
                 f'Label smoothing would hold {4 * count / 2**30:.1f} GB of scores on '
-                f'this graph: set `tuned.smoothing = tuned.known_smoothing = None`'
+                f'this graph: set `tuned.smoothing = None`'
             )
         graph, relations = task.views.visible, task.open_relations()
         scope = Scope(str(task.key(graph)), relations, list_steps(graph, relations), 0)

@@ -24,8 +24,10 @@ def upgrade_fine_tuned(
             'scale': [1.0] * width,
             'thresholds': 0.5,
         }
-        is_of_edges = 'edge_type' in arguments
-        arguments |= {'known_labels': False} if is_of_edges else {'edge_types': None}
+        if 'edge_type' in arguments:
+            arguments |= {'feature_attr': None, 'known_labels': False}
+        else:
+            arguments |= {'edge_types': None}
     else:
         fitted = {'width': old['num_classes'], 'history_end': old['history_end']}
     return {

@@ -79,7 +79,11 @@ def ratings(root, as_classes):
     task, method, metric = EdgeRegression(RATES), simple.rating_biases, 'rmse'
     if as_classes:
         edges.y = torch.bucketize(edges.y, torch.tensor([6, 8]))
-        task, method, metric = EdgeClassification(RATES), simple.class_shares, 'accuracy'
+        task, method, metric = (
+            EdgeClassification(RATES),
+            simple.class_shares,
+            'accuracy',
+        )
     times = edges.time.double().quantile(torch.tensor([0.2, 0.8, 0.9]).double())
     split = transfer_split(graph, RATES, times=times.tolist())
     return Problem('ratings', *split, 'movie', task, method, metric)
@@ -102,7 +106,10 @@ def nodes(root, name, few=False):
     return Problem(name, graph, graph, node_type, task, method, metric)
 
 
-FEW_LABELS, MANY_LABELS = ('Cora', 'CiteSeer', 'PubMed', 'AMiner'), ('IMDB', 'DBLP', 'Tolokers')
+FEW_LABELS, MANY_LABELS = (
+    ('Cora', 'CiteSeer', 'PubMed', 'AMiner'),
+    ('IMDB', 'DBLP', 'Tolokers'),
+)
 PROBLEMS = {
     **{name: partial(nodes, name=name) for name in (*FEW_LABELS, *MANY_LABELS)},
     **{f'{name}-20': partial(nodes, name=name, few=True) for name in MANY_LABELS},

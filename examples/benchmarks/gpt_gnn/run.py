@@ -37,7 +37,7 @@ def run_cell(problem, method, seed, args):
     encoder = METHODS[method](problem, folder, seed, **limit)
     cell = {} if cached else {'pre-training s': time.process_time() - start}
     if args.network_only:
-        limit |= {'smooth_labels': False, 'blend': False}
+        limit |= {'smooth_labels': False}
     start = time.process_time()
     tuned = finetune(encoder, problem.graph, problem.task, seed=seed, **limit)
     cell['fine-tuning s'] = time.process_time() - start
@@ -48,7 +48,7 @@ def run_cell(problem, method, seed, args):
 
     if not args.network_only:
         cell |= {'val': score('val'), 'test': score('test'), 'blend': tuned.known_blend}
-    tuned.known_smoothing = tuned.row_model = None
+    tuned.smoothing = None
     return cell | {'network val': score('val'), 'network test': score('test')}
 
 

@@ -96,13 +96,15 @@ def rating_biases(graph, seed):
     edges, ends, y, train = ends_of_ratings(graph)
     fitted = (Ridge(alpha).fit(ends[train], y[train]) for alpha in (1, 2, 3, 5, 10))
     scores = best_on_validation(
-        fitted, edges, lambda m, at: -root_mean_squared_error(y[at], m.predict(ends[at]))
+        fitted,
+        edges,
+        lambda m, at: -root_mean_squared_error(y[at], m.predict(ends[at])),
     )
     return {split: -score for split, score in scores.items()}
 
 
 def class_shares(graph, seed):
-    """A regression on the classes' shares in the user's and the movie's other ratings."""
+    """A regression on the classes' shares in both ends' other ratings."""
     edges, _, y, train = ends_of_ratings(graph)
     own, columns = np.eye(3)[y] * train[:, None], []
     for end in edges.edge_index.numpy():

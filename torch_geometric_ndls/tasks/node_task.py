@@ -16,16 +16,13 @@ from ..graph.hetero import (
     resolve_edge_type,
     resolve_node_type,
 )
-from ..graph.labels import MinusOne
 from ..graph.leaks import check_no_label_copy, find_label_copies
 from ..graph.splits import Split
 from ..nn.encoder import Encoder
-from ..utils.metrics import ClassWeight
-from ..utils.scoring import ScoringLike
 from .heads import HeadFactory, embeddings_of
 from .hiding import without_edges
 from .predictor import Predictor
-from .targets import Amounts, Classes, LabelTarget, Target
+from .targets import LabelTarget, Target
 from .task import ByType, Scores, Task
 
 _REMEDY = 'Leave it out with edge_types={others} in the task, and out of pre-training'
@@ -132,56 +129,3 @@ class NodeTask(Task):
     def restore(self, fitted: Mapping[str, Any]) -> None:
         super().restore(fitted)
         self.label_copies = [read_edge_type(t) for t in fitted.get('label_copies', ())]
-
-
-class NodeClassification(NodeTask):
-    """Predicts the class, or several labels, of each node of one type.
-
-    The metrics are accuracy and macro-F1; with several labels NDCG, MRR and both F1;
-    and ROC AUC and average precision where they apply.
-
-    Args:
-        node_type: The type with the labels and splits. Left out for a ``Data``.
-        label_attr: Holds class ids, strings, or rows of 0 and 1. NaN is unlabelled.
-        edge_types: The relations to use, each with its reverse. By default all.
-        scoring: The scikit-learn scorer that validation chooses by, or its name. The
-            default is :class:`NDLSClassifier`'s.
-        class_weight: ``'balanced'``, or the loss's weight for each class.
-        minus_one: Whether -1 in a split is a ``'class'`` or ``'unlabelled'``.
-    """
-
-    def __init__(
-        self,
-        node_type: NodeType | None = None,
-        label_attr: str = 'y',
-        *,
-        edge_types: Iterable[EdgeType] | None = None,
-        scoring: ScoringLike = None,
-        class_weight: ClassWeight = None,
-        minus_one: MinusOne = None,
-    ) -> None:
-        target = Classes(label_attr, scoring, class_weight, minus_one)
-        super().__init__(target, node_type, edge_types=edge_types)
-
-
-class NodeRegression(NodeTask):
-    """Predicts one or several numbers for each node of one type.
-
-    The metrics are R², RMSE and the mean absolute error.
-
-    Args:
-        node_type: The type with the labels and splits. Left out for a ``Data``.
-        label_attr: Holds the numbers, as ``[N]`` or ``[N, T]``. NaN is unlabelled.
-        edge_types: The relations to use, each with its reverse. By default all.
-        scoring: The scikit-learn scorer that validation chooses by, by default R².
-    """
-
-    def __init__(
-        self,
-        node_type: NodeType | None = None,
-        label_attr: str = 'y',
-        *,
-        edge_types: Iterable[EdgeType] | None = None,
-        scoring: ScoringLike = None,
-    ) -> None:
-        super().__init__(Amounts(label_attr, scoring), node_type, edge_types=edge_types)

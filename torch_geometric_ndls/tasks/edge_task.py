@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn import GELU, Linear, Module, Sequential
 from torch_geometric.data import HeteroData
 
+from ..features.inputs import InputStage
+from ..graph.features import read_features
 from ..graph.hetero import (
     CheckedGraph,
     EdgeType,
@@ -16,13 +18,10 @@ from ..graph.hetero import (
     read_edge_type,
     resolve_edge_type,
 )
-from ..graph.labels import MinusOne
 from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
 from ..graph.splits import Split
 from ..graph.time import up_to
 from ..nn.encoder import Encoder
-from ..utils.metrics import ClassWeight
-from ..utils.scoring import ScoringLike
 from .heads import HeadFactory, distinct_seeds, embeddings_of
 from .hiding import (
     EdgeIds,
@@ -43,7 +42,7 @@ from .pairs import (
     with_copies_together,
 )
 from .predictor import Predictor
-from .targets import Amounts, Classes, Target
+from .targets import Target
 from .task import LABEL_DROPOUT, ByType, Scores, Task
 from .views import View
 
@@ -58,6 +57,7 @@ class _Edges(NamedTuple):
     visible: Tensor
     known: Tensor
     known_labels: Tensor
+    features: Tensor
 
 
 def mlp_head(in_channels: int, out_channels: int, hidden_channels: int) -> Module:
@@ -81,6 +81,9 @@ class EdgeTask(Task):
         edge_type: The relation. Left out for a ``Data``.
         head: Builds the head from its numbers of inputs and outputs. By default an
             MLP on both ends' embeddings.
+        feature_attr: Holds features of the predicted edge itself, such as
+            ``'edge_attr'``, for the head. By default it gets none, since they are
+            often what the label was made from.
         known_labels: Whether the encoder and the head read other edges' labels: the
             training ones in :func:`finetune`, and later those that ``known`` names.
     """
@@ -93,12 +96,16 @@ class EdgeTask(Task):
         edge_type: EdgeType | None = None,
         *,
         head: HeadFactory | None = None,
+        feature_attr: str | None = None,
         known_labels: bool = True,
     ) -> None:
         super().__init__(target)
         self.edge_type = None if edge_type is None else read_edge_type(edge_type)
         self._make_head, self.known_labels = head, known_labels
+        self.feature_attr, self.feature_width = feature_attr, 0
         self.undirected = False
+        if feature_attr is not None:
+            self.input = InputStage()
 
     def key(self, graph: HeteroData) -> EdgeType:
         return resolve_edge_type(graph, self.edge_type)
@@ -109,6 +116,9 @@ class EdgeTask(Task):
         split = self.target.fit(table, seed, time)
         first = first_copies(index, time, unordered=src == dst)
         rows, y = self.target.read(table, split.train)
+        if self.feature_attr is not None:
+            self.input.fit(self._read_features(graph)[rows])
+            self.feature_width = self.input.out_channels
         shared = share_labels(first[rows], y)
         self.undirected = bool(shared and src == dst and is_listed_both_ways(index))
         if shared is False or first.equal(torch.arange(len(first))):
@@ -118,10 +128,11 @@ class EdgeTask(Task):
     def build_head(self, encoder: Encoder) -> None:
         channels, width = encoder.channels, self.target.width
         effects = LabelEffects.width(width) if self.known_labels else 0
+        inputs = 3 * channels + self.feature_width + effects
         if self._make_head is None:
-            self.head = mlp_head(3 * channels + effects, width, channels)
+            self.head = mlp_head(inputs, width, channels)
         else:
-            self.head = self._make_head(3 * channels + effects, width)
+            self.head = self._make_head(inputs, width)
         if self.known_labels:
             self.linear = Linear(effects, width)
 
@@ -136,7 +147,8 @@ class EdgeTask(Task):
     def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
         pairs, time = self._pairs(rows.cpu())
         effects = self._effects(self.views.of(rows), pairs, time)
-        return self._score(z_dict, n_id_dict, pairs, effects)
+        features = self.edges.features[rows.cpu()]
+        return self._score(z_dict, n_id_dict, pairs, features, effects)
 
     def score_pairs(self, predictor: Predictor, edge_label_index: object) -> Tensor:
         """A pair that is an edge is predicted as its latest row, hidden as ever."""
@@ -152,7 +164,10 @@ class EdgeTask(Task):
             z = predictor.embed(self.graph, seeds)
             for part in new.split(self.rows_per_chunk()):
                 effects = self._effects(self.views.whole, pairs[:, part], None)
-                scores = self._score(z, seeds, pairs[:, part], effects)
+                missing = torch.full(
+                    (len(part), self.edges.features.size(1)), torch.nan
+                )
+                scores = self._score(z, seeds, pairs[:, part], missing, effects)
                 out[part] = self.probabilities(scores)
         return out.squeeze(1)
 
@@ -168,7 +183,7 @@ class EdgeTask(Task):
         if self.undirected:
             first = first_copies(index, self.time, unordered=True)
             visible = ~mark(first[held_out], self.num_rows)[first]
-        self.edges = _Edges(index, visible, known, labels)
+        self.edges = _Edges(index, visible, known, labels, self._read_features(given))
         return without_edges(graph, self.hidden_edges(Incidence(graph), held_out))
 
     def edge_labels(self, visible: CheckedGraph) -> dict[EdgeType, Tensor]:
@@ -200,18 +215,33 @@ class EdgeTask(Task):
         return {
             'edge_type': self.edge_type,
             'label_attr': self.target.label_attr,
+            'feature_attr': self.feature_attr,
             'known_labels': self.known_labels,
         }
 
     def fitted(self) -> dict[str, Any]:
-        return {**super().fitted(), 'undirected': self.undirected}
+        return {
+            **super().fitted(),
+            'undirected': self.undirected,
+            'feature_width': self.feature_width,
+        }
 
     def restore(self, fitted: Mapping[str, Any]) -> None:
         super().restore(fitted)
         self.undirected = fitted.get('undirected', False)
+        self.feature_width = fitted.get('feature_width', 0)
 
     def _pairs(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         return self.edges.index[:, rows], None if self.time is None else self.time[rows]
+
+    def _read_features(self, graph: CheckedGraph) -> Tensor:
+        table, attr = self.table(graph), self.feature_attr
+        if attr is None:
+            return torch.empty(table.num_rows, 0)
+        if attr not in table.attrs:
+            raise ValueError(f'{table.name}.{attr} is missing')
+        name = f'{table.name}.{attr}'
+        return read_features(table.attrs[attr], table.num_rows, name, missing=True)
 
     def _seeds(self, pairs: Tensor) -> dict[NodeType, Tensor]:
         return distinct_seeds(*zip(self.relation[::2], pairs, strict=True))
@@ -234,21 +264,34 @@ class EdgeTask(Task):
         return effects
 
     def _score(
-        self, z_dict: ByType, n_id_dict: ByType, pairs: Tensor, effects: Tensor
+        self,
+        z_dict: ByType,
+        n_id_dict: ByType,
+        pairs: Tensor,
+        features: Tensor,
+        effects: Tensor,
     ) -> Scores:
         ends = zip(self.relation[::2], pairs, strict=True)
         src, dst = (embeddings_of(z_dict, n_id_dict, *end) for end in ends)
         if self.training:
             effects = effects * (torch.rand(len(effects), 1) >= LABEL_DROPOUT)
         effects = effects.to(src) if self.known_labels else src[:, :0]
-        logits = self._logits(src, dst, effects)
+        features = features.to(src)
+        features = (
+            features if self.feature_attr is None else self.input(features).to(src)
+        )
+        logits = self._logits(src, dst, features, effects)
         if self.undirected:
             flipped = effects.roll(effects.size(1) // 2, dims=1)
-            logits = (logits + self._logits(dst, src, flipped)) / 2
+            logits = (logits + self._logits(dst, src, features, flipped)) / 2
         return Scores(logits, torch.arange(self.target.width))
 
-    def _logits(self, src: Tensor, dst: Tensor, effects: Tensor) -> Tensor:
-        logits: Tensor = self.head(torch.cat([src, dst, src * dst, effects], dim=1))
+    def _logits(
+        self, src: Tensor, dst: Tensor, features: Tensor, effects: Tensor
+    ) -> Tensor:
+        logits: Tensor = self.head(
+            torch.cat([src, dst, src * dst, features, effects], dim=1)
+        )
         return logits + self.linear(effects) if self.known_labels else logits
 
     @torch.enable_grad()
@@ -275,56 +318,3 @@ class EdgeTask(Task):
 
         optimizer.step(loss)  # type: ignore[no-untyped-call]
         optimizer.zero_grad()
-
-
-class EdgeClassification(EdgeTask):
-    """Predicts the class, or several labels, of each edge of one relation.
-
-    :class:`EdgeTask` says which edges are hidden. The metrics and the last three
-    arguments are :class:`NodeClassification`'s.
-
-    Args:
-        edge_type: The relation, which has the labels and splits. Left out for a
-            ``Data``.
-        label_attr: Holds class ids, strings, or rows of 0 and 1. NaN is unlabelled.
-        known_labels: Whether to learn from other edges' labels.
-    """
-
-    def __init__(
-        self,
-        edge_type: EdgeType | None = None,
-        label_attr: str = 'y',
-        *,
-        known_labels: bool = True,
-        scoring: ScoringLike = None,
-        class_weight: ClassWeight = None,
-        minus_one: MinusOne = None,
-    ) -> None:
-        target = Classes(label_attr, scoring, class_weight, minus_one)
-        super().__init__(target, edge_type, known_labels=known_labels)
-
-
-class EdgeRegression(EdgeTask):
-    """Predicts one or several numbers, such as a rating, for each edge of a relation.
-
-    :class:`EdgeTask` says which edges are hidden. The metrics are R², RMSE and the
-    mean absolute error.
-
-    Args:
-        edge_type: The relation, which has the labels and splits. Left out for a
-            ``Data``.
-        label_attr: Holds the numbers, as ``[E]`` or ``[E, T]``. NaN is unlabelled.
-        known_labels: Whether to learn from other edges' labels.
-        scoring: The scikit-learn scorer that validation chooses by, by default R².
-    """
-
-    def __init__(
-        self,
-        edge_type: EdgeType | None = None,
-        label_attr: str = 'y',
-        *,
-        known_labels: bool = True,
-        scoring: ScoringLike = None,
-    ) -> None:
-        target = Amounts(label_attr, scoring)
-        super().__init__(target, edge_type, known_labels=known_labels)

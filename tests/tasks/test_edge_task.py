@@ -10,6 +10,7 @@ from tests.tasks.problems import TASKS, labelled_graph, proba, tune
 from torch_geometric_ndls import (
     EdgeClassification,
     EdgeRegression,
+    FineTuned,
     finetune,
     transfer_split,
 )
@@ -146,3 +147,19 @@ def test_directions_with_their_own_labels_stay_apart():
     task.setup(data, small_encoder(data))
     assert task.split.train.equal(data.train_mask.nonzero()[:, 0])
     assert not task.undirected
+
+
+def test_an_edges_own_features_reach_the_head_only_if_named(tmp_path):
+    graph = ratings()
+    edges = graph[RATES]
+    edges.y = torch.randn(edges.num_edges)
+    edges.edge_attr = 1000 * edges.y[:, None]
+    settings = {'max_steps': 20, 'eval_every': 20, 'lr': 0.02}
+    for attr, low, high in ((None, -1, 0.05), ('edge_attr', 0.7, 1)):
+        task = EdgeRegression(RATES, feature_attr=attr)
+        tuned = finetune(small_encoder(graph, num_layers=1), graph, task, **settings)
+        tuned.save(tmp_path)
+        assert low < FineTuned.load(tmp_path).evaluate(graph)['r2'] < high
+    assert (
+        tuned.score_pairs(graph, torch.tensor([[0] * 40, range(40)])).isfinite().all()
+    )
