@@ -34,7 +34,7 @@ def check_step(waits, monkeypatch):
     'settings',
     [
         {'time_attr': 'year'},
-        pytest.param({'text_attr': 'title'}, marks=pytest.mark.xfail),  # TEMPORARY
+        {'text_attr': 'title'},
         {'objective': ndls.GraphAutoencoder},
         {'objective': ndls.UnsupervisedSAGE},
         {'objective': ndls.GraphInfomax},

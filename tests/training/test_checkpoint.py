@@ -5,9 +5,18 @@ import signal
 
 import pytest
 import torch
+from torch_geometric.data import Data
+from torch_geometric.nn import GraphSAGE
 
 from tests.graphs import CITES, QUICK, academic, same_weights, small_encoder
-from torch_geometric_ndls import GPTGNN, NodeClassification, embed, finetune, pretrain
+from torch_geometric_ndls import (
+    GPTGNN,
+    HGTEncoder,
+    NodeClassification,
+    embed,
+    finetune,
+    pretrain,
+)
 
 SETTINGS = {**QUICK, 'max_steps': 6}
 
@@ -44,8 +53,16 @@ def press_ctrl_c(step, _):
         signal.raise_signal(signal.SIGINT)
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell's background jobs ignore the signal."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def test_ctrl_c_finishes_the_step_and_resuming_is_bit_identical(
-    tmp_path, uninterrupted
+    tmp_path, uninterrupted, ctrl_c
 ):
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path, on_step=press_ctrl_c)
@@ -115,6 +132,46 @@ def test_another_run_is_refused_with_the_difference_named(tmp_path):
         with pytest.raises(ValueError, match=message):
             run(tmp_path, **change)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_finished_run_is_a_model_and_an_unfinished_one_is_not_saved_over(
+    tmp_path, uninterrupted
+):
+    with pytest.raises(ZeroDivisionError):
+        run(tmp_path, callback=lambda _: 1 / 0)
+    with pytest.raises(ValueError, match='unfinished run'):
+        uninterrupted.save(tmp_path)
+    run(tmp_path)
+    assert same_weights(GPTGNN.load(tmp_path), uninterrupted)
+    uninterrupted.save(tmp_path)
+
+
+@pytest.mark.parametrize('own', [False, True])
+def test_other_starting_weights_are_refused_unless_both_are_random(tmp_path, own):
+    graph = academic()
+    data = Data(graph['paper'].x, graph[CITES].edge_index)
+
+    def build(**settings):
+        if own:
+            return GraphSAGE(8, 32, 2, **settings)
+        return HGTEncoder.for_graph(data, hidden_channels=16, **settings)
+
+    def train(encoder, folder=tmp_path, **settings):
+        settings = {**QUICK, 'max_steps': 4, 'lr': 0.05, **settings}
+        return pretrain(data, encoder=encoder, checkpoint_dir=folder, **settings)
+
+    torch.manual_seed(0)
+    first, loaded, trained = build(), build(), build()
+    train(trained, None, seed=1)
+    loaded.load_state_dict(trained.state_dict())
+    with pytest.raises(ZeroDivisionError):
+        train(first, callback=lambda _: 1 / 0)
+    with pytest.raises(ValueError, match='starting weights was random'):
+        train(loaded)
+    with pytest.raises(ValueError, match='module was' if own else 'heads was'):
+        train(build(**({'aggr': 'max'} if own else {'heads': 2})))
+    # The same call in the same process, and then the same script without a seed.
+    assert same_weights(train(first), train(build()))
 
 
 def test_a_saved_model_is_not_trained_over(tmp_path, uninterrupted):

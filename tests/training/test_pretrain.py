@@ -1,4 +1,5 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,14 +10,12 @@ from torch_geometric.loader import NodeLoader
 from tests.graphs import BY, CITES, QUICK, VENUE, academic, same_weights, small_encoder
 from torch_geometric_ndls import (
     BudgetSampler,
-    GraphAutoencoder,
-    GraphInfomax,
     NodeClassification,
-    UnsupervisedSAGE,
     embed,
     finetune,
     pretrain,
 )
+from torch_geometric_ndls.training.stream import stream_batches
 
 LONGER = {**QUICK, 'max_steps': 40, 'eval_every': 10, 'lr': 0.01}
 
@@ -112,7 +111,8 @@ def test_the_seed_alone_decides_and_global_state_stays(capsys):
     state = torch.get_rng_state(), np.random.get_state()[1], random.getstate()
     threads = torch.get_num_threads()
     model = pretrain(graph, 'paper', **QUICK)
-    finetune(model.encoder, graph, NodeClassification('paper'), **QUICK).predict(graph)
+    task = NodeClassification('paper')
+    finetune(model, graph, task, blend=False, **QUICK).predict(graph)
 
     assert torch.get_rng_state().equal(state[0])
     assert (np.random.get_state()[1] == state[1]).all()
@@ -136,16 +136,36 @@ def test_several_target_types_take_turns():
         assert model.scorers[edge_type].query.bias.any()
 
 
-@pytest.mark.parametrize(
-    'objective', [GraphAutoencoder, UnsupervisedSAGE, GraphInfomax]
-)
-def test_the_other_objectives_train_and_load(objective, tmp_path):
+def test_the_callers_modes_and_other_threads_change_nothing():
+    def run(seed):
+        return pretrain(academic(), 'paper', encoder=encoders.pop(), seed=seed, **QUICK)
+
+    encoders = [small_encoder(academic()) for _ in range(5)]
+    expected = [run(0), run(1)]
+    with torch.inference_mode(), torch.autocast('cpu', torch.bfloat16):
+        model = run(0)
+        z = embed(model, academic(), 'paper')
+    assert same_weights(model, expected[0])
+    assert z.equal(embed(model, academic(), 'paper'))
+    with ThreadPoolExecutor(2) as threads:
+        assert all(map(same_weights, threads.map(run, [0, 1]), expected))
+
+
+def test_a_prefetching_thread_makes_the_same_batches():
+    def batches(prefetch):
+        stream = stream_batches(
+            lambda i: i + torch.rand(1), range(5), (0,), 0, prefetch
+        )
+        return torch.cat(list(stream))
+
+    assert batches(True).equal(batches(False))
+
+
+def test_dates_serve_as_times_and_cut_off():
     graph = academic()
-    encoder = small_encoder(graph, num_layers=1)
-    model = pretrain(graph, 'paper', encoder=encoder, objective=objective, **LONGER)
-    assert model.history[-1]['loss'] < model.history[0]['loss']
-    model.save(tmp_path)
-    assert same_weights(objective.load(tmp_path), model)
+    graph['paper'].day = (graph['paper'].year.numpy() - 1970).astype('datetime64[Y]')
+    model = pretrain(graph, 'paper', time_attr='day', max_time='2003-06-01', **QUICK)
+    assert model.encoder.seen.edges(graph, VENUE).equal(graph['paper'].year <= 2003)
 
 
 def test_bf16_stays_close_to_float32():

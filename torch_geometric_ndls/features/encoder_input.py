@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 from typing import Any, Self
 
 import torch
@@ -12,10 +13,11 @@ from torch import Tensor
 from torch_geometric.data.storage import BaseStorage
 
 from ..graph.derived import LAYOUT_ATTR, Columns, Layout, derive_features, read_columns
-from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type, store_name
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type
 from ..graph.lazy import LazyRows, Matrix, row_blocks
 from ..graph.schema import EDGE_INPUT, Schema
 from ..graph.seen import original_ids
+from ..smoothing.functional import smooth
 from ..utils.digest import digest, text_digest
 from .given import edge_widths, read_edge_given, read_given, staged
 from .inputs import InputStage
@@ -27,6 +29,7 @@ from .structure import Structure
 X_DIGEST = 'x_digest'
 # Far above 1, so that the encoder brings even a weak mean of them to full length.
 STRUCTURE_SCALE = 10
+STRUCTURE_HOPS = 200
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class EncoderInput:
             if node_type in schema.given:
                 stages[node_type] = InputStage().fit(read_given(graph, node_type))
             elif not sources & schema.given.keys():
-                structures[node_type] = Structure().fit(_with_ids(graph), node_type)
+                structures[node_type] = _fit_structure(graph, node_type)
         for edge_type, widths in schema.edge_given.items():
             if edge_type not in stages:
                 has_own = edge_type in graph.edge_types and any(
@@ -95,7 +98,7 @@ class EncoderInput:
         graph, structures = _with_ids(graph), dict(self.structures)
         present = (t for t in structures if t in graph.node_types)
         stale = [t for t in present if not structures[t].matches(graph)]
-        structures |= {t: Structure().fit(graph, t) for t in stale}
+        structures |= {t: _fit_structure(graph, t) for t in stale}
         return type(self)(self.stages, structures), stale
 
     def width(self, node_type: NodeType, schema: Schema) -> int:
@@ -176,12 +179,8 @@ class EncoderInput:
         """Gives the neighbours their vectors, under the attribute that is returned."""
         structure = self.structures[node_type]
         attr = f'structure_{sorted(self.structures).index(node_type)}'
-        if graph[node_type].num_nodes and not structure.matches(_with_ids(graph)):
-            raise ValueError(
-                f'{store_name(node_type)} has no features, so the encoder learned from '
-                f'its edges, and this graph has other edges or other node ids. Keep '
-                f'the ids and append new nodes, or train on this graph'
-            )
+        if graph[node_type].num_nodes:
+            structure.check(_with_ids(graph))
         gain = STRUCTURE_SCALE * structure.vectors.square().mean().rsqrt()
         for (other, _, _), width in layout.items():
             if width:
@@ -194,6 +193,34 @@ class EncoderInput:
                 rows = rows.mul_(gain.nan_to_num()).to(torch.get_default_dtype())
                 graph[other][attr] = rows
         return attr
+
+
+def _fit_structure(graph: CheckedGraph, node_type: NodeType) -> Structure:
+    """Gives each neighbour the structure that lies around it, near and far.
+
+    A few layers cannot reach the large communities, which are all that a graph without
+    features may have to tell.
+    """
+    graph = _with_ids(graph)
+    structure = Structure().fit(graph, node_type)
+    if structure.out_channels == 0:
+        return structure
+    sizes = {t: store.num_nodes for t, store in graph.node_items()}
+    start = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+    edges = [
+        store.edge_index + torch.tensor([[start[src]], [start[dst]]])
+        for (src, _, dst), store in graph.edge_items()
+    ]
+    x = torch.zeros(sum(sizes.values()), structure.out_channels, dtype=torch.float32)
+    x.narrow(0, start[node_type], sizes[node_type]).copy_(structure(graph))
+    x = smooth(x, torch.cat(edges, dim=1), STRUCTURE_HOPS)
+    for other in structure.sizes:
+        rows = x.narrow(0, start[other], sizes[other])
+        if (is_reached := rows.any(dim=1)).any():
+            rows = rows[is_reached]
+            rows = F.normalize(rows - rows.median(dim=0).values)
+            structure.vectors_of(other)[graph[other].n_id[is_reached]] = rows
+    return structure
 
 
 def _with_ids(graph: CheckedGraph) -> CheckedGraph:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.init import eye_
 from torch_geometric.data import HeteroData
 
 from ..features.given import read_given
@@ -24,6 +25,7 @@ from ..graph.schema import EDGE_INPUT, KNOWN_LABEL
 from ..graph.time import DEFAULT_TIME_ATTR, SCALED_TIME
 from ..utils.seeding import seeded
 from .encoder import Embeddings, Encoder, Masked
+from .hgt.conv import HGTConv
 from .hgt.plan import plan_rows
 from .hgt.stack import HGT
 from .hgt.transfers import upload
@@ -35,7 +37,7 @@ class HGTEncoder(HGT, Encoder):
     `"Heterogeneous Graph Transformer" <https://arxiv.org/abs/2003.01332>`_.
 
     It projects each type's prepared input and runs :class:`HGTConv` layers with
-    LayerNorm and dropout. Build one with :meth:`for_graph`.
+    LayerNorm and dropout, which start as plain means. Build one with :meth:`for_graph`.
 
     Args:
         prepare: A fitted :class:`PrepareGraph`, which gives the types and widths.
@@ -73,6 +75,7 @@ class HGTEncoder(HGT, Encoder):
             dropout,
             edge_dims=schema.edge_channels,
         )
+        self._start_as_mean()
         self.bind(prepare, hidden_channels)
         for node_type in schema.widths:
             self._fit_input_stats(None, node_type)
@@ -103,6 +106,7 @@ class HGTEncoder(HGT, Encoder):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
+        self._start_as_mean()
         self.bind(self.prepare, self.channels)
 
     def forward(  # type: ignore[override]
@@ -232,6 +236,23 @@ class HGTEncoder(HGT, Encoder):
         prepare.schema = replace(prepare.schema, label_widths=widths)
         encoder._switch_to(prepare)
         return encoder
+
+    @torch.no_grad()
+    def _start_as_mean(self) -> None:
+        """Makes each layer mix a node evenly with the plain mean of its neighbours.
+
+        Random maps would scramble the neighbours, and few labels cannot undo that.
+        """
+        for conv in (part for part in self.modules() if isinstance(part, HGTConv)):
+            for node in conv.nodes.values():
+                for lin in (node.query, node.key_value, node.out):
+                    lin.bias.zero_()
+                node.query.weight.zero_()
+                node.skip.zero_()
+                eye_(node.key_value.weight[self.hidden_channels :])
+                eye_(node.out.weight)
+            for relation in conv.relations.values():
+                relation.value.copy_(torch.eye(relation.value.size(-1)))
 
     def _switch_to(self, prepare: PrepareGraph) -> None:
         """Keeps every weight that still has a place, and draws the others."""

@@ -1,0 +1,158 @@
+"""What `PrepareGraph` makes of features, with and without its input stage."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch_geometric.data import HeteroData
+from torch_geometric.datasets import IMDB
+from torch_geometric.utils import scatter
+
+from tests.graphs import BY, CITES, QUICK, VENUE, academic, small_encoder
+from torch_geometric_ndls import GPTGNN, PrepareGraph, embed, pretrain
+
+REV_BY = ('author', 'rev_by', 'paper')
+
+
+def with_author_features(make, width=8):
+    graph = academic()
+    generator = torch.Generator().manual_seed(0)
+    graph['paper'].x = torch.rand(90, width, generator=generator) ** 8
+    paper, author = graph[BY].edge_index = graph[BY].edge_index.unique(dim=1)
+    graph['author'].x = make(scatter(graph['paper'].x[paper], author, reduce='mean'))
+    return graph
+
+
+@pytest.mark.parametrize(
+    ('make', 'width'),
+    [
+        (lambda mean: mean, 1),
+        (lambda mean: mean.half(), 8),
+        (lambda mean: mean[:, 5:], 40),
+        (F.normalize, 40),
+    ],
+)
+def test_means_of_neighbours_are_replaced_unasked(make, width):
+    graph = with_author_features(make, width)
+    with pytest.warns(UserWarning, match=r"\['author'\] are means of .*'paper'"):
+        assert PrepareGraph().fit(graph).replaced == ['author']
+    assert PrepareGraph(replace_features=[])(graph)['author'].x.size(1) <= width
+
+
+@pytest.mark.parametrize('width', [1, 8, 40])
+@pytest.mark.parametrize('noise', [0, 0.1])
+def test_features_that_only_resemble_the_neighbours_stay(width, noise):
+    torch.manual_seed(0)
+    graph, topics = academic(on_topic=1), torch.randn(3, width)
+    for node_type, count in (('paper', 90), ('author', 30)):
+        graph[node_type].x = topics[torch.arange(count) % 3].clone()
+    graph['paper'].x += noise * torch.randn(90, width)
+    assert PrepareGraph().fit(graph).replaced == []
+
+
+def test_means_are_found_although_the_cut_off_removes_their_papers():
+    graph = with_author_features(lambda mean: mean)
+    with pytest.warns(UserWarning, match='are means of'):
+        model = pretrain(graph, 'paper', time_attr='year', max_time=2002, **QUICK)
+    assert model.prepare.replaced == ['author']
+
+
+def test_the_means_of_imdb_are_found(real_data):
+    with pytest.warns(UserWarning, match='are means of'):
+        prepare = PrepareGraph().fit(IMDB(str(real_data('IMDB')))[0])
+    assert sorted(prepare.replaced) == ['actor', 'director']
+
+
+def test_fit_returns_the_transform_itself_and_starts_afresh():
+    prepare, graph = PrepareGraph(input_stage=True), academic()
+    assert prepare.fit(graph) is prepare
+    graph['paper'].x = graph['paper'].x[:, :5]
+    assert prepare.fit(graph).schema.given == {'paper': 5}
+
+
+def test_the_stage_is_applied_once_and_followed_by_log_degrees():
+    graph = academic()
+    graph['paper'].x = 1000 + 50 * graph['paper'].x
+    prepare = PrepareGraph(input_stage=True).fit(graph)
+    x = prepare(graph)['paper'].x
+    torch.testing.assert_close(x[:, :8].std(dim=0), torch.ones(8), atol=0.1, rtol=0)
+    assert x[:, 8].expm1().round().eq(2).all()
+    torch.testing.assert_close(prepare(prepare(graph)).x_dict, prepare(graph).x_dict)
+
+
+def test_an_outlier_or_a_gap_changes_little_for_other_nodes():
+    graph = academic()
+    expected = PrepareGraph(input_stage=True)(graph)['paper'].x
+    graph['paper'].x[0, :2] = torch.tensor([1e12, torch.nan])
+    out = PrepareGraph(input_stage=True)(graph)
+    assert all(x.isfinite().all() for x in out.x_dict.values())
+    for column in (0, 1):
+        both = torch.stack([out['paper'].x[1:, column], expected[1:, column]])
+        assert both.corrcoef()[0, 1] > 0.99
+        assert both[0].std() > 0.45
+
+
+def test_a_column_that_was_constant_starts_silent_and_can_be_learned():
+    graph = academic()
+    graph['paper'].x[:, 0] = 0
+    encoder = pretrain(graph, 'paper', encoder=small_encoder(graph), **QUICK).encoder
+    before = embed(encoder, graph, 'paper')
+    graph['paper'].x[:, 0] = torch.linspace(0, 5000, 90)
+    torch.testing.assert_close(embed(encoder, graph, 'paper'), before)
+
+    tuned = encoder.fitted_to(graph)
+    assert tuned.prepare(graph)['paper'].x[:, 0].std() == pytest.approx(1, abs=0.1)
+    assert F.cosine_similarity(embed(tuned, graph, 'paper'), before).min() > 0.9
+
+
+@pytest.mark.parametrize('attr', ['edge_weight', 'edge_attr'])
+def test_edge_weights_and_features_are_learned_from_and_saved(attr, tmp_path):
+    torch.manual_seed(0)
+    graph = academic()
+    graph[BY][attr] = torch.rand((180,) if attr == 'edge_weight' else (180, 3))
+    model = pretrain(graph, 'paper', encoder=small_encoder(graph), **QUICK)
+    prepared = model.prepare(graph)
+    assert prepared[REV_BY].edge_input.equal(prepared[BY].edge_input)
+    z = embed(model, graph, 'paper')
+    x, edges = prepared.x_dict, prepared.edge_index_dict
+    own_loop = model.encoder(x, edges, None, prepared.edge_input_dict)['paper']
+    torch.testing.assert_close(own_loop, z)
+
+    model.save(tmp_path)
+    assert embed(GPTGNN.load(tmp_path), graph, 'paper').equal(z)
+    graph[BY][attr] = graph[BY][attr].flip(0)
+    assert not embed(model, graph, 'paper').allclose(z, atol=1e-4)
+    del graph[BY][attr]
+    assert embed(model, graph, 'paper').isfinite().all()
+
+
+def featureless(seed=0, num_papers=270):
+    graph, source = HeteroData(), academic(seed, num_papers)
+    for edge_type in (BY, CITES, VENUE):
+        graph[edge_type].edge_index = source[edge_type].edge_index
+    graph['paper'].num_nodes = num_papers
+    return graph
+
+
+@pytest.mark.filterwarnings('ignore:.*has no attributes')
+def test_a_graph_without_features_is_read_by_its_structure(tmp_path):
+    graph = featureless()
+    pretrain(graph, 'paper', encoder=small_encoder(graph), **QUICK).save(tmp_path)
+    model = GPTGNN.load(tmp_path)
+    # A new paper by the authors of paper 0, in its venue.
+    graph['paper'].num_nodes += 1
+    for edge_type in (BY, VENUE):
+        index = graph[edge_type].edge_index
+        new = index[:, index[0] == 0] + torch.tensor([[270], [0]])
+        graph[edge_type].edge_index = torch.cat([index, new], dim=1)
+    z, topic = embed(model, graph, 'paper'), torch.arange(271) % 3
+    centres = scatter(z[:30], topic[:30], reduce='mean')
+    right = torch.cdist(z, centres).argmin(dim=1) == topic
+    assert right.float().mean() > 0.8
+    assert right[-1]
+
+    other = featureless(seed=1)
+    other[VENUE].edge_index[1] = torch.arange(270) // 45
+    with pytest.raises(ValueError, match='other edges or other node ids'):
+        embed(model, other, 'paper')
+    with pytest.warns(UserWarning, match='edges of another graph'):
+        assert embed(model.encoder.fitted_to(other), other, 'paper').isfinite().all()
