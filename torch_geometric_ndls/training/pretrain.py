@@ -34,7 +34,9 @@ MAX_HELD_OUT = 1024
 MAX_MASKINGS = 5
 # Targets send nothing to other nodes, so a batch must leave most of a graph in place.
 MAX_BATCH_SHARE = 0.125
-EPOCHS, MIN_STEPS = 8, 400
+EPOCHS, MIN_STEPS = 8, 200
+# Structure is an embedding of the graph already, which larger steps would overwrite.
+STRUCTURE_LR_SHARE = 0.25
 
 Model = TypeVar('Model', bound=Objective)
 
@@ -53,7 +55,7 @@ def pretrain(
     depth: int = Sampling.depth,
     width: int = Sampling.width,
     lr: float = Trainer.lr,
-    encoder_lr_share: float = Trainer.encoder_lr_share,
+    encoder_lr_share: float | None = None,
     weight_decay: float = Trainer.weight_decay,
     max_grad_norm: float = Trainer.max_grad_norm,
     eval_every: int | None = None,
@@ -89,7 +91,9 @@ def pretrain(
         max_time: The last time that pre-training sees anything of.
         replace_features: Node types whose ``x`` was made from their neighbours'
             features. By default means of those are found; see :class:`PrepareGraph`.
-        max_steps: The number of batches. By default 8 epochs, but from 400 to 10,000.
+        max_steps: The number of batches. By default 8 epochs, but from 200 to 10,000.
+        encoder_lr_share: By default 1, or 0.25 where the targets' input is the graph's
+            structure.
         **objective_kwargs: The objective's own arguments, such as ``text_attr``.
 
     Raises:
@@ -106,7 +110,7 @@ def pretrain(
     trainer = Trainer(
         max_steps=MIN_STEPS if max_steps is None else max_steps,
         lr=lr,
-        encoder_lr_share=encoder_lr_share,
+        encoder_lr_share=1.0 if encoder_lr_share is None else encoder_lr_share,
         weight_decay=weight_decay,
         max_grad_norm=max_grad_norm,
         eval_every=eval_every,
@@ -122,8 +126,7 @@ def pretrain(
     with training_scope():
         graph = _without_labels(read_graph(graph))
         check_reverses(graph)
-        if checkpoint_dir is not None and has_saved(checkpoint_dir):
-            encoder = _resumed_encoder(objective, checkpoint_dir, encoder)
+        encoder, old_run = _begun_by_version_1(objective, checkpoint_dir, encoder)
         prepare = _options(graph, encoder, time_attr, replace_features)
         if max_time is not None:
             graph = _until(graph, prepare.time_attr, max_time)
@@ -140,9 +143,11 @@ def pretrain(
 
     if max_steps is None:
         per_epoch = sum(rows.per_epoch for rows in batches.rows.values())
-        trainer = replace(
-            trainer, max_steps=default_steps(EPOCHS * per_epoch, MIN_STEPS)
-        )
+        steps = old_run.get('max_steps') or default_steps(EPOCHS * per_epoch, MIN_STEPS)
+        trainer = replace(trainer, max_steps=steps)
+    is_structural = model.prepare.input.structures.keys() >= set(model.node_types)
+    if encoder_lr_share is None and is_structural:
+        trainer = replace(trainer, encoder_lr_share=STRUCTURE_LR_SHARE)
     trainer.fit(model, batches, batches.validation, identity=batches.identity)
     return model
 
@@ -253,18 +258,21 @@ def _until(graph: CheckedGraph, time_attr: str | None, time: TimeLike) -> Checke
     return part_of(graph, masks_until(graph, time_attr, cut_off))
 
 
-def _resumed_encoder(
-    objective: type[Objective], folder: PathLike, encoder: Module | None
-) -> Module | None:
-    """A run that release 0.1.0 began goes on with the input that it began with."""
+def _begun_by_version_1(
+    objective: type[Objective], folder: PathLike | None, encoder: Module | None
+) -> tuple[Module | None, dict[str, Any]]:
+    """The encoder and settings to go on with, if release 0.1.0 began this run."""
+    if folder is None or not has_saved(folder):
+        return encoder, {}
     config = objective.read(folder).config
     saved = config['encoder']
-    if saved['prepare']['input_stage'] or 'run' not in config or 'hgt' not in saved:
-        return encoder
+    if 'run' not in config or not (config['version'] == 1 or 'hgt' in saved):
+        return encoder, {}
+    if saved['prepare']['input_stage']:
+        return encoder, {}
     given = None if encoder is None else find_encoder(encoder)
-    if encoder is not None and not (
-        isinstance(given, HGTEncoder) and saved['hgt'].items() <= given.settings.items()
-    ):
-        return encoder  # The checkpoint will name the difference.
-    with seeded(0):
-        return build_encoder(saved, None)
+    is_same = isinstance(given, HGTEncoder) and given.settings == saved.get('hgt')
+    if 'hgt' in saved and (encoder is None or is_same):
+        with seeded(0):
+            encoder = build_encoder(saved, None)
+    return encoder, config['run']
