@@ -12,16 +12,13 @@ from torch_geometric_ndls import BudgetSampler, embed, pretrain
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument('--root', type=Path, default=Path('data'))
-parser.add_argument('--steps', type=int, default=400)
+parser.add_argument('--steps', type=int, default=200)
 parser.add_argument('--epochs', type=int, default=15)
 args = parser.parse_args()
 torch.manual_seed(0)
 
 graph = IMDB(args.root / 'IMDB')[0]
-# IMDB made these types' features from the movies', which pre-training must generate.
-model = pretrain(
-    graph, 'movie', replace_features=['director', 'actor'], max_steps=args.steps
-)
+model = pretrain(graph, 'movie', max_steps=args.steps)
 
 prepared, movies = model.prepare(graph), graph['movie']
 loader = NodeLoader(

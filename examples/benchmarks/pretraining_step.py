@@ -1,23 +1,16 @@
-"""Where the time of one pre-training step goes, on the papers before 2014."""
+"""The time of one whole pre-training step at the defaults. It runs on 0.1.0 too."""
 
 import argparse
 import sys
 import time
-from collections import defaultdict
+import warnings
 from pathlib import Path
-from statistics import median
 
+import numpy as np
 import torch
+from torch_geometric.datasets import IMDB, Planetoid
 
-from torch_geometric_ndls import (
-    GPTGNN,
-    BudgetSampler,
-    PrepareGraph,
-    Sampling,
-    transfer_split,
-)
-from torch_geometric_ndls.objectives.objective import BatchEmbeddings
-from torch_geometric_ndls.sampler.batch import sample_batch
+from torch_geometric_ndls import HGTEncoder, PrepareGraph, pretrain
 
 sys.path.append(str(Path(__file__).parents[1]))
 from acl import TIMES, load_acl
@@ -25,64 +18,43 @@ from acl import TIMES, load_acl
 WARM_UP = 5
 
 
-def time_steps(graph, steps, bf16, **settings):
-    """The median milliseconds of each stage."""
-    torch.manual_seed(0)
-    model = GPTGNN.for_graph(graph, 'paper', prepare=PrepareGraph('year'), **settings)
-    model.steps += 1000  # Opens the whole queue.
-    prepared, sampling = model.prepare(graph), Sampling()
-    sampler = BudgetSampler(prepared, sampling.width, sampling.depth)
-    masker = model.masker(graph, prepared=prepared)
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-    embed_batch, laps, clock = model.embed_batch, defaultdict(list), [0.0]
-
-    def lap(stage):
-        before, clock[0] = clock[0], time.perf_counter()
-        laps[stage].append(1000 * (clock[0] - before))
-
-    for _ in range(WARM_UP + steps):
-        targets = torch.randperm(graph['paper'].num_nodes)[: sampling.batch_size]
-        clock[0] = time.perf_counter()
-        batch = sample_batch(prepared, sampler, {'paper': targets})
-        lap('Sampling and gathering')
-        batch = masker(batch, targets)
-        lap('Masking')
-        with torch.autocast('cpu', torch.bfloat16, enabled=bf16):
-            z = embed_batch(batch)
-            lap('Encoder, forward')
-            # Cuts the autograd graph, so that each half's backward pass is timed.
-            outputs = [z.targets, z.attribute_nodes, *z.candidates.values()]
-            cut = [output.detach().requires_grad_() for output in outputs]
-            z = BatchEmbeddings(*cut[:2], dict(zip(z.candidates, cut[2:], strict=True)))
-            model.embed_batch = lambda _, z=z: z
-            loss = model(batch)['loss']
-        loss.backward()
-        lap('Losses, forward and backward')
-        torch.autograd.backward(outputs, [part.grad for part in cut])
-        lap('Encoder, backward')
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-        optimizer.step()
-        optimizer.zero_grad()
-        lap('Clipping and AdamW')
-    return {stage: median(times[WARM_UP:]) for stage, times in laps.items()}
+def step_time(graph, node_type, steps, prepare=None, **settings):
+    """The median milliseconds from one training pass of the encoder to the next."""
+    encoder, starts = HGTEncoder.for_graph(graph, prepare), []
+    encoder.register_forward_pre_hook(
+        lambda module, _: (
+            starts.append(time.perf_counter()) if module.training else None
+        )
+    )
+    steps += WARM_UP
+    settings |= {'max_steps': steps, 'eval_every': steps}
+    pretrain(graph, node_type, encoder=encoder, **settings)
+    return 1000 * np.median(np.diff(starts[WARM_UP:]))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--root', type=Path, default=Path('data'))
-    parser.add_argument('--steps', type=int, default=30)
+    parser.add_argument('--steps', type=int, default=40)
+    parser.add_argument('--graphs', nargs='+', default=['ACL', 'IMDB', 'Cora'])
     args = parser.parse_args()
-    split = transfer_split(load_acl(args.root), 'paper', times=TIMES, time_attr='year')
-    for name, bf16, settings in [
-        ('Default', False, {}),
-        ('bf16', True, {}),
-        ('Text', False, {'text_attr': 'title'}),
-    ]:
-        stages = time_steps(split.pretrain, args.steps, bf16, **settings)
-        total = sum(stages.values())
-        print(f'{name}: {total:.0f} ms a step on {torch.get_num_threads()} threads')
-        for stage, milliseconds in stages.items():
-            print(f'  {stage:<30}{milliseconds:6.1f} ms {milliseconds / total:4.0%}')
+    warnings.simplefilter('ignore')
+
+    def show(name, graph, node_type, **settings):
+        milliseconds = step_time(graph, node_type, args.steps, **settings)
+        threads = torch.get_num_threads()
+        print(f'{name}: {milliseconds:.0f} ms a step on {threads} threads')
+
+    if 'ACL' in args.graphs:
+        graph = load_acl(args.root)
+        past = {'time_attr': 'year', 'max_time': TIMES[0]}
+        show('ACL', graph, 'paper', **past)
+        show('ACL with text', graph, 'paper', text_attr='title', **past)
+    if 'IMDB' in args.graphs:
+        prepare = PrepareGraph(replace_features=['director', 'actor'])
+        show('IMDB', IMDB(str(args.root / 'IMDB'))[0], 'movie', prepare=prepare)
+    if 'Cora' in args.graphs:
+        show('Cora', Planetoid(str(args.root / 'Planetoid'), 'Cora')[0], None)
 
 
 if __name__ == '__main__':

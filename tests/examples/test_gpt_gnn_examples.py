@@ -59,8 +59,9 @@ def test_ogb_mag(run_example, tmp_path):
 
 
 def test_step_benchmark(run_example, acl_root):
-    out = run_example('benchmarks/pretraining_step.py', root=acl_root, steps=1)
-    assert out.count('Masking') == 3
+    script = 'benchmarks/pretraining_step.py'
+    out = run_example(script, root=acl_root, graphs='ACL', steps=2)
+    assert out.count('ms a step') == 2
 
 
 def test_ratings(run_example, real_data):
