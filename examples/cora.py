@@ -30,7 +30,8 @@ def accuracy(scores, mask):
 
 
 # 1. Smooth the features once. The data set keeps the result on disk.
-transform = T.Compose([T.NormalizeFeatures(), NDLSFeatures()])
+# For bags of words, the symmetric form validates a little better than the default.
+transform = T.Compose([T.NormalizeFeatures(), NDLSFeatures(r=0.5)])
 dataset = SmoothedPlanetoid(
     Path(args.root, 'Planetoid'), 'Cora', pre_transform=transform
 )

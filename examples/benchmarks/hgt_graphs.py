@@ -20,7 +20,7 @@ TURNS = 3
 def parse_options(description, batches):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument('--root', default='data')
-    parser.add_argument('--graph', choices=['acl', 'imdb'], default='acl')
+    parser.add_argument('--graph', choices=['acl', 'imdb'], default='imdb')
     parser.add_argument('--batches', type=int, default=batches)
     parser.add_argument('--batch-size', type=int, default=256)
     parser.add_argument('--depth', type=int, default=6)

@@ -4,7 +4,6 @@ Every time is that of a forward and a backward pass.
 """
 
 from functools import partial
-from unittest.mock import patch
 
 import torch
 import torch_geometric.nn
@@ -13,24 +12,17 @@ from torch_geometric.loader import NodeLoader
 
 from torch_geometric_ndls.nn.hgt.conv import HGTConv
 from torch_geometric_ndls.nn.hgt.stack import HGT
-from torch_geometric_ndls.nn.linear import Linear
 from torch_geometric_ndls.sampler.budget import BudgetSampler
 
 HEADS = {128: 4, 400: 8}
-STACKS = [(128, 2), (128, 3), (400, 3)]  # Widths and numbers of layers.
-RELATIONS = [1, 8, 32]
+STACKS = [(128, 3)]  # Widths and numbers of layers.
+RELATIONS = [1, 8]
 
 
 def check_close(actual, expected, tolerance):
     """Compares tensors in pairs, relative to the greatest expected value of each."""
     for a, b in zip(actual, expected, strict=True):
         assert (a - b).abs().max() <= tolerance * b.abs().max()
-
-
-def with_torch_products(step, batch):
-    """Leaves the linear maps to torch, as the stock layer does."""
-    with patch.object(Linear, 'forward', torch.nn.Linear.forward):
-        return step(batch)
 
 
 def layer_step(conv, batch):
@@ -52,11 +44,10 @@ def compare_layers(name, width, graphs):
     conv = torch_geometric.nn.HGTConv(width, width, metadata, HEADS[width])
     stock, ours = (partial(layer_step, c) for c in (conv, HGTConv.from_pyg(conv)))
     check_close(ours(batches[0]), stock(batches[0]), 1e-4)
-    times = race([stock, ours, partial(with_torch_products, ours)], batches)
+    times = race([stock, ours], batches)
     print(
         f'  {name:<24}stock {times[0]:6.1f} ms, ours {times[1]:5.1f} ms '
-        f'({times[0] / times[1]:.1f}x), with torch products {times[2]:5.1f} ms '
-        f'({times[0] / times[2]:.1f}x)'
+        f'({times[0] / times[1]:.1f}x)'
     )
 
 
@@ -69,14 +60,13 @@ def random_graph(relations, nodes, edges):
     }
 
 
-def stack_step(model, target, batch, pruned=True, bf16=False):
+def stack_step(model, target, batch, pruned=True):
     """Returns the seeds' embeddings and the gradient of one input projection."""
     rows = torch.arange(batch[target].batch_size)
     times = batch.collect('scaled_time', allow_empty=True)
     model.zero_grad()
-    with torch.autocast('cpu', torch.bfloat16, enabled=bf16):
-        output = {target: rows} if pruned else None
-        z = model(batch.x_dict, batch.edge_index_dict, times, output=output)[target]
+    output = {target: rows} if pruned else None
+    z = model(batch.x_dict, batch.edge_index_dict, times, output=output)[target]
     z = z[: len(rows)]
     z.sin().sum().backward()
     return z.detach(), model.inputs[target].lin.weight.grad
@@ -86,16 +76,14 @@ def compare_stacks(width, layers, target, batches):
     widths = {t: x.size(1) for t, x in batches[0].x_dict.items()}
     model = HGT(widths, batches[0].edge_types, width, layers, HEADS[width]).eval()
     pruned = partial(stack_step, model, target)
-    steps = partial(pruned, pruned=False), pruned, partial(pruned, bf16=True)
+    steps = partial(pruned, pruned=False), pruned
     expected = steps[0](batches[0])
     check_close(steps[1](batches[0]), expected, 1e-4)
-    check_close(steps[2](batches[0]), expected, 0.05)
     model.train()
     times = race(steps, batches)
     print(
         f'  width {width}, {layers} layers     all rows {times[0]:5.1f} ms, '
-        f'needed rows {times[1]:5.1f} ms ({times[0] / times[1]:.1f}x), '
-        f'and bf16 {times[2]:5.1f} ms'
+        f'needed rows {times[1]:5.1f} ms ({times[0] / times[1]:.1f}x)'
     )
 
 

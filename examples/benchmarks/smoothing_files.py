@@ -13,7 +13,7 @@ import psutil
 import torch
 from smoothing_graphs import CASES, power_law, timed
 
-from torch_geometric_ndls import Smoother, local_smoothing_iterations, smooth_file
+from torch_geometric_ndls import Smoother, smooth_file
 
 NUM_FEATURES, MAX_HOPS = CASES['power-law']
 
@@ -44,15 +44,11 @@ def run(folder, num_nodes, limit):
     edge_index, x = write_inputs(folder, num_nodes)
     hops = torch.randint(MAX_HOPS // 4, MAX_HOPS + 1, (num_nodes,))
     paths = folder / 'x.npy', folder / 'out.npy'
-    options = {'eps': 0.001, 'max_hops': MAX_HOPS, 'num_probes': 16}
-    lsi = measured(
-        local_smoothing_iterations, edge_index, num_nodes, **options, memory_limit=limit
-    )
     smoothing = measured(smooth_file, *paths, edge_index, hops, memory_limit=limit)
 
     expected = Smoother.from_edge_index(edge_index, num_nodes).smooth(x[:, -1], hops)
     assert np.array_equal(np.load(paths[1], 'r')[:, -1], expected)
-    return f'{num_nodes:,} nodes: LSI {lsi}; smooth_file {smoothing}'
+    return f'{num_nodes:,} nodes: smooth_file {smoothing}'
 
 
 if __name__ == '__main__':

@@ -23,5 +23,4 @@ def test_sampler_speed(run):
 
 def test_layer_speed(run):
     out = run('layer_speed.py')
-    assert out.count('with torch products') == 5
-    assert out.count('bf16') == 3
+    assert out.count('stock') == 4 and 'needed rows' in out

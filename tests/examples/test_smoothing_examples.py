@@ -60,7 +60,10 @@ def test_distributed_smoothing(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ('script', 'last_line'),
-    [('smoothing_speed.py', 'per hop: SIGN'), ('smoothing_threads.py', 'GB/s')],
+    [
+        ('smoothing_speed.py', 'per hop: SIGN'),
+        ('aggregation_speed.py', 'times as long'),
+    ],
 )
 def test_speed_benchmarks(script, last_line, run_example):
     options = ('--graphs', 'power-law', '--nodes', 2000, '--repeats', 1)
@@ -69,6 +72,11 @@ def test_speed_benchmarks(script, last_line, run_example):
 
 def test_first_call_benchmark(run_example):
     assert run_example('benchmarks/smoothing_first_call.py').count('then LSI') == 2
+
+
+def test_size_benchmarks(run_example):
+    assert 'batch' in run_example('benchmarks/smoothing_tiny_graphs.py', '--graphs', 3)
+    assert 'times' in run_example('benchmarks/lsi_scaling.py', '--nodes', 200)
 
 
 def test_memory_benchmark(run_example):
