@@ -2,11 +2,11 @@ import pytest
 import torch
 import torch_geometric.transforms as T
 from hypothesis import given
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
 
 from tests.graph.strategies import graphs
 from tests.graphs import pairs
-from torch_geometric_ndls.graph.hetero import read_graph
+from torch_geometric_ndls.graph.hetero import EDGE, read_graph
 from torch_geometric_ndls.graph.reverse import (
     add_reverses,
     check_reverses,
@@ -57,3 +57,22 @@ def test_other_relations_between_the_same_types_are_welcome():
     for graph in shop(rev_buys=slice(20)), shop(returned_by=slice(3)):
         assert check_reverses(read_graph(graph)) is None
     assert check_reverses(read_graph(T.ToUndirected()(shop(seen_by=slice(20))))) is None
+
+
+def test_a_later_reply_does_not_decide_the_reverse_of_an_earlier_edge():
+    data = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), num_nodes=3)
+    data.time = torch.tensor([0.5, 99])
+    graph = read_graph(data)
+    for _ in range(2):
+        graph = add_reverses(graph, {EDGE: EDGE}, 'time')
+        assert graph[EDGE].edge_index.tolist() == [[0, 1, 1, 0], [1, 0, 0, 1]]
+        assert graph[EDGE].time.tolist() == [0.5, 99, 0.5, 99]
+
+
+def test_an_untimed_reverse_takes_the_time_of_each_copy():
+    graph, reverse = HeteroData(), ('item', 'rev_buys', 'user')
+    graph[BUYS].edge_index = torch.tensor([[0, 1, 0], [0, 0, 0]])
+    graph[BUYS].time = torch.tensor([1, 2, 3])
+    graph[reverse].edge_index = torch.tensor([[0, 0, 0], [1, 0, 0]])
+    out = add_reverses(read_graph(graph), {BUYS: reverse, reverse: BUYS}, 'time')
+    assert out[reverse].time.tolist() == [2, 1, 3]

@@ -9,7 +9,7 @@ from torch_geometric.data import Data, HeteroData
 
 from tests.graphs import QUICK, pairs, small_encoder
 from torch_geometric_ndls import FineTuned, LinkPrediction, finetune, pretrain
-from torch_geometric_ndls.tasks.history import History
+from torch_geometric_ndls.tasks.link_filters import LinkFilters
 
 BUYS = ('user', 'buys', 'item')
 
@@ -55,7 +55,7 @@ def test_the_history_matches_dense_numpy():
     matrix[tuple(edges)] = 1
     degree = matrix.sum(0)
     normal = matrix / np.sqrt(np.outer(matrix.sum(1), degree)).clip(1)
-    history = History(edges.repeat(1, 2), (30, 24), 6, loops=False)
+    history = LinkFilters(edges.repeat(1, 2), (30, 24), 6, loops=False)
     hops = normal[sources] @ normal.T @ normal * degree**0.25
     np.testing.assert_allclose(history.hops(sources), hops, atol=1e-5)
     basis = np.linalg.svd(normal)[2][:6]
@@ -143,6 +143,7 @@ def test_an_undirected_link_is_hidden_both_ways():
         )
     )
     data.test_mask = torch.rand(data.num_edges, generator=generator) < 0.2
+    data.train_idx = torch.arange(3)  # Of nodes.
     tuned = tune(data, None)
     assert tuned.evaluate(data)['recall@10'] < 0.12  # Random links: chance is 0.05.
     friends, _ = tuned.recommend(data)
@@ -153,6 +154,7 @@ def test_an_undirected_link_is_hidden_both_ways():
 def test_later_links_change_no_earlier_score():
     graph = shop()
     time = graph[BUYS].time = torch.arange(graph.num_edges) * 7 % 10
+    graph[BUYS].time = time / 2
     graph[BUYS].val_mask, graph[BUYS].test_mask = time == 7, time > 7
     other = copy.deepcopy(graph)
     other[BUYS].edge_index[1, time > 7] = 0
@@ -162,5 +164,18 @@ def test_later_links_change_no_earlier_score():
 def test_links_that_pre_training_saw_are_not_scored(masked):
     graph, _ = masked
     model = pretrain(graph, 'user', encoder=small_encoder(graph), **QUICK)
+    with pytest.warns(match='was trained on'):
+        tuned = tune(graph, encoder=model)
     with pytest.raises(ValueError, match='was trained on'):
-        tune(graph, encoder=model).evaluate(graph)
+        tuned.evaluate(graph)
+
+
+def test_a_bound_model_answers_alike_and_known_links_are_history(masked):
+    graph, tuned = masked
+    served = tuned.bind(graph, known='test_mask')
+    assert served.recommend(3, [5])[0].equal(tuned.recommend(shop(), 3, [5])[0])
+    asked = links(120, 90, 9)
+    assert served.score_pairs(asked).equal(tuned.score_pairs(shop(), asked))
+    for predict in served.predict, lambda: tuned.predict(graph):
+        with pytest.raises(ValueError, match='use recommend'):
+            predict()

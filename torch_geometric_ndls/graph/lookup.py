@@ -24,7 +24,7 @@ def locate(ids: Tensor, wanted: Tensor) -> Tensor:
 def search_sorted(ids: Tensor, wanted: Tensor) -> Tensor:
     """:func:`locate` for ``ids`` that are sorted."""
     if len(ids) == 0:
-        return torch.full_like(wanted, -1)
+        return torch.full_like(wanted, -1, dtype=torch.long)
     at = torch.searchsorted(ids, wanted.contiguous()).clamp_(max=len(ids) - 1)
     return at.where(ids[at] == wanted, -1)
 

@@ -159,8 +159,15 @@ def _complete(store: BaseStorage, reverse: BaseStorage, time_attr: str) -> None:
         return
 
     keys, flipped_keys = pair_keys(*own), pair_keys(*flipped)
-    if time_attr in offered and time_attr not in store:
-        twin = locate(flipped_keys, keys)
+    if time_attr in offered and time_attr in store:
+        # Or a later reply would decide whether an earlier edge gets its reverse.
+        ends = torch.cat([keys, flipped_keys])
+        time = _join(store[time_attr], offered[time_attr])
+        order = np.unique(np.asarray(time).reshape(len(ends)), return_inverse=True)[1]
+        timed = pair_keys(locate(ends, ends), torch.from_numpy(order))
+        keys, flipped_keys = timed.split([len(keys), len(flipped_keys)])
+    elif time_attr in offered:
+        twin = _match_copies(flipped_keys, keys)
         if (twin >= 0).all():
             store[time_attr] = offered[time_attr][twin.numpy()]
 
@@ -172,6 +179,12 @@ def _complete(store: BaseStorage, reverse: BaseStorage, time_attr: str) -> None:
             elif key != 'edge_index' and has_rows(value, len(keys)):
                 del store[key]
         store.edge_index = torch.cat([own, flipped[:, missing]], dim=1)
+
+
+def _match_copies(keys: Tensor, wanted: Tensor) -> Tensor:
+    """Like :func:`locate`, but copy by copy if both list the same pairs as often."""
+    (ordered, order), (asked, places) = (k.sort(stable=True) for k in (keys, wanted))
+    return order[places.argsort()] if ordered.equal(asked) else locate(keys, wanted)
 
 
 def _join(first: Any, second: Any) -> Any:

@@ -1,6 +1,6 @@
 import copy
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +17,7 @@ from ..graph.hetero import (
 )
 from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
 from ..graph.rows import RowsLike, Table
-from ..graph.splits import Split, rows_to_score
+from ..graph.splits import Split, read_splits, rows_to_score
 from ..nn.decoders import CosineScorer
 from ..nn.encoder import Encoder
 from ..smoothing.labels import Known
@@ -26,7 +26,7 @@ from ..utils.metrics import area, top_k_metrics
 from .edge_ranking import Ranking
 from .heads import distinct_seeds, embeddings_of
 from .hiding import EdgeIds, edges_between, mark, without_edges
-from .history import RANKS, History, Mix
+from .link_filters import RANKS, LinkFilters, Mix
 from .link_splits import read_labelled_pairs, split_links, with_training_split
 from .pairs import read_pairs
 from .predictor import Predictor
@@ -45,6 +45,7 @@ class _Edges(NamedTuple):
     index: Tensor
     size: tuple[int, int]
     visible: Tensor
+    cache: dict[str, Any]
 
 
 class LinkPrediction(Task):
@@ -83,6 +84,7 @@ class LinkPrediction(Task):
     edges: _Edges
     # Every link is a row, and most of what they teach is in the history already.
     epochs = 0.25
+    recommends = True
 
     def __init__(self, edge_type: EdgeType | None = None, k: int = 20) -> None:
         super().__init__(Ranking())
@@ -94,7 +96,14 @@ class LinkPrediction(Task):
         return resolve_edge_type(graph, self.edge_type)
 
     def table(self, graph: HeteroData) -> Table:
-        return with_training_split(super().table(graph))
+        # On a Data, row numbers such as `train_idx` are most often of nodes.
+        table, attrs = super().table(graph), dict(graph[self.key(graph)].items())
+        return with_training_split(replace(table, attrs=attrs))
+
+    def select(self, graph: CheckedGraph, rows: RowsLike | None) -> Tensor:
+        raise ValueError(
+            f'{self} has no labels to predict: use recommend or score_pairs'
+        )
 
     def fit(self, graph: CheckedGraph, seed: int, time: Tensor | None) -> Split:
         edge_type = self.key(graph)
@@ -147,7 +156,7 @@ class LinkPrediction(Task):
         index = given[self.relation].edge_index
         held_out = self.held_out[~torch.isin(self.held_out, self.known)]
         size = graph[src].num_nodes, graph[dst].num_nodes
-        self.edges = _Edges(index, size, ~mark(held_out, self.num_rows))
+        self.edges = _Edges(index, size, ~mark(held_out, self.num_rows), {})
         self.target.width = size[1]
         return without_edges(graph, self.hidden_edges(Incidence(graph), held_out))
 
@@ -159,6 +168,17 @@ class LinkPrediction(Task):
 
     def is_visible(self, owners: Tensor) -> Tensor:
         return self.edges.visible[owners]
+
+    def find_leak(
+        self, graph: CheckedGraph, encoder: Encoder, owners: Tensor
+    ) -> str | None:
+        """Only the user's own held-out links can be scored later."""
+        splits = read_splits(self.table(graph))
+        rows = owners[~torch.isin(owners, splits['train'])]
+        links = self._new_links(
+            self.edges.index[:, rows], self._taken(self.views.whole)
+        )
+        return self._find_seen(graph, encoder, links)
 
     def hand_over(self, graph: CheckedGraph, encoder: Encoder) -> None:
         encoder.scorers[self._scored_relation(encoder)] = copy.deepcopy(self.scorer)
@@ -180,18 +200,18 @@ class LinkPrediction(Task):
     ) -> tuple[Tensor, Tensor]:
         check_count(k, 1, 'k')
         sources = Table.of(self.views.visible, self.relation[0]).rows(rows)
-        taken = self._taken(self.views.whole, self.edges.index)
-        return self._recommender(predictor, self.views.whole).top_k(sources, k, taken)
+        recommender, taken = self._whole(predictor)
+        return recommender.top_k(sources, k, taken)
 
     def score_pairs(self, predictor: Predictor, edge_label_index: object) -> Tensor:
         pairs = read_pairs(edge_label_index, self.views.visible, self.relation)
-        return self._recommender(predictor, self.views.whole).score_pairs(pairs)
+        return self._whole(predictor)[0].score_pairs(pairs)
 
     def evaluate(
         self, predictor: Predictor, graph: CheckedGraph, split: RowsLike
     ) -> dict[str, float]:
         table, labelled = self.table(graph), read_labelled_pairs(graph, self.relation)
-        if labelled and isinstance(split, str) and not len(self.held_out):
+        if labelled and str(split) in ('test', 'val') and not len(self.held_out):
             view, (pairs, is_link) = self.views.whole, labelled
             links, earlier = pairs[:, is_link], self.edges.index
         else:
@@ -200,13 +220,16 @@ class LinkPrediction(Task):
             test = table.split('test')
             later = rows if test is None else torch.cat([rows, test])
             earlier = self.edges.index[:, ~mark(later, self.num_rows)]
-        answers = self._new_links(links, self._taken(view))
+        # In time, a link that repeats an earlier one is as little new as a visible one.
+        repeated = () if self.time is None else (earlier,)
+        answers = self._new_links(links, self._taken(view, *repeated))
         if answers.size(1) == 0:
             raise ValueError(
                 f'{table.name} has no link to score in {split!r}: they must be held '
                 f'out, and not be among the visible edges'
             )
-        self._check_unseen(graph, predictor.encoder, answers)
+        if leak := self._find_seen(graph, predictor.encoder, answers):
+            raise ValueError(leak)
 
         # The reverse or a copy of an answer may lie in another split.
         earlier = self._new_links(earlier, Links(answers, self.edges.size))
@@ -264,17 +287,25 @@ class LinkPrediction(Task):
             :, is_first & ~is_loop & ~torch.isin(keys, pair_keys(*others.links))
         ]
 
-    def _check_unseen(
+    def _find_seen(
         self, graph: CheckedGraph, encoder: Encoder, links: Tensor
-    ) -> None:
+    ) -> str | None:
         graph = copy.copy(graph)
         graph[self.relation].edge_index = torch.cat([self.edges.index, links], dim=1)
-        if encoder.seen.edges(graph, self.relation)[self.num_rows :].any():
-            raise ValueError(
-                f'The encoder was trained on {self.relation} edges that are to be '
-                f'scored, so the result would be inflated. Pre-train on the graph '
-                f'without its validation and test edges'
-            )
+        if not encoder.seen.edges(graph, self.relation)[self.num_rows :].any():
+            return None
+        return (
+            f'The encoder was trained on {self.relation} edges that are held out, so '
+            f'scores on them are inflated. Pre-train on the graph without them.'
+        )
+
+    def _whole(self, predictor: Predictor) -> tuple[Recommender, Links]:
+        """What requests on the whole graph share, and all of its links."""
+        view, cache = self.views.whole, self.edges.cache
+        if not cache:
+            cache['taken'] = self._taken(view, self.edges.index)
+            cache['recommender'] = self._recommender(predictor, view)
+        return cache['recommender'], cache['taken']
 
     def _recommender(
         self, predictor: Predictor, view: View, rank: int | None = None
@@ -290,5 +321,5 @@ class LinkPrediction(Task):
             return scores.add_(popularity)
 
         links = view.graph[self.relation].edge_index
-        history = History(links, size, rank or self.mix.rank, loops=src == dst)
+        history = LinkFilters(links, size, rank or self.mix.rank, loops=src == dst)
         return Recommender(logits, history, self.mix)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..graph.lookup import Groups
 from ..utils.metrics import top_k_metrics
-from .history import History, Mix, score_parts
+from .link_filters import LinkFilters, Mix, score_parts
 
 # The mix is chosen on this many sources, among each part's best candidates. Random
 # candidates beside them show how it ranks a link against any other pair.
@@ -47,7 +47,7 @@ class Recommender:
     """
 
     logits: Callable[[Tensor], Tensor]
-    history: History
+    history: LinkFilters
     mix: Mix
 
     def top_k(self, sources: Tensor, k: int, taken: Links) -> tuple[Tensor, Tensor]:

@@ -70,6 +70,8 @@ class Task(TaskGraph):
     split: Split
     # The passes over the training rows that a default run makes.
     epochs: float = 20
+    # Whether it answers with `recommend`, and has no rows to predict.
+    recommends = False
     # Whether each row has few of the columns.
     is_sparse = False
     # Whether the rows are nodes, so that new ones can be served.

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from .. import tasks
 from ..estimators import NDLSClassifier, NDLSRegressor
-from ..estimators.serving import Served
 from ..graph.hetero import CheckedGraph, Graph, graph_device, read_graph
 from ..graph.labels import Values
 from ..graph.rows import RowsLike
@@ -151,21 +150,28 @@ class FineTuned(EncoderModel):
         return scores.to(graph_device(graph))
 
     def recommend(
-        self, graph: Graph, k: int = 10, rows: RowsLike | None = None
+        self,
+        graph: Graph,
+        k: int = 10,
+        rows: RowsLike | None = None,
+        known: RowsLike | None = None,
     ) -> tuple[Tensor, Tensor]:
         """For :class:`LinkPrediction`, the best ``k`` destinations of source nodes.
+
+        Validation and test edges count as history only where ``known`` names them.
 
         Returns:
             Their ids and scores, each ``[num_rows, k]``, without the graph's edges.
         """
-        with self._predictor(graph, None) as predictor:
+        with self._predictor(graph, known) as predictor:
             ids, scores = predictor.task.recommend(predictor, k, rows)
         return ids.to(graph_device(graph)), scores.to(graph_device(graph))
 
-    def bind(self, graph: Graph, *, known: RowsLike | None = None) -> Served:
+    def bind(self, graph: Graph, *, known: RowsLike | None = None) -> ServedNetwork:
         """Does all the work that depends on a graph, to answer requests quickly.
 
-        The result predicts the graph's rows, and new nodes if the rows are nodes. It
+        The result predicts the graph's rows, and new nodes if the rows are nodes; for
+        links it has ``recommend(k, rows)`` and ``score_pairs(edge_label_index)``. It
         holds a copy of this model, and threads may share it.
         """
         with self._predictor(graph, known) as predictor:

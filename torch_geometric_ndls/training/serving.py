@@ -9,6 +9,7 @@ from ..graph.hetero import Graph
 from ..graph.labels import Values
 from ..graph.new_nodes import read_new_nodes
 from ..graph.rows import RowsLike
+from ..utils.seeding import without_autocast
 from .inference import Network
 from .label_smoothing import Smoothed, smooth_on
 from .neighborhood import Neighborhoods
@@ -31,6 +32,9 @@ class ServedNetwork(Served):
         task, rows = model.task, torch.arange(model.task.num_rows)
         self._smoothing, self._blend = model.refinement
         self._neighborhoods = self._view = self._rows = None
+        if task.recommends:
+            self.recommend(1, rows[:1] * 0)  # Fills the task's caches.
+            return
         if not task.predicts_nodes:
             self._predictions = (model.sparse if task.is_sparse else model.dense)(rows)
             return
@@ -57,6 +61,20 @@ class ServedNetwork(Served):
             task.open_relations(),
             getattr(model.encoder, 'num_layers', USUAL_LAYERS),
         )
+
+    def recommend(
+        self, k: int = 10, rows: RowsLike | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """What the model's ``recommend`` gives."""
+        with torch.no_grad(), without_autocast():
+            ids, scores = self._model.task.recommend(self._model, k, rows)
+        return ids.to(self._device), scores.to(self._device)
+
+    def score_pairs(self, edge_label_index: Tensor) -> Tensor:
+        """What the model's ``score_pairs`` gives."""
+        with torch.no_grad(), without_autocast():
+            scores = self._model.task.score_pairs(self._model, edge_label_index)
+        return scores.to(self._device)
 
     def _known(self, rows: RowsLike | None) -> Tensor:
         index = self._model.task.select(self._model.graph, rows)

@@ -24,7 +24,7 @@ _TILTS = (-0.25, 0.0, 0.25)
 _LEAST_GAIN = 0.005
 
 
-class History:
+class LinkFilters:
     """The visible links of a relation, as the filters of `"How Powerful is Graph
     Convolution for Recommendation?" <https://arxiv.org/abs/2108.07567>`_ use them.
 
@@ -91,7 +91,7 @@ class Mix:
     rank: int = RANKS[1]
     tilt: float = 0.0
 
-    def __call__(self, logits: Tensor, history: History, sources: Tensor) -> Tensor:
+    def __call__(self, logits: Tensor, history: LinkFilters, sources: Tensor) -> Tensor:
         """The scores of some sources with all destinations."""
         scores = torch.zeros_like(logits)
         if self.hops:
@@ -145,7 +145,7 @@ class Mix:
         return absolute(best)
 
 
-def score_parts(logits: Tensor, history: History, sources: Tensor) -> Tensor:
+def score_parts(logits: Tensor, history: LinkFilters, sources: Tensor) -> Tensor:
     """The logits, the three hops and a projection for each of ``RANKS``, stacked."""
     projections = (history.projection(sources, rank) for rank in RANKS)
     return torch.stack([logits, history.hops(sources), *projections])
