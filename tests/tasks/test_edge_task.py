@@ -163,3 +163,24 @@ def test_an_edges_own_features_reach_the_head_only_if_named(tmp_path):
     assert (
         tuned.score_pairs(graph, torch.tensor([[0] * 40, range(40)])).isfinite().all()
     )
+
+
+def test_the_reverse_of_an_edge_does_not_see_its_label():
+    data = friends(False)
+    data = data.edge_subgraph(data.edge_index[0] < data.edge_index[1])
+    tuned = finetune(small_encoder(data), data, EdgeClassification(), **QUICK, lr=0.05)
+    row = data.train_mask.nonzero()[0]
+    reverse, other = data.edge_index[:, row].flip(0), data.clone()
+    other.y[row] = 1 - other.y[row]
+    first, second = (tuned.score_pairs(g, reverse, 'train') for g in (data, other))
+    assert first.equal(second)
+
+
+def test_labels_in_edge_attr_are_read_only_where_known():
+    graph, other = ratings(), ratings()
+    for each, shift in ((graph, 0), (other, 5)):
+        each[RATES].edge_attr = each[RATES].y + shift
+        each[RATES].time = each[RATES].val_mask / 2 + each[RATES].test_mask
+    encoder, task = small_encoder(graph), EdgeRegression(RATES, 'edge_attr')
+    tuned = finetune(encoder, graph, task, **QUICK, lr=0.05)
+    assert tuned.predict(graph, 'test').equal(tuned.predict(other, 'test'))

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -112,3 +114,17 @@ def test_bad_splits_are_refused(attr, value, message):
     setattr(graph['paper'], attr, value)
     with pytest.raises(ValueError, match=message):
         tune(graph)
+
+
+def test_a_graph_without_features_follows_the_time_rule():
+    torch.manual_seed(0)
+    data = Data(edge_index=torch.randint(90, (2, 400)), num_nodes=90)
+    data.y, data.time = torch.arange(90) % 2, torch.randperm(90)
+    past, data = transfer_split(data, times=(44, 59, 74))
+    early, late = (pretrain(g, encoder=small_encoder(g), **QUICK) for g in (past, data))
+    with warnings.catch_warnings(action='error'):
+        assert tune(data, NodeClassification(), early).evaluate(data)
+    with pytest.warns(UserWarning, match='later than'):
+        tuned = tune(data, NodeClassification(), late)
+    with pytest.raises(ValueError, match='max_time'):
+        tuned.evaluate(data)

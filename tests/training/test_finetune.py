@@ -1,5 +1,6 @@
 import copy
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -133,6 +134,9 @@ def test_a_row_model_makes_up_for_a_weak_network(tmp_path):
     loaded = FineTuned.load(tmp_path)
     assert loaded.predict_proba(data).equal(tuned.predict_proba(data))
     assert loaded.evaluate(data)['accuracy'] > 0.95
+    loaded.row_model.predict_values = Mock(side_effect=ValueError('another graph'))
+    with pytest.warns(UserWarning, match='not blended.*another graph'):
+        assert loaded.evaluate(data)['accuracy'] < 0.6
     loaded.smoothing = None
     assert loaded.evaluate(data)['accuracy'] < 0.6
 

@@ -200,7 +200,7 @@ class EdgeRanking(Task):
                 f"Pre-train with an earlier 'max_time', or on the first graph of "
                 f'transfer_split().'
             )
-        return None
+        return super().find_leak(graph, encoder, owners)
 
     def hand_over(self, graph: CheckedGraph, encoder: Encoder) -> None:
         encoder.scorers[self._scored_relation(encoder)] = copy.deepcopy(self.scorer)

@@ -1,6 +1,7 @@
 """Tasks whose labels are an attribute of edges."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -100,6 +101,8 @@ class EdgeTask(Task):
         known_labels: bool = True,
     ) -> None:
         super().__init__(target)
+        if feature_attr == target.label_attr:
+            raise ValueError(f"'feature_attr' is the label, {feature_attr!r}")
         self.edge_type = None if edge_type is None else read_edge_type(edge_type)
         self._make_head, self.known_labels = head, known_labels
         self.feature_attr, self.feature_width = feature_attr, 0
@@ -156,17 +159,23 @@ class EdgeTask(Task):
         latest = torch.arange(self.num_rows)
         if self.time is not None:
             latest = self.time.argsort(descending=True, stable=True)
-        at = locate(pair_keys(*self.edges.index[:, latest]), pair_keys(*pairs))
+        keys = pair_keys(*self.edges.index[:, latest])
+        at, flipped = (
+            locate(keys, pair_keys(*ends)) for ends in (pairs, pairs.flip(0))
+        )
         out = torch.empty(len(at), self.target.width)
         out[at >= 0] = predictor.dense(latest[at[at >= 0]])
-        if len(new := (at < 0).nonzero()[:, 0]):
-            seeds = self._seeds(pairs[:, new])
-            z = predictor.embed(self.graph, seeds)
-            for part in new.split(self.rows_per_chunk()):
+        # The reverse of an edge is embedded where that edge is hidden.
+        is_flip = (at < 0) & (flipped >= 0) & (self.relation[0] == self.relation[2])
+        flips, new = is_flip.nonzero()[:, 0], ((at < 0) & ~is_flip).nonzero()[:, 0]
+        parts = ((g, flips[i]) for g, i in predictor.graphs(latest[flipped[flips]]))
+        for graph, places in chain(parts, [(self.graph, new)] if len(new) else []):
+            seeds = self._seeds(pairs[:, places])
+            z = predictor.embed(graph, seeds)
+            for part in places.split(self.rows_per_chunk()):
                 effects = self._effects(self.views.whole, pairs[:, part], None)
-                missing = torch.full(
-                    (len(part), self.edges.features.size(1)), torch.nan
-                )
+                width = self.edges.features.size(1)
+                missing = torch.full((len(part), width), torch.nan)
                 scores = self._score(z, seeds, pairs[:, part], missing, effects)
                 out[part] = self.probabilities(scores)
         return out.squeeze(1)
@@ -184,7 +193,10 @@ class EdgeTask(Task):
             first = first_copies(index, self.time, unordered=True)
             visible = ~mark(first[held_out], self.num_rows)[first]
         self.edges = _Edges(index, visible, known, labels, self._read_features(given))
-        return without_edges(graph, self.hidden_edges(Incidence(graph), held_out))
+        graph = without_edges(graph, self.hidden_edges(Incidence(graph), held_out))
+        for edge_type in (self.relation, self.reverses[self.relation]):
+            graph[edge_type].pop(self.target.label_attr, None)  # It may be `edge_attr`.
+        return graph
 
     def edge_labels(self, visible: CheckedGraph) -> dict[EdgeType, Tensor]:
         if not self.known_labels:

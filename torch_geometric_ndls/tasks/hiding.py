@@ -12,6 +12,7 @@ from ..graph.features import read_features
 from ..graph.hetero import EdgeType, NodeType
 from ..graph.lazy import as_lazy
 from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
+from ..graph.seen import ORIGINAL_ID, original_ids
 from ..graph.subgraph import keep_edges
 from ..graph.time import up_to
 
@@ -51,6 +52,14 @@ def without_edges(graph: H, edges: Mapping[EdgeType, Tensor]) -> H:
     graph = copy.copy(graph)
     for edge_type, ids in edges.items():
         keep_edges(graph[edge_type], ~mark(ids, graph[edge_type].num_edges))
+    return graph
+
+
+def with_original_ids(graph: H) -> H:
+    """A shallow copy whose nodes are recognised in any renumbered part of it."""
+    graph = copy.copy(graph)
+    for node_type, nodes in graph.node_items():
+        nodes[ORIGINAL_ID] = original_ids(graph, node_type)
     return graph
 
 

@@ -32,7 +32,7 @@ class LabelEffects:
         if undirected:
             pairs, labels = torch.cat([pairs, pairs.flip(0)], 1), labels.repeat(2, 1)
         self.pairs, self.labels = pairs, labels
-        self._keys = pair_keys(*pairs).sort().values
+        self._keys = pair_keys(*pairs.sort(dim=0).values).sort().values
         self._fitted: dict[int, list[Tensor]] = {}
 
     @staticmethod
@@ -44,7 +44,8 @@ class LabelEffects:
 
         Those pairs that ``may_be_known`` never get an effect of their own label.
         """
-        is_known = may_be_known & (search_sorted(self._keys, pair_keys(*pairs)) >= 0)
+        keys = pair_keys(*pairs.sort(dim=0).values)  # The reverse's label counts too.
+        is_known = may_be_known & (search_sorted(self._keys, keys) >= 0)
         folds = self._folds(pairs).where(is_known, FOLDS)
         out = torch.empty(len(folds), self.width(self.labels.size(1)))
         for fold in folds.unique().tolist():

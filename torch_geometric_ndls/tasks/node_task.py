@@ -105,7 +105,7 @@ class NodeTask(Task):
                     f'and test labels, so scores on them are inflated. Delete that '
                     f'relation from the graph that you pre-train on.'
                 )
-        return None
+        return super().find_leak(graph, encoder, owners)
 
     def open_relations(self) -> list[EdgeType]:
         used = self.reverses if self.edge_types is None else self.edge_types

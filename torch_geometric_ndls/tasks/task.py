@@ -19,7 +19,7 @@ from ..graph.labels import Values
 from ..graph.lookup import locate
 from ..graph.rows import RowsLike
 from ..graph.splits import Split, follow_in_time, rows_to_score
-from ..graph.time import TimeGrid, row_times
+from ..graph.time import TimeGrid, row_times, up_to
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
 from ..smoothing.labels import Known
@@ -165,7 +165,21 @@ class Task(TaskGraph):
     def find_leak(
         self, graph: CheckedGraph, encoder: Encoder, owners: Tensor
     ) -> str | None:
-        """Says so if the encoder was trained on the answers of ``owners``."""
+        """Says so if the encoder was trained on what ``owners`` may not see."""
+        # A projection of the edges is kept for each node, later edges included.
+        if self.time is None or not (len(owners) and encoder.prepare.input.structures):
+            return None
+        times, first = self.prepare.times(graph), self.time[owners].min().item()
+        for edge_type in graph.edge_types:
+            time = row_times(graph, edge_type, times)
+            seen = encoder.seen.edges(graph, edge_type)
+            if time is not None and not up_to(time[seen], first).all():
+                return (
+                    f'The encoder took its input from {edge_type} edges that are '
+                    f'later than validation or test rows, so scores on those are '
+                    f"inflated. Pre-train with an earlier 'max_time', or fine-tune "
+                    f'with transductive=True.'
+                )
         return None
 
     # The steps of finetune() and FineTuned.

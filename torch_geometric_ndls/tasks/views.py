@@ -15,7 +15,7 @@ from ..graph.lookup import Incidence, locate, pair_keys
 from ..graph.schema import KNOWN_LABEL
 from ..graph.subgraph import keep_edges, snapshot
 from ..sampler.budget import BudgetSampler
-from .hiding import TIME, EdgeIds, as_of
+from .hiding import TIME, EdgeIds, as_of, with_original_ids
 
 
 @dataclass(eq=False)
@@ -112,5 +112,5 @@ class Views:
         """The visible graph as it stood at the last of these times."""
         if time is None:
             return self.visible
-        times = self.visible.collect(TIME)
-        return snapshot(self.visible, times, time.max().item())
+        graph = with_original_ids(self.visible)
+        return snapshot(graph, graph.collect(TIME), time.max().item())

@@ -24,7 +24,7 @@ from ..tasks.predictor import Chunk
 from ..utils.seeding import without_autocast
 from ..utils.storage import to_json
 from .refinement import Refined, Refinement, RowModel
-from .serving import ServedNetwork
+from .served_network import ServedNetwork
 from .task_batches import TaskBatches
 from .upgrade import upgrade_fine_tuned
 

@@ -15,7 +15,7 @@ from ..utils.seeding import seeded, training_scope
 from ..utils.storage import PathLike
 from .batching import Sampling, default_steps
 from .fine_tuned import FineTuned
-from .inference import Network
+from .inference import NetworkPredictor
 from .label_smoothing import NO_HOPS
 from .refinement import choose_refinements, fit_row_model
 from .task_batches import TaskLoader
@@ -174,7 +174,7 @@ def _refine(
     row_model = fit_row_model(task, graph, seed) if blend else None
     with seeded(seed):
         blind, known = choose_refinements(
-            Network(encoder, task), graph, smooth, row_model
+            NetworkPredictor(encoder, task), graph, smooth, row_model
         )
         model.smoothing, model.blend = blind
         model.known_smoothing, model.known_blend = known

@@ -21,7 +21,7 @@ FOLDS = 4
 MAX_DENSE_SCORES = 2**30
 
 
-class Network:
+class NetworkPredictor:
     """The :class:`Predictor` of an encoder and a task that is attached to a graph."""
 
     def __init__(self, encoder: Encoder, task: Task) -> None:

@@ -13,7 +13,7 @@ from ..graph.time import up_to
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
 from ..tasks import Task
 from ..tasks.hiding import TIME, mark
-from .inference import Network
+from .inference import NetworkPredictor
 
 EPS = 0.01
 MAX_HOPS = (2, 4, 8)
@@ -75,7 +75,7 @@ class Smoothed:
     """
 
     def __init__(
-        self, network: Network, rows: Tensor, view: type[GraphView] = GraphView
+        self, network: NetworkPredictor, rows: Tensor, view: type[GraphView] = GraphView
     ) -> None:
         task = network.task
         self.task, self.rows = task, rows

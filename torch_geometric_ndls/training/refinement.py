@@ -15,11 +15,12 @@ from ..smoothing.labels import LabelSmoothing
 from ..tasks import Task
 from ..tasks.predictor import Chunk
 from ..tasks.targets import LabelTarget
-from .inference import Network
+from .inference import NetworkPredictor
 from .label_smoothing import MAX_SCORES, Smoothed, can_smooth, candidates
 
 RowModel = NDLSClassifier | NDLSRegressor
 
+NO_BLEND = 'The network is not blended with a row model'
 BLEND_WEIGHTS = (0.5, 0.25, 0.75, 0.0, 1.0)
 # Each candidate's predictions of the validation rows are kept, so those are limited.
 MAX_VAL_SCORES, MIN_VAL_ROWS = 2**21, 2048
@@ -37,7 +38,7 @@ class Refinement(NamedTuple):
     blend: float = 0.0
 
 
-class Refined(Network):
+class Refined(NetworkPredictor):
     """Predicts with a refinement, from the labels of ``known`` rows."""
 
     def __init__(
@@ -59,20 +60,31 @@ class Refined(Network):
         if len(rows) == 0 or (smoothing is None and not blend):
             yield from super().chunks(rows)
             return
-        network = Network(self.encoder, self.task)
-        if blend == 1:
-            out = torch.zeros(())
+        network = NetworkPredictor(self.encoder, self.task)
+        other = self._row_values(rows) if blend else None
+        if other is not None and blend == 1:
+            out = other
         elif smoothing is None:
             out = network.dense(rows)
         else:
             sources = self.task.sources(self.graph, self.known)
             out = Smoothed(network, rows)([smoothing], sources)[0]
-        if blend and self.row_model is not None:
-            other = row_values(self.row_model, self.graph, rows, self.known)
-            out = (1 - blend) * out + blend * other
+        out = out if other is None else out.lerp(other, blend)
         columns = torch.arange(out.size(1))
         for part in torch.arange(len(rows)).split(self.task.rows_per_chunk()):
             yield Chunk(rows[part], out[part], columns)
+
+    def _row_values(self, rows: Tensor) -> Tensor | None:
+        """The network reads graphs that a row model cannot, such as unrelated ones."""
+        if self.row_model is None:
+            return None
+        # Bad labels are an error, and no reason to go without the row model.
+        self.task.sources(self.graph, self.known)
+        try:
+            return row_values(self.row_model, self.graph, rows, self.known)
+        except ValueError as error:
+            warnings.warn(f'{NO_BLEND}: {error}', stacklevel=2)
+            return None
 
 
 def fit_row_model(task: Task, graph: CheckedGraph, seed: int) -> RowModel | None:
@@ -95,13 +107,16 @@ def fit_row_model(task: Task, graph: CheckedGraph, seed: int) -> RowModel | None
     labels = target.labels(task.table(graph), task.split)
     try:
         return model.fit_labels(graph, node_type, labels)
-    except ValueError as error:  # The trained network is not to be lost over this.
-        warnings.warn(f'There is no blend with a row model: {error}', stacklevel=2)
+    except (MemoryError, ValueError) as error:  # No reason to lose the network.
+        warnings.warn(f'{NO_BLEND}: {error}', stacklevel=2)
         return None
 
 
 def choose_refinements(
-    network: Network, graph: CheckedGraph, smooth: bool, row_model: RowModel | None
+    network: NetworkPredictor,
+    graph: CheckedGraph,
+    smooth: bool,
+    row_model: RowModel | None,
 ) -> tuple[Refinement, Refinement]:
     """The best on the validation rows: with no label known, and with the training's."""
     task, (train, val) = network.task, network.task.split

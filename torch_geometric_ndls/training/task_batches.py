@@ -15,8 +15,9 @@ from ..graph.time import SCALED_TIME
 from ..sampler.budget import BudgetSampler
 from ..tasks import Task
 from ..tasks.task import LABEL_DROPOUT
+from ..utils.digest import digest
 from .batching import Sampling, ShuffledRows, even_parts
-from .checkpoint import digest, fingerprint
+from .checkpoint import fingerprint
 
 # Early stopping looks at no more rows than this.
 MAX_VAL_ROWS = 4096

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..graph.hetero import (
-    CheckedGraph,
     EdgeType,
     Graph,
     NodeType,
@@ -20,10 +19,9 @@ from ..graph.hetero import (
     to_user,
 )
 from ..graph.rows import Table, split_attrs
-from ..graph.seen import ORIGINAL_ID
 from ..graph.subgraph import masks_until, only_in_dropped, part_of
 from ..graph.time import TimeLike, read_cut_off, read_times, row_times, up_to
-from ..tasks.hiding import mark
+from ..tasks.hiding import mark, with_original_ids
 from ..tasks.pairs import first_copies
 from ..utils.seeding import seeded
 
@@ -125,7 +123,7 @@ def transfer_split(
             if other != key and isinstance(other, tuple):
                 in_field = only_in_dropped(whole, other, {key: ~labelled})
                 masks[other] = masks[other] & ~in_field
-    part = part_of(_with_original_ids(whole) if masks else whole, masks)
+    part = part_of(with_original_ids(whole) if masks else whole, masks)
 
     train = labelled & until[1] & ~until[0]
     kept = first[train].unique()
@@ -144,11 +142,3 @@ def transfer_split(
     device = graph_device(graph)
     halves = (to_user(half, like=graph) for half in (part, whole))
     return TransferSplit(*(h if device.type == 'cpu' else h.to(device) for h in halves))
-
-
-def _with_original_ids(graph: CheckedGraph) -> CheckedGraph:
-    """So that the edges that pre-training saw are recognised in the whole graph."""
-    graph = copy.copy(graph)
-    for nodes in graph.node_stores:
-        nodes[ORIGINAL_ID] = nodes.get(ORIGINAL_ID, torch.arange(nodes.num_nodes))
-    return graph

@@ -7,7 +7,7 @@ from torch_geometric.data import Data, HeteroData
 from tests.graphs import BY, CITES, QUICK, VENUE, academic, small_encoder
 from tests.tasks.problems import labelled_graph, tune
 from torch_geometric_ndls import NeighborRanking, NodeClassification, finetune
-from torch_geometric_ndls.training import neighborhood
+from torch_geometric_ndls.training import request_batches
 
 NETWORK = {**QUICK, 'smooth_labels': False, 'blend': False, 'lr': 0.05}
 
@@ -58,7 +58,7 @@ def test_a_whole_model_serves_known_rows_and_new_nodes_to_threads():
 
 
 def test_a_hub_costs_no_more_than_the_budget():
-    leaves = torch.arange(1, 3 * neighborhood.LEAST_EDGES)
+    leaves = torch.arange(1, 3 * request_batches.LEAST_EDGES)
     data = Data(torch.randn(len(leaves) + 1, 2), torch.stack([leaves, 0 * leaves]))
     data.y, data.train_idx = (data.x[:, 0] > 0).long(), leaves[:20]
     encoder = small_encoder(data, num_layers=2)
@@ -68,7 +68,7 @@ def test_a_hub_costs_no_more_than_the_budget():
         lambda _, args: sizes.append(len(args[0]['node']))
     )
     served.predict(new=Data(torch.ones(1, 2), torch.tensor([[data.num_nodes], [0]])))
-    assert sizes == [neighborhood.LEAST_EDGES + 2]
+    assert sizes == [request_batches.LEAST_EDGES + 2]
 
 
 def test_under_the_time_rule_new_nodes_only_receive():

@@ -21,7 +21,7 @@ from ..tasks.views import Views
 EDGES_PER_NODE, LEAST_EDGES = 256, 2048
 
 
-class Neighborhoods:
+class RequestBatches:
     """Joins requests to the part of a prepared graph that their nodes hear from.
 
     Each hop takes all the edges into its nodes, or as many of each node's as a budget

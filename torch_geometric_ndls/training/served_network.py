@@ -10,10 +10,10 @@ from ..graph.labels import Values
 from ..graph.new_nodes import read_new_nodes
 from ..graph.rows import RowsLike
 from ..utils.seeding import without_autocast
-from .inference import Network
+from .inference import NetworkPredictor
 from .label_smoothing import Smoothed, smooth_on
-from .neighborhood import Neighborhoods
 from .refinement import Refined
+from .request_batches import RequestBatches
 
 # The hops that an encoder is taken to reach, if it does not say.
 USUAL_LAYERS = 3
@@ -31,7 +31,7 @@ class ServedNetwork(Served):
         self._model, self._device = model, device
         task, rows = model.task, torch.arange(model.task.num_rows)
         self._smoothing, self._blend = model.refinement
-        self._neighborhoods = self._view = self._rows = None
+        self._batches = self._view = self._rows = None
         if task.recommends:
             self.recommend(1, rows[:1] * 0)  # Fills the task's caches.
             return
@@ -39,7 +39,7 @@ class ServedNetwork(Served):
             self._predictions = (model.sparse if task.is_sparse else model.dense)(rows)
             return
 
-        network = Network(model.encoder, task)
+        network = NetworkPredictor(model.encoder, task)
         if self._smoothing is None or not task.open_relations():
             self._predictions = network.dense(rows)
         else:
@@ -56,7 +56,7 @@ class ServedNetwork(Served):
             self._rows = model.row_model.bind(model.graph, known=given)
             self._predictions.lerp_(self._rows.values().cpu().float(), self._blend)
         self._head = task.head_for_new_nodes(model)
-        self._neighborhoods = Neighborhoods(
+        self._batches = RequestBatches(
             task.views,
             task.open_relations(),
             getattr(model.encoder, 'num_layers', USUAL_LAYERS),
@@ -82,14 +82,14 @@ class ServedNetwork(Served):
 
     def _new(self, new: Graph) -> Tensor:
         task, graph = self._model.task, self._model.task.graph
-        if self._neighborhoods is None:
+        if self._batches is None:
             raise ValueError(f'{task} does not predict nodes, so it takes no new ones')
         sizes = {name: store.num_nodes for name, store in graph.node_items()}
         request = read_new_nodes(new, sizes, graph.edge_types)
         node_type = str(task.key(graph))
         if (count := request.count(node_type)) == 0:
             return self._predictions[:0].to(self._device)
-        batch = self._neighborhoods.around(request)
+        batch = self._batches.around(request)
         z = self._model.encoder.encode(batch, {node_type: torch.arange(count)})
         out = task.target.predict(self._head(z[node_type]).float().cpu())
         if isinstance(self._view, BoundView) and self._smoothing is not None:
