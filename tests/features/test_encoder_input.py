@@ -9,6 +9,7 @@ from torch_geometric.utils import scatter
 
 from tests.graphs import BY, CITES, QUICK, VENUE, academic, small_encoder
 from torch_geometric_ndls import GPTGNN, PrepareGraph, embed, pretrain
+from torch_geometric_ndls.graph.hetero import read_graph
 
 REV_BY = ('author', 'rev_by', 'paper')
 
@@ -122,7 +123,8 @@ def test_edge_weights_and_features_are_learned_from_and_saved(attr, tmp_path):
     graph[BY][attr] = graph[BY][attr].flip(0)
     assert not embed(model, graph, 'paper').allclose(z, atol=1e-4)
     del graph[BY][attr]
-    assert embed(model, graph, 'paper').isfinite().all()
+    with pytest.warns(UserWarning, match="other edge_weight or edge_attr.*'by'"):
+        assert embed(model, graph, 'paper').isfinite().all()
 
 
 def featureless(seed=0, num_papers=270):
@@ -149,6 +151,13 @@ def test_a_graph_without_features_is_read_by_its_structure(tmp_path):
     right = torch.cdist(z, centres).argmin(dim=1) == topic
     assert right.float().mean() > 0.8
     assert right[-1]
+
+    # A task may hide most of it.
+    visible = featureless()
+    for store in visible.edge_stores:
+        store.edge_index = store.edge_index[:, :20]
+    tuned = model.encoder.fitted_to(visible, whole=read_graph(graph))
+    assert embed(tuned, graph, 'paper').equal(z)
 
     other = featureless(seed=1)
     other[VENUE].edge_index[1] = torch.arange(270) // 45

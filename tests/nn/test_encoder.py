@@ -117,7 +117,7 @@ def test_a_module_that_was_trained_in_place_is_still_known_to_have_seen_its_edge
     model = pretrain(data, encoder=module, **QUICK)
     assert model.encoder.module is module
     assert model.encoder.convs is module.convs
-    encoder = as_encoder(module, data, copy=True)
+    encoder = as_encoder(copy.deepcopy(module), data)
     assert encoder.trained
     assert EDGE in encoder.scorers
     assert encoder.seen.edges(read_graph(data), EDGE).all()

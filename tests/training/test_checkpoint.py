@@ -160,7 +160,7 @@ def test_other_starting_weights_are_refused_unless_both_are_random(tmp_path, own
         settings = {**QUICK, 'max_steps': 4, 'lr': 0.05, **settings}
         return pretrain(data, encoder=encoder, checkpoint_dir=folder, **settings)
 
-    torch.manual_seed(0)
+    torch.manual_seed(2**40)  # As large as those that torch picks itself.
     first, loaded, trained = build(), build(), build()
     train(trained, None, seed=1)
     loaded.load_state_dict(trained.state_dict())
@@ -172,6 +172,10 @@ def test_other_starting_weights_are_refused_unless_both_are_random(tmp_path, own
         train(build(**({'aggr': 'max'} if own else {'heads': 2})))
     # The same call in the same process, and then the same script without a seed.
     assert same_weights(train(first), train(build()))
+    if own:
+        torch.manual_seed(0)
+        with pytest.raises(ValueError, match='starting weights'):
+            train(build())
 
 
 def test_a_saved_model_is_not_trained_over(tmp_path, uninterrupted):

@@ -166,6 +166,8 @@ def test_dates_serve_as_times_and_cut_off():
     graph['paper'].day = (graph['paper'].year.numpy() - 1970).astype('datetime64[Y]')
     model = pretrain(graph, 'paper', time_attr='day', max_time='2003-06-01', **QUICK)
     assert model.encoder.seen.edges(graph, VENUE).equal(graph['paper'].year <= 2003)
+    z = embed(model, model.prepare(graph), 'paper')
+    torch.testing.assert_close(z, embed(model, graph, 'paper'))
 
 
 def test_bf16_stays_close_to_float32():

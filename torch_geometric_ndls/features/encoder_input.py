@@ -93,13 +93,20 @@ class EncoderInput:
                     buffer[constant[varies]] = scaling.get_buffer(name)[varies]
         return type(self)(stages, self.structures), found
 
-    def with_structure_of(self, graph: CheckedGraph) -> tuple[Self, list[NodeType]]:
-        """Fits anew the projections that belong to another graph, and lists them."""
-        graph, structures = _with_ids(graph), dict(self.structures)
-        present = (t for t in structures if t in graph.node_types)
-        stale = [t for t in present if not structures[t].matches(graph)]
-        structures |= {t: _fit_structure(graph, t) for t in stale}
-        return type(self)(self.stages, structures), stale
+    def check_structure(self, graph: CheckedGraph) -> None:
+        """Refuses another graph than the one whose edges were projected."""
+        for node_type, structure in self.structures.items():
+            if node_type in graph.node_types and graph[node_type].num_nodes:
+                structure.check(_with_ids(graph))
+
+    def with_structure_of(
+        self, graph: CheckedGraph, whole: CheckedGraph
+    ) -> tuple[Self, list[NodeType]]:
+        """Refits the projections of another graph than ``whole``, and lists them."""
+        present = (t for t in self.structures if t in graph.node_types)
+        stale = [t for t in present if not self.structures[t].matches(_with_ids(whole))]
+        fresh = {t: _fit_structure(graph, t) for t in stale}
+        return type(self)(self.stages, self.structures | fresh), stale
 
     def width(self, node_type: NodeType, schema: Schema) -> int:
         """The number of input columns that a type's own features become."""
@@ -179,8 +186,6 @@ class EncoderInput:
         """Gives the neighbours their vectors, under the attribute that is returned."""
         structure = self.structures[node_type]
         attr = f'structure_{sorted(self.structures).index(node_type)}'
-        if graph[node_type].num_nodes:
-            structure.check(_with_ids(graph))
         gain = STRUCTURE_SCALE * structure.vectors.square().mean().rsqrt()
         for (other, _, _), width in layout.items():
             if width:

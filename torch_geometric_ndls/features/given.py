@@ -12,10 +12,11 @@ from torch_geometric.typing import SparseTensor
 from torch_geometric.utils import scatter
 
 from ..graph.derived import own_features, read_columns
-from ..graph.features import check_finite, read_features, read_matrix
+from ..graph.features import check_finite, is_finite, read_features, read_matrix
 from ..graph.hetero import EdgeType, NodeType, store_name
 from ..graph.lazy import LazyRows, Matrix, as_lazy
 from ..graph.lookup import pair_keys
+from ..graph.schema import Schema
 from .fitted import sample_rows
 from .inputs import InputStage
 
@@ -39,7 +40,8 @@ def read_given(graph: HeteroData, node_type: NodeType, missing: bool = True) -> 
     store, name = graph[node_type], f'{store_name(node_type)}.x'
     x = own_features(store)
     if (rows := as_lazy(x)) is None:
-        return read_features(x, store.num_nodes, name, missing=missing).detach().cpu()
+        x = read_features(x, store.num_nodes, name, missing=True).detach().cpu()
+        return x if missing else _complete(x, name)
     if len(rows) != store.num_nodes:
         raise ValueError(
             f'{name} has {len(rows)} rows, but there are {store.num_nodes} nodes'
@@ -51,6 +53,20 @@ def edge_widths(store: BaseStorage) -> tuple[int, ...]:
     """The numbers of weights and of numeric features on each edge."""
     values = (store.get(attr) for attr in EDGE_ATTRS)
     return tuple(_width(x) if isinstance(x, Tensor) else 0 for x in values)
+
+
+def unread_edge_attrs(graph: HeteroData, schema: Schema) -> list[EdgeType]:
+    """The relations whose weights or features are not those that were fitted."""
+    found = {
+        t: edge_widths(store) for t, store in graph.edge_items() if store.num_edges
+    }
+    return [
+        edge_type
+        for edge_type, reverse in schema.reverses.items()
+        if edge_type in found
+        and max(found[edge_type], found.get(reverse, ()))
+        != max(schema.edge_given.get(t, (0, 0)) for t in (edge_type, reverse))
+    ]
 
 
 def read_edge_given(
@@ -66,6 +82,10 @@ def read_edge_given(
                 f'{name} has {found} features, but the model was built for {width}'
             )
         if width and found:
+            if len(store[attr]) != count:
+                raise ValueError(
+                    f'{name} has {len(store[attr])} rows, but there are {count} edges'
+                )
             values = store[attr].detach().flatten(min(store[attr].dim() - 1, 1))
             parts.append(read_features(values, count, name, missing=True))
         else:
@@ -126,6 +146,16 @@ def _are_means(x: Matrix, source: Matrix, src: Tensor, dst: Tensor) -> bool:
     return False
 
 
+def _complete(x: Tensor, name: str) -> Tensor:
+    if not is_finite(x):
+        raise ValueError(
+            f'{name} holds NaN, which only an input stage reads as a missing value. '
+            f'Fill it in, or pass your module as ModuleEncoder(module, '
+            f'PrepareGraph(input_stage=True).fit(graph))'
+        )
+    return x
+
+
 def _unchecked(graph: HeteroData, node_type: NodeType) -> Matrix:
     store = graph[node_type]
     x = own_features(store)
@@ -148,8 +178,8 @@ class _CheckedRows(LazyRows):
         rows = self.x.read(ids)
         if not rows.is_floating_point():
             return rows.float()
-        check_finite(rows, self.name, missing=self.missing)
-        return rows
+        check_finite(rows, self.name, missing=True)
+        return rows if self.missing else _complete(rows, self.name)
 
 
 class _StagedRows(LazyRows):

@@ -125,6 +125,7 @@ class PrepareGraph(BaseTransform):
     def forward(self, data: Graph) -> Graph:
         checked = read_graph(data)
         check_reverses(checked)
+        self.input.check_structure(checked)
         graph, device = self.to_hetero(checked), graph_device(data)
         for _, store in store_items(graph):
             store.pop(X_DIGEST, None)
@@ -149,6 +150,8 @@ class PrepareGraph(BaseTransform):
         fitted.input.write(graph, source, schema, missing=self.input_stage)
 
         times = {key: time for key, time in self.times(source).items() if len(time)}
+        for key, time in times.items():  # Loaders cannot slice dates.
+            graph[key].setdefault(fitted._time_name, time)
         if times and schema.time_scale:
             # Shifted first, since float64 cannot hold every int64.
             origin = min(time.min().item() for time in times.values())
@@ -157,10 +160,14 @@ class PrepareGraph(BaseTransform):
                 graph[key][SCALED_TIME] = shifted.double() / schema.time_scale
         return graph
 
-    def derive(self, prepared: CheckedGraph) -> CheckedGraph:
-        """A copy of a prepared graph, with columns derived from its present edges."""
+    def derive(self, prepared: CheckedGraph, lazy: bool = False) -> CheckedGraph:
+        """A copy of a prepared graph, with columns derived from its present edges.
+
+        With ``lazy``, they are computed for each batch, and take no memory.
+        """
         graph = copy.copy(prepared)
-        derive_features(graph, {t: own_features(s) for t, s in graph.node_items()})
+        own = {t: own_features(store) for t, store in graph.node_items()}
+        derive_features(graph, own, lazy)
         return graph
 
     def add_reverses(self, data: Graph) -> CheckedGraph:

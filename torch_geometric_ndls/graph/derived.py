@@ -77,10 +77,12 @@ def own_features(store: BaseStorage) -> Matrix:
     return x
 
 
-def derive_features(graph: HeteroData, own: Mapping[NodeType, Matrix]) -> None:
+def derive_features(
+    graph: HeteroData, own: Mapping[NodeType, Matrix], lazy: bool = False
+) -> None:
     """Sets each ``x`` to the type's own columns, then those that its layout asks for.
 
-    It stays lazy where it needs any lazy rows.
+    It stays lazy if asked to, and where it needs any lazy rows.
     """
     incidence = Incidence(graph)
     for node_type, store in graph.node_items():
@@ -93,7 +95,7 @@ def derive_features(graph: HeteroData, own: Mapping[NodeType, Matrix]) -> None:
             }
             rows = _DerivedRows(own[node_type], columns.layout, sources, incidence)
             is_lazy = any(isinstance(x, LazyRows) for x in (store.x, *sources.values()))
-            store.x = rows if is_lazy else rows[:]
+            store.x = rows if lazy or is_lazy else rows[:]
 
 
 class _DerivedRows(LazyRows):

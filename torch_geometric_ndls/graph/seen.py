@@ -83,7 +83,7 @@ class SeenEdges:
 def original_ids(graph: HeteroData, node_type: NodeType) -> Tensor:
     """The ids of a type's nodes in the graph that this one is a part of."""
     store = graph[node_type]
-    ids: Tensor | None = store.get(ORIGINAL_ID)
+    ids: Tensor | None = store.get(ORIGINAL_ID, store.get('n_id'))
     return torch.arange(store.num_nodes) if ids is None else ids
 
 

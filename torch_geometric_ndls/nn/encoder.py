@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from torch.nn import Module, Parameter
 from torch_geometric.data import HeteroData
 
 from ..features.prepare import PrepareGraph
-from ..graph.hetero import CheckedGraph, EdgeType, NodeType
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_graph
 from ..graph.seen import SeenEdges
 from ..utils.digest import digest
 from ..utils.seeding import seeded
@@ -91,8 +92,16 @@ class Encoder(Module, ABC):
     def adapt(self, graph: CheckedGraph, time_attr: str | None = None) -> None:
         """Makes it able to read ``graph``, with a warning that lists any new types."""
 
-    def fit_input(self, graph: CheckedGraph, prepare: PrepareGraph) -> None:
-        """Like :meth:`adapt`, ahead of training with the options of ``prepare``."""
+    def fit_input(
+        self,
+        graph: CheckedGraph,
+        prepare: PrepareGraph,
+        whole: CheckedGraph | None = None,
+    ) -> None:
+        """Like :meth:`adapt`, ahead of training with the options of ``prepare``.
+
+        If ``graph`` is what a task leaves visible, ``whole`` says what graph that is.
+        """
         if set(prepare.replace_features or ()) - set(self.prepare.replaced):
             raise ValueError(
                 f'The encoder was built with replace_features={self.prepare.replaced}, '
@@ -100,6 +109,16 @@ class Encoder(Module, ABC):
             )
         is_same = prepare.time_attr == self.prepare.time_attr
         self.adapt(graph, None if is_same else prepare.time_attr)
+        inputs = self.prepare.input
+        self.prepare.input, stale = inputs.with_structure_of(
+            graph, graph if whole is None else whole
+        )
+        if stale:
+            warnings.warn(
+                f'The encoder learned {stale} from the edges of another graph, so its '
+                f'weights for them are no better than untrained ones',
+                stacklevel=5,
+            )
 
     def adapted(self, graph: CheckedGraph, time_attr: str | None = None) -> Self:
         """A copy that can read ``graph``."""
@@ -107,11 +126,10 @@ class Encoder(Module, ABC):
         encoder.adapt(graph, time_attr)
         return encoder
 
-    def fitted_to(self, graph: CheckedGraph, time_attr: str | None = None) -> Self:
+    def fitted_to(self, graph: CheckedGraph, whole: CheckedGraph | None = None) -> Self:
         """A copy to train on ``graph``. An untrained one takes its scales from it."""
-        encoder, prepare = copy.deepcopy(self), copy.copy(self.prepare)
-        prepare.time_attr = time_attr or prepare.time_attr
-        encoder.fit_input(graph, prepare)
+        encoder = copy.deepcopy(self)
+        encoder.fit_input(read_graph(graph), self.prepare, whole)
         return encoder
 
     def with_edge_labels(self, edge_type: EdgeType, width: int) -> Self:

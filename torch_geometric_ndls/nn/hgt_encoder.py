@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.init import eye_
 from torch_geometric.data import HeteroData
 
-from ..features.given import read_given
+from ..features.given import read_given, unread_edge_attrs
 from ..features.prepare import PrepareGraph
 from ..graph.derived import layout_columns
 from ..graph.hetero import (
@@ -202,14 +202,26 @@ class HGTEncoder(HGT, Encoder):
             warnings.warn(
                 f'The graph lacks {attr!r}: all time gaps count as 0', stacklevel=4
             )
+        if self.prepare.input_stage and (
+            odd := unread_edge_attrs(graph, prepare.schema)
+        ):
+            warnings.warn(
+                f'The encoder was built with other edge_weight or edge_attr on {odd}: '
+                f'new ones are ignored, and absent ones count as average',
+                stacklevel=4,
+            )
         if new := self.prepare.schema.new_in(prepare.schema):
             warnings.warn(f'New types get untrained weights: {new}', stacklevel=4)
         self._switch_to(prepare)
         for node_type in (key for key in new if isinstance(key, str)):
             self._fit_input_stats(graph, node_type)
 
-    def fit_input(self, graph: CheckedGraph, prepare: PrepareGraph) -> None:
-        graph = read_graph(graph)
+    def fit_input(
+        self,
+        graph: CheckedGraph,
+        prepare: PrepareGraph,
+        whole: CheckedGraph | None = None,
+    ) -> None:
         if not self.trained:
             prepare = copy.copy(prepare)
             prepare.input_stage = self.prepare.input_stage
@@ -217,15 +229,8 @@ class HGTEncoder(HGT, Encoder):
             for node_type in prepare.schema.widths:
                 self._fit_input_stats(graph, node_type)
             return
-        super().fit_input(graph, prepare)
-        inputs, stale = self.prepare.input.with_structure_of(graph)
-        if stale:
-            warnings.warn(
-                f'The encoder learned {stale} from the edges of another graph, so its '
-                f'weights for them are no better than untrained ones',
-                stacklevel=4,
-            )
-        self.prepare.input, varying = inputs.with_varying_columns(graph)
+        super().fit_input(graph, prepare, whole)
+        self.prepare.input, varying = self.prepare.input.with_varying_columns(graph)
         for node_type, columns in varying.items():  # Their weights were never trained.
             self.inputs[node_type].lin.weight.data[:, columns] = 0
 

@@ -4,10 +4,10 @@ import copy as copying
 import warnings
 from collections.abc import Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
+from torch.fx import GraphModule
 from torch.nn import Module
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import HGTConv
@@ -20,9 +20,9 @@ from ..utils.seeding import seeded
 from .encoder import Embeddings, Encoder, Masked, evaluating
 from .hgt.transfers import upload
 
-# A module is trained in place, so users may well pass it on bare. It must then still
-# be known what it has seen.
-_WRAPPED: WeakKeyDictionary[Module, dict[str, Any]] = WeakKeyDictionary()
+# A module is trained in place, so users may well pass it on bare, or copy it. A note on
+# it under this name leads to what its encoder knows, above all the edges it has seen.
+_NOTE = 'ndls_encoder_state'
 
 
 class ModuleEncoder(Encoder):
@@ -94,6 +94,7 @@ class ModuleEncoder(Encoder):
             )
             prepare.schema = self.prepare.schema
         self.prepare = prepare
+        self.remember()
 
     def set_extra_state(self, state: Tensor) -> None:
         super().set_extra_state(state)
@@ -102,7 +103,7 @@ class ModuleEncoder(Encoder):
     def remember(self) -> None:
         """Lets :func:`as_encoder` find this encoder's state from the bare module."""
         names = 'prepare', 'scorers', 'seen', 'initial_weights'
-        _WRAPPED[self.module] = {name: getattr(self, name) for name in names}
+        _notes(self.module)[_NOTE] = {name: getattr(self, name) for name in names}
 
     def _find_width(self) -> int:
         schema, device = self.prepare.schema, self.device
@@ -145,7 +146,7 @@ def find_encoder(module: Module) -> Encoder | None:
         raise ValueError(
             f'Expected a model, its encoder or a module (got {type(module).__name__})'
         )
-    if (state := _WRAPPED.get(module)) is None:
+    if (state := _notes(module).get(_NOTE)) is None:
         return None
     encoder = ModuleEncoder(module, state['prepare'])
     for name, value in state.items():
@@ -155,7 +156,11 @@ def find_encoder(module: Module) -> Encoder | None:
 
 
 def as_encoder(
-    module: Module, graph: Graph, time_attr: str | None = None, copy: bool = False
+    module: Module,
+    graph: Graph,
+    time_attr: str | None = None,
+    copy: bool = False,
+    refit: bool = False,
 ) -> Encoder:
     """What a user passed as an encoder. A bare module is wrapped for ``graph``.
 
@@ -164,10 +169,14 @@ def as_encoder(
         graph: The user's graph.
         time_attr: The attribute that holds times.
         copy: Whether to wrap a copy, so that a module's lazy weights stay lazy.
+        refit: Whether the caller goes on to :meth:`Encoder.fitted_to`. Otherwise an
+            encoder that reads the structure of another graph is refused.
     """
     graph = read_graph(graph)
     check_reverses(graph)
     if (encoder := find_encoder(module)) is not None:
+        if not refit:
+            encoder.prepare.input.check_structure(graph)
         return encoder
     with seeded(0):
         module = copying.deepcopy(module) if copy else module
@@ -178,6 +187,11 @@ def stock_metadata(module: Module) -> list[tuple[list[Any], list[Any]]]:
     """What PyG's HGT layers were built for. They silently depend on its order."""
     layers = (part for part in module.modules() if isinstance(part, HGTConv))
     return [(list(layer.node_types), list(layer.edge_types)) for layer in layers]
+
+
+def _notes(module: Module) -> dict[str, Any]:
+    # A deep copy of what to_hetero() returns keeps `meta`, but no other attribute.
+    return module.meta if isinstance(module, GraphModule) else vars(module)
 
 
 def _plain_attributes(module: Module) -> dict[str, Any]:

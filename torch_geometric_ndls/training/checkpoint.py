@@ -169,8 +169,11 @@ def _is_random(encoder: Encoder) -> bool:
     """Whether any other draw of its weights would do, as in a script without a seed."""
     if encoder.trained or not isinstance(encoder, ModuleEncoder):
         return not encoder.trained
-    # A user's module may have been trained before. Then some weight has left the range
-    # that it is drawn from.
+    # A user's module may have been trained before. Under a seed, a second run draws the
+    # same weights, so any others are another start. Without one, torch has picked a
+    # seed of 64 bits, and only the range of the weights can tell.
+    if torch.initial_seed() < 2**32:
+        return False
     redrawn: Module = copy.deepcopy(encoder.module).cpu()
     with seeded(0):
         for part in reversed([*redrawn.modules()]):

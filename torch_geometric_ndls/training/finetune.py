@@ -119,7 +119,7 @@ def finetune(
     )
     with training_scope(), seeded(seed):
         checked, task = read_graph(graph), copy.deepcopy(task)
-        given = as_encoder(encoder, checked, time_attr, copy=True)
+        given = as_encoder(encoder, checked, time_attr, copy=True, refit=True)
         given = given.adapted(checked, time_attr)
         task.read_splits(checked, given.prepare, seed, transductive)
         model = FineTuned(_encoder_to_train(given, checked, task), task)
@@ -160,7 +160,7 @@ def _encoder_to_train(given: Encoder, graph: CheckedGraph, task: Task) -> Encode
     visible = copy.copy(task.views.until(time))
     for edge_type in set(visible.edge_types) - set(graph.edge_types):
         del visible[edge_type]
-    encoder = given.fitted_to(visible)
+    encoder = given.fitted_to(visible, whole=graph)
     for edge_type, labels in task.views.edge_labels.items():
         encoder = encoder.with_edge_labels(edge_type, labels.size(1))
     return encoder
