@@ -34,9 +34,10 @@ def read_models(estimator: object, regression: bool) -> dict[str | None, BaseMod
     suits = is_regressor if regression else is_classifier
     if hasattr(estimator, '__sklearn_tags__') and suits(estimator):
         return {None: SklearnModel(estimator)}
+    kind = 'regressor' if regression else 'classifier'
     raise ValueError(
-        f'estimator must be a scikit-learn {"regressor" if regression else "classifier"}'
-        f', a torch module, a TorchModel or None (got {estimator!r})'
+        f'estimator must be a scikit-learn {kind}, a torch module, a TorchModel or '
+        f'None (got {estimator!r})'
     )
 
 

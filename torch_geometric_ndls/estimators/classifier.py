@@ -28,7 +28,7 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
 
     Args:
         estimator: The base model: a scikit-learn classifier, a torch module that maps
-            rows to logits, or a :class:`TorchModel`. It is copied. By default ``model``.
+            rows to logits, or a :class:`TorchModel`. It is copied. See ``model``.
         node_type: The type to classify. By default the one with a training split.
         edge_types: The relations to use, in both directions. By default all.
         scoring: The name of a scikit-learn scorer, or a scorer. By default ROC AUC for
@@ -52,8 +52,8 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
             outliers, and flags missing values. :obj:`None` leaves features as they are.
             ``'auto'`` is :obj:`None` for scikit-learn, and else the first two.
         components: Projects the features on this many leading directions of their
-            smoothed form. ``'auto'`` is ``(128, None)`` for the default models, and else
-            :obj:`None`.
+            smoothed form. ``'auto'`` is ``(128, None)`` for the default models, and
+            else :obj:`None`.
         feature_eps: ``eps`` for the features, or :obj:`None` for no smoothing.
             ``'auto'`` is ``(0.05, None, 0.3, 0.1, 0.015)``.
         feature_hops: The most hops that a node's features take.

@@ -46,7 +46,7 @@ Eps = float | Sequence[float | None] | None
 
 @dataclass(eq=False, repr=False)
 class RowEstimator(BaseEstimator):
-    """Describes nodes by blocks of columns, fits a model on them, smooths its output."""
+    """Describes nodes by blocks of columns, fits a model, smooths its output."""
 
     _is_regressor: ClassVar[bool]
 
@@ -178,7 +178,7 @@ class RowEstimator(BaseEstimator):
         return len(self._model.plain.features.own.names)
 
     def get_feature_names_out(self, known: bool = False) -> Any:
-        """The names of the columns that ``estimator_``, or ``known_estimator_``, reads."""
+        """The names of the columns of ``estimator_``, or of ``known_estimator_``."""
         check_is_fitted(self)
         model = self._model
         pipeline = (known and model.informed) or model.plain

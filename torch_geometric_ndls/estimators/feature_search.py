@@ -32,7 +32,6 @@ SETTINGS = (
 SEARCH_ENTRIES, MIN_SEARCH_ROWS, MAX_SEARCH_ROWS = 2**25, 2_000, 10_000
 # A candidate that is this many margins behind is not tuned.
 OUT_OF_REACH = 10
-FEW_LABELS = 500
 
 
 class Candidate(NamedTuple):
@@ -45,9 +44,9 @@ class Candidate(NamedTuple):
 class FeatureSearch:
     """Fits a base model for each setting that it tries.
 
-    One search tunes the first set of blocks, by default the paper's. A second tries
-    the other sets and models, and wins only by a margin. Neighbours' labels come last,
-    since a model without them is needed in any case.
+    One search tunes the first set of blocks, by default the paper's, and a second tries
+    the other sets and models. Neighbours' labels come last, since a model without them
+    is needed in any case.
     """
 
     def __init__(self, problem: Problem, stages: Stages) -> None:
@@ -58,7 +57,6 @@ class FeatureSearch:
         self.choices['blocks'] = tuple(dict.fromkeys(plain))
         self.with_labels = [p for p, s in zip(plain, sets, strict=True) if p != s]
         self.tried: list[tuple[Settings, Score]] = []
-        self._runner_up: Trial[Candidate] | None = None
 
         labels = problem.labels
         limit = SEARCH_ENTRIES // len(stages.own.names)
@@ -71,12 +69,12 @@ class FeatureSearch:
         self.rows = torch.cat([labels.train[train], labels.val[val]])
         self.targets = labels.train_targets[train], labels.val_targets[val]
 
-    def choose(self) -> Trial[Candidate]:
-        """The best that reads no labels."""
+    def choose(self) -> list[Trial[Candidate]]:
+        """The best of each search that reads no labels, unless it is far behind."""
         choices, is_better = self.choices, self.problem.is_better
         first = Search(choices, self._attempt)
         if all(len(values) == 1 for values in choices.values()):
-            return self._untried(first.settings)
+            return [self._untried(first.settings)]
         first.sweep('scaling')
         if None in choices['feature_eps']:  # The base model as it is without a graph.
             whole = (
@@ -84,11 +82,11 @@ class FeatureSearch:
             )
             first.sweep('scaling', feature_eps=[None], components=whole)
         if len(choices['blocks']) == len(choices['model']) == 1:
-            return self._tune(first)
+            return [self._tune(first)]
 
         second = Search(choices, self._attempt)
         second.settings['blocks'] = choices['blocks'][:2][-1]
-        if None in choices['components'] and len(self.stages.own.names) <= MAX_WIDTH:
+        if None in choices['components'] and self._is_narrow:
             second.settings['components'] = None  # Trees need the columns as they are.
         second.sweep()
         margin = self.problem.margin(second.best.score)
@@ -100,36 +98,32 @@ class FeatureSearch:
             if second.settings['model'] == first.settings['model']:
                 tuned = {name: [first.settings[name]] for name in SETTINGS[2:]}
                 second.sweep(margin=margin / 2, **tuned)
-        # Few labels cannot carry many blocks, and a useless graph is best left out.
-        has_few = len(self.problem.labels.train) < FEW_LABELS
-        margins = has_few or first.settings['feature_eps'] is None
-        if is_better(second.best.score, first.best.score, margins):
-            return second.best
-        self._runner_up = second.best
-        return first.best
+        finalists = [first.best, second.best]
+        top = max(trial.score for trial in finalists)
+        return [t for t in finalists if not is_better(top, t.score, OUT_OF_REACH)]
 
-    def choose_with_labels(self, plain: Trial[Candidate]) -> Trial[Candidate] | None:
-        """The best that reads neighbours' labels, if it beats ``plain``."""
+    def choose_with_labels(
+        self, finalists: list[Trial[Candidate]]
+    ) -> Trial[Candidate] | None:
+        """The best that also reads neighbours' labels, unless those clearly hurt."""
         if not self.with_labels:
             return None
-        start = (self._runner_up or plain).settings
+        start = finalists[-1].settings
         blocks = start['blocks']
-        blocks = blocks if blocks in self.with_labels else self.with_labels[0]
+        if blocks != SMOOTHED and blocks not in self.with_labels:
+            blocks = self.with_labels[0]
         settings = start | {'blocks': (*blocks, 'labels')}
         if all(len(values) == 1 for values in self.choices.values()):
             return self._untried(settings)
-        search = Search(self.choices, self._attempt)
+        search, is_better = Search(self.choices, self._attempt), self.problem.is_better
         search.settings = settings
         search.sweep()
-        if not self.problem.is_better(plain.score, search.best.score, OUT_OF_REACH):
-            if len(self.choices['blocks']) > 1 and plain.settings['blocks'] == SMOOTHED:
-                search.settings = plain.settings | {'blocks': (*SMOOTHED, 'labels')}
-                search.sweep()
-            elif settings['components'] is not None or self._is_narrow:
-                search.sweep('model')
-        margins = 0 if self._runner_up is None else 1
-        is_gain = self.problem.is_better(search.best.score, plain.score, margins)
-        return search.best if is_gain else None
+        top = max(trial.score for trial in finalists)
+        if is_better(top, search.best.score, 2) and len(self.choices['blocks']) > 1:
+            return None
+        if settings['components'] is not None or self._is_narrow:
+            search.sweep('model', margin=self.problem.margin(top) / 2)
+        return search.best
 
     @property
     def _is_narrow(self) -> bool:

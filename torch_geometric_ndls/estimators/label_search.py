@@ -158,7 +158,7 @@ def train_rounds(
 
 
 def with_thresholds(problem: Problem, pipeline: Pipeline) -> Pipeline:
-    """The pipeline with the thresholds that suit the validation rows, if multi-label."""
+    """If multi-label, the pipeline with thresholds that suit the validation rows."""
     labels = problem.labels
     if pipeline.kind != 'multilabel' or len(labels.val) == 0:
         return pipeline

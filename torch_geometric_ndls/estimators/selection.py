@@ -13,11 +13,12 @@ from .feature_search import Candidate, FeatureSearch
 from .label_search import LabelSearch, train_rounds, with_thresholds
 from .pipeline import Fallback, Pipeline
 from .problem import Problem
-from .search import Settings, Trial
+from .search import Choices, Settings, Trial
 from .stages import Stages
 
 # The share of training rows that hear of too few labels for the model to be trusted.
 THIN_SHARE = 0.05
+FEW_LABELS = 500
 
 
 class Selection(NamedTuple):
@@ -41,40 +42,53 @@ def select(problem: Problem, stages: Stages) -> Selection:
     timeline.expect(depths)
     stages.view.expect(depths)
 
-    search = FeatureSearch(problem, stages)
-    chosen = search.choose()
-    labelled = None
+    search, labelled = FeatureSearch(problem, stages), None
+    finalists = search.choose()
     if True in choices['known_labels']:
-        labelled = search.choose_with_labels(chosen)
+        labelled = search.choose_with_labels(finalists)
     trials = [{**settings, 'score': score.value} for settings, score in search.tried]
-    timeline.forget('smoothed')
-    if labelled is None and chosen.settings['blocks'] == SMOOTHED:
-        timeline.forget('input', 'means', 'labels', 'folds')
+    if labelled is None and finalists[-1].settings['blocks'] == SMOOTHED:
+        timeline.forget('smoothed', 'input', 'means', 'labels', 'folds')
 
-    start, best = _pipeline(problem, chosen), None
-    for result in train_rounds(problem, choices, chosen.settings['model'], start):
-        settings = chosen.settings | result.plain.settings
-        settings |= {'known_labels': bool(result.known), 'rounds': result.number}
-        trials.append({**settings, 'score': result.plain.score.value})
-        if best is None or result.plain.score > best.score:
-            best, informed = result.plain._replace(settings=settings), result.known
-    assert best is not None
+    # Smoothing and retraining can turn the order of the finalists round.
+    results = [_retrain(problem, choices, each, trials) for each in finalists]
+    (best, informed), (other, other_informed) = results[0], results[-1]
+    # Few labels cannot carry many blocks, and a useless graph is best left out.
+    has_few = len(problem.labels.train) < FEW_LABELS
+    margins = 2 if has_few else best.settings['feature_eps'] is None
+    if problem.is_better(other.score, best.score, margins):
+        best, informed = other, other_informed
 
     if labelled is not None:
         reader = _pipeline(problem, labelled)
         fallback = Fallback(best.result, _least_coverage(problem, reader))
         reader = replace(reader, fallback=fallback)
         options = LabelSearch(problem, choices, reader, is_sceptical=True).choose()
-        trial = options[1] or options[0]
-        is_forced = len(choices['blocks']) == 1
-        if is_forced or trial.score > (informed or best).score:
+        trial, rival = options[1] or options[0], (informed or best).score
+        margins = 2 if has_few else best.settings['blocks'] == SMOOTHED
+        if len(choices['blocks']) == 1 or problem.is_better(
+            trial.score, rival, margins
+        ):
             informed = trial._replace(settings=labelled.settings | trial.settings)
-            best.settings['known_labels'] = True
 
     def finish(trial: Trial[Pipeline]) -> Trial[Pipeline]:
         return trial._replace(result=with_thresholds(problem, trial.result))
 
     return Selection(finish(best), informed and finish(informed), trials)
+
+
+def _retrain(
+    problem: Problem, choices: Choices, start: Trial[Candidate], trials: list[Settings]
+) -> tuple[Trial[Pipeline], Trial[Pipeline] | None]:
+    """The best round's pipelines. All rounds are added to ``trials``."""
+    rounds = []
+    model, pipeline = start.settings['model'], _pipeline(problem, start)
+    for number, plain, known in train_rounds(problem, choices, model, pipeline):
+        settings = start.settings | plain.settings
+        settings |= {'known_labels': bool(known), 'rounds': number}
+        trials.append({**settings, 'score': plain.score.value})
+        rounds.append((plain._replace(settings=settings), known))
+    return max(rounds, key=lambda pair: pair[0].score)
 
 
 def _pipeline(problem: Problem, trial: Trial[Candidate]) -> Pipeline:

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..graph.hetero import NodeType
 from ..graph.new_nodes import NewNodes
 from ..smoothing.labels import Depth
+from .arrivals import estimate, relayed, walk_state
 from .paths import Step
 from .view import GraphView
 
@@ -36,9 +37,9 @@ class BoundView(GraphView):
     ) -> list[Tensor]:
         results = super().smooth(x, depths, None, key)
         for out, depth in zip(results, depths, strict=True):
-            state = self.cache[key, depth] = self.walk_state(out, self.hops(*depth))
+            state = self.cache[key, depth] = walk_state(self, out, self.hops(*depth))
             for step in self.steps_to(self.node_type):
-                self.relayed(step, state, (key, depth))
+                relayed(self, step, state, (key, depth))
         return results if rows is None else [out[rows] for out in results]
 
 
@@ -95,7 +96,7 @@ class NewNodeView(GraphView):
         results = []
         for depth in depths:
             state = self._padded(self.bound.cache[key, depth], self.node_type)
-            out = self.estimate(x.to(state), state, torch.arange(len(x)), (key, depth))
+            out = estimate(self, x.to(state), state, torch.arange(len(x)), (key, depth))
             results.append((out if rows is None else out[rows]).to(x))
         return results
 

@@ -11,6 +11,7 @@ from ..graph.hetero import CheckedGraph, NodeType
 from ..graph.time import TimeGrid, Times
 from ..smoothing import Smoother
 from ..smoothing.labels import Depth, Known
+from .arrivals import estimate, walk_state
 from .paths import Step, list_edges
 from .view import GraphView, Scope
 
@@ -77,8 +78,8 @@ class PastView(GraphView):
         late = ((time > self.cut_off) & (time <= self.end)).nonzero()[:, 0]
         results = super().smooth(x, depths, None, key)
         for out, depth in zip(results, depths, strict=True):
-            state = self.walk_state(out, self.hops(*depth))
-            out[late] = self.estimate(x[late], state, late)
+            state = walk_state(self, out, self.hops(*depth))
+            out[late] = estimate(self, x[late], state, late)
         return results if rows is None else [out[rows] for out in results]
 
     def _horizon(self, node_type: NodeType, nodes: Tensor) -> Tensor:

@@ -17,8 +17,6 @@ from .paths import Step, list_edges
 
 T = TypeVar('T')
 
-ARRIVAL_ROUNDS = 3
-
 
 class Scope(NamedTuple):
     """What a model reads of any graph.
@@ -139,8 +137,12 @@ class GraphView:
 
     def total_degree(self, node_type: NodeType) -> Tensor:
         """:meth:`degree` over all steps to a type."""
-        zero = torch.zeros(self.size(node_type), 2)
-        return sum(map(self.degree, self.steps_to(node_type)), zero)
+
+        def add() -> Tensor:
+            zero = torch.zeros(self.size(node_type), 2)
+            return sum(map(self.degree, self.steps_to(node_type)), zero)
+
+        return self.cached(('total degree', node_type), add)
 
     def mean(self, step: Step, x: Tensor, key: Hashable = None) -> Tensor:
         """The mean of each node's neighbours, or NaN. It is kept under a ``key``."""
@@ -175,57 +177,6 @@ class GraphView:
         """NDLS at several depths. ``key`` says what ``x`` is, for bound graphs."""
         hops = [self.hops(*depth) for depth in depths]
         return self.smoother.smooth_many(x, hops, rows=rows)
-
-    def walk_state(self, smoothed: Tensor, hops: Tensor) -> Tensor:
-        """Smoothed rows as a random walk would have them, and the hops beside them."""
-        return torch.cat([smoothed / self._walk_scale()[: len(hops)], hops[:, None]], 1)
-
-    def estimate(
-        self, x: Tensor, state: Tensor, arrivals: Tensor, key: Hashable = None
-    ) -> Tensor:
-        """Smoothed rows for nodes that the smoothing has not seen.
-
-        The mean of hops 0 to K is one part a node's own row, and K parts the mean of
-        hops 0 to K - 1 around it. For that, its neighbours' smoothed rows stand in.
-
-        Args:
-            x: The unsmoothed rows of the arrivals.
-            state: :meth:`walk_state` for all nodes. It is overwritten.
-            arrivals: The nodes to estimate.
-            key: The key under which a bound graph has its relayed means.
-        """
-        scale = self._walk_scale()[arrivals]
-        x, degree = x / scale, self.total_degree(self.node_type)[arrivals, 1:]
-        state[arrivals] = torch.cat([x, torch.full_like(degree, torch.nan)], dim=1)
-        for _ in range(ARRIVAL_ROUNDS):
-            total, weight, direct = (torch.zeros(len(x), 1) for _ in range(3))
-            for step in self.steps_to(self.node_type):
-                around = self.relayed(step, state, key)
-                around = self.aggregation(step).mean(around, arrivals)
-                share = self.degree(step)[arrivals, 1:] * ~around.isnan()
-                total, weight = total + share * around.nan_to_num(), weight + share
-                if step.source == step.target:
-                    direct += share[:, :1]
-            around = total / weight
-            if around.size(1) == 1:  # No step leads to this type.
-                break
-            hops = around[:, -1:].nan_to_num(2)
-            # Through other types, a walk is back among these nodes every second hop.
-            direct /= degree.clamp(min=torch.finfo(degree.dtype).tiny)
-            own = 1 / (1 + hops * (1 + direct) / 2)
-            around = around[:, :-1].where(weight[:, :1] > 0, x)
-            around = around.lerp(state[arrivals, :-1], (direct / (1 + degree)).to(x))
-            state[arrivals] = torch.cat([around.lerp(x, own.to(x)), hops], dim=1)
-        return state[arrivals, :-1] * scale
-
-    def relayed(self, step: Step, state: Tensor, key: Hashable) -> Tensor:
-        """What a step's sources hold: other types take the mean of ours."""
-        if step.source == step.target:
-            return state
-        return self.mean(step.flipped, state, None if key is None else (key, step))
-
-    def _walk_scale(self) -> Tensor:
-        return (self.total_degree(self.node_type)[:, 1:] + 1).pow(self.scope.r)
 
     def _distinct_edges(self, step: Step) -> tuple[Tensor, Tensor | None]:
         stores = [(t, self.graph[t]) for t in step[:2] if t in self.graph.edge_types]
