@@ -3,11 +3,12 @@
 import copy
 
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.utils import to_undirected
 
 from torch_geometric_ndls import NDLSClassifier, TorchModel
 
+BUYS = ('user', 'buys', 'item')
 # One value for every setting, so that validation has nothing to choose.
 FIXED = {
     'scaling': 'columns',
@@ -63,3 +64,36 @@ def small_mlp(**settings):
 def fixed(estimator=None, **settings):
     estimator = small_mlp() if estimator is None else estimator
     return NDLSClassifier(estimator, **FIXED | settings)
+
+
+# Blocks with one value for every other setting.
+BLOCKS = ('own', 'smoothed', 'degree', 'means', 'extremes', 'directions', 'labels')
+PLAIN = {'feature_eps': 0.1, 'feature_hops': 5, 'alpha': 0.0, 'label_eps': None}
+
+
+def with_blocks(estimator=None, **settings):
+    defaults = PLAIN | {'blocks': BLOCKS, 'rounds': 0}
+    return fixed(estimator, **defaults | settings)
+
+
+def split(store, size):
+    part = torch.arange(size) % 5
+    store.train_mask, store.val_mask, store.test_mask = part < 3, part == 3, part == 4
+    return store
+
+
+def shop(size=300, featureless=False):
+    """A user's class is that of most of the items that they buy."""
+    generator = torch.Generator().manual_seed(0)
+    graph, y = HeteroData(), torch.arange(size) % 3
+    users = torch.arange(size).repeat(4)
+    items = torch.randint(60, users.shape, generator=generator)
+    alike = torch.rand(len(users), generator=generator) < 0.8
+    items = torch.where(alike, items // 3 * 3 + y[users], items)
+    graph['user'].y, graph['user'].num_nodes, graph['item'].num_nodes = y, size, 60
+    if not featureless:
+        graph['user'].x = torch.randn(size, 2, generator=generator)
+        graph['item'].x = torch.eye(3).repeat(20, 1)
+    graph[BUYS].edge_index = torch.stack([users, items])
+    split(graph['user'], size)
+    return graph

@@ -2,11 +2,12 @@ import copy
 
 import pytest
 import torch
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.metrics import log_loss
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.multioutput import MultiOutputClassifier
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -87,3 +88,30 @@ def test_without_weights_guesses_are_no_more_than_labels(data):
 def test_divergence_is_an_error(data):
     with pytest.raises(FloatingPointError, match='diverged'):
         fixed(small_mlp(lr=1e30)).fit(data)
+
+
+@pytest.mark.parametrize(
+    'estimator',
+    [
+        MultiOutputClassifier(KNeighborsClassifier()),
+        VotingClassifier([('knn', KNeighborsClassifier())], voting='soft'),
+    ],
+    ids=['several outputs', 'voting'],
+)
+def test_wrappers_around_models_without_weights_retrain(data, estimator):
+    assert fixed(estimator).fit(multilabel(data)).score(multilabel(data)) > 0.8
+
+
+def test_xgboost_stops_early_on_the_validation_rows(data):
+    model = xgboost(None).set_params(n_estimators=500, early_stopping_rounds=3)
+    clf = fixed(model, label_eps=None, rounds=0).fit(data)
+    losses = clf.estimator_.evals_result()['validation_0']['mlogloss']
+    assert len(losses) < 500
+    expected = log_loss(data.y[data.val_mask], clf.predict_proba(data, rows='val'))
+    assert min(losses) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_model_of_counts_gets_no_centred_blocks(data):
+    data.x = data.x.abs()
+    clf = NDLSClassifier(MultinomialNB(), rounds=0, label_eps=None).fit(data)
+    assert clf.best_params_['blocks'] == ('smoothed',)

@@ -1,9 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from torch_geometric.nn import GCNConv
 
 from tests.estimators.problems import changed, communities, fixed, small_mlp
@@ -41,6 +42,9 @@ SAME = {
     'float64': {'x': X.double()},
     'integers': {'x': X.long()},
     'sparse': {'x': X.to_sparse()},
+    'DataFrame': {'x': pd.DataFrame(X.numpy())},
+    'strings': {'y': pd.Series(np.array(['a', 'b', 'c'])[Y]).where(LABELLED.numpy())},
+    'one-hot': {'y': torch.eye(3)[Y]},
     'SciPy': {'x': scipy.sparse.csr_array(X.numpy())},
     'non-contiguous': {'x': X.t().contiguous().t()},
     'with gradients': {'x': X.clone().requires_grad_()},
@@ -83,8 +87,8 @@ def test_a_named_index_keeps_its_order():
     assert clf.predict_proba(data, rows='test_idx').equal(clf.predict_proba(data)[rows])
 
 
-def test_a_numpy_seed_and_inference_mode_change_nothing():
-    with torch.inference_mode():
+def test_a_numpy_seed_inference_mode_and_autocast_change_nothing():
+    with torch.inference_mode(), torch.autocast('cpu'):
         result = probabilities(changed(DATA, x=X.clone()), seed=np.int64(3))
     assert result.equal(probabilities(DATA, seed=3))
 
@@ -94,6 +98,51 @@ def test_predictions_are_the_users_class_ids():
     clf = fixed().fit(changed(DATA, y=ids[Y]))
     assert clf.classes_.equal(ids)
     assert clf.predict(DATA).equal(ids[fixed().fit(DATA).predict(DATA)])
+
+
+def test_strings_and_one_hot_rows_come_back_as_they_came():
+    names, expected = np.array(['a', 'b', 'c']), fixed().fit(DATA).predict(DATA)
+    clf = fixed().fit(changed(DATA, y=list(names[Y])))
+    assert list(clf.predict(DATA)) == list(names[expected])
+    clf = fixed().fit(changed(DATA, y=torch.eye(3)[Y]))
+    assert clf.predict(DATA).equal(torch.eye(3).long()[expected])
+
+
+def test_minus_one_is_read_as_the_user_says():
+    data = changed(DATA, y=Y - 1)
+    assert fixed(minus_one='class').fit(data).classes_.tolist() == [-1, 0, 1]
+    assert fixed(minus_one='unlabelled').fit(data).classes_.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize('estimator', [small_mlp(), LogisticRegression()])
+def test_missing_entries_of_several_labels_are_skipped(estimator):
+    y = torch.eye(3)[Y] + torch.eye(3)[(Y + 1) % 3]
+    gaps = (y == 1) & (torch.arange(300) % 4 > 0)[:, None]
+    clf = fixed(estimator, rounds=0).fit(changed(DATA, y=y.where(~gaps, NAN)))
+    assert clf.predict_proba(DATA)[gaps].mean() > 0.6  # As zeros, they would give 0.25.
+
+
+@pytest.mark.parametrize('estimator', [small_mlp(), LogisticRegression()])
+def test_the_model_is_told_where_values_are_missing(estimator):
+    x = torch.ones(300, 2).where(Y[:, None] != torch.arange(2), NAN)
+    data = changed(DATA, x=x, edge_index=ONE_WAY[:, :0])
+    assert fixed(estimator, scaling='auto', rounds=0).fit(data).score(data) == 1
+
+
+@pytest.mark.parametrize('value', [1e12, NAN])
+def test_one_cell_does_not_change_the_other_nodes(value):
+    x = X.clone()
+    x[3, 0] = value
+    settings = {'blocks': ['own', 'smoothed', 'means'], 'label_eps': None}
+    result, expected = (probabilities(changed(DATA, x=v), **settings) for v in (x, X))
+    assert (result.argmax(1) == expected.argmax(1)).float().mean() > 0.95
+
+
+def test_known_reads_the_attribute_that_it_names():
+    clf, few = fixed().fit(DATA), TRAIN & (torch.arange(300) < 30)
+    result = clf.predict_proba(changed(DATA, train_few=few), known='train_few')
+    assert result.equal(clf.predict_proba(DATA, known=few))
+    assert not result.equal(clf.predict_proba(DATA, known='train_mask'))
 
 
 def test_a_known_label_of_a_new_class_is_passed_over():

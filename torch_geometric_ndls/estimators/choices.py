@@ -18,8 +18,9 @@ from .torch_model import TorchModel
 
 AUTO = ('auto',)
 FEATURE_EPS = (0.05, None, 0.3, 0.1, 0.015)
-COMPONENTS = (128, None)
 SMOOTHED = ('smoothed',)
+# The settings whose default candidates depend on the graph.
+OPEN = ('scaling', 'components', 'feature_hops', 'label_hops', 'blocks', 'model')
 
 
 def read_models(estimator: object, regression: bool) -> dict[str | None, BaseModel]:
@@ -76,11 +77,10 @@ def read_choices(
     is_scaled = (
         is_torch if choices['scaling'] == AUTO else None not in choices['scaling']
     )
-    if choices['components'] == AUTO:
-        is_mlp = is_torch and not has_module
-        choices['components'] = COMPONENTS if is_mlp and is_scaled else (None,)
+    if choices['components'] == AUTO and (has_module or not (is_torch and is_scaled)):
+        choices['components'] = (None,)
     for name, check in _CHECKS.items():
-        if name not in ('scaling', 'model') or choices[name] != AUTO:
+        if name not in OPEN or choices[name] != AUTO:
             for value in choices[name]:
                 check(value, name=name)
     if choices['components'] != (None,) and not is_scaled:

@@ -52,14 +52,16 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
             outliers, and flags missing values. :obj:`None` leaves features as they are.
             ``'auto'`` is :obj:`None` for scikit-learn, and else the first two.
         components: Projects the features on this many leading directions of their
-            smoothed form. ``'auto'`` is ``(128, None)`` for the default models, and
-            else :obj:`None`.
+            smoothed form. ``'auto'`` is ``(128, None)`` for the default models on more
+            than 128 features, and else :obj:`None`.
         feature_eps: ``eps`` for the features, or :obj:`None` for no smoothing.
             ``'auto'`` is ``(0.05, None, 0.3, 0.1, 0.015)``.
-        feature_hops: The most hops that a node's features take.
+        feature_hops: The most hops that a node's features take. ``'auto'`` is
+            ``(200, 10, 4)``, or ``(10, 4, 30)`` on a large graph.
         alpha: The share of a node's own features that is mixed back in.
         label_eps: ``eps`` for the predictions, or :obj:`None` for no smoothing.
-        label_hops: The most hops that a node's predictions take.
+        label_hops: The most hops that a node's predictions take. ``'auto'`` is
+            ``(200, 10, 2)``, or ``(4, 2, 10)`` on a large graph.
         known_labels: Whether the labels that ``known`` names are used: as a block, and
             in place of their nodes' predictions before smoothing.
         rounds: How often the model is trained anew, with its confident smoothed

@@ -63,10 +63,10 @@ class RowEstimator(BaseEstimator):
     scaling: str | Sequence[str | None] | None = 'auto'
     components: str | int | Sequence[int | None] | None = 'auto'
     feature_eps: str | Eps = 'auto'
-    feature_hops: int | Sequence[int] = (200, 10, 4)
+    feature_hops: str | int | Sequence[int] = 'auto'
     alpha: float | Sequence[float] = (0.15, 0.0)
     label_eps: Eps = (0.1, None, 0.3, 0.05, 0.015)
-    label_hops: int | Sequence[int] = (200, 10, 2)
+    label_hops: str | int | Sequence[int] = 'auto'
     known_labels: bool | Sequence[bool] = (False, True)
     r: float = 0.5
     seed: int = 0

@@ -1,6 +1,7 @@
 """Chooses the blocks, their settings and the base model."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from ..features.feature_stage import FeatureStage
 from ..features.fitted import sample_rows
 from ..features.lazy_rows import LazyRows
 from ..features.node_inputs import MAX_WIDTH
+from ..graph.labels import Labels
+from ..graph.lookup import search_sorted
 from ..utils.scoring import Score
 from .base import Examples, Predictor, predict_rows
 from .choices import SMOOTHED
@@ -32,6 +35,8 @@ SETTINGS = (
 SEARCH_ENTRIES, MIN_SEARCH_ROWS, MAX_SEARCH_ROWS = 2**25, 2_000, 10_000
 # A candidate that is this many margins behind is not tuned.
 OUT_OF_REACH = 10
+# On a large graph with many classes, this many of them with this many rows will do.
+FEW_CLASSES, FEW_CLASSES_ROWS = 48, 2_000
 
 
 class Candidate(NamedTuple):
@@ -50,7 +55,7 @@ class FeatureSearch:
     """
 
     def __init__(self, problem: Problem, stages: Stages) -> None:
-        self.problem, self.stages = problem, stages
+        self.stages = stages
         self.choices = {name: stages.choices[name] for name in SETTINGS}
         sets = self.choices['blocks']
         plain = [tuple(block for block in each if block != 'labels') for each in sets]
@@ -58,14 +63,16 @@ class FeatureSearch:
         self.with_labels = [p for p, s in zip(plain, sets, strict=True) if p != s]
         self.tried: list[tuple[Settings, Score]] = []
 
-        labels = problem.labels
         limit = SEARCH_ENTRIES // len(stages.own.names)
         limit = min(max(limit, MIN_SEARCH_ROWS), MAX_SEARCH_ROWS)
+        is_cut = problem.is_large and not self.with_labels
+        self.problem = _on_few_classes(problem) if is_cut else problem
+        labels = self.problem.labels
         train, val = (
             _sample(targets, limit, problem.run.seed)
             for targets in (labels.train_targets, labels.val_targets)
         )
-        self.is_complete = len(train) == len(labels.train)
+        self.is_complete = len(train) == len(problem.labels.train)
         self.rows = torch.cat([labels.train[train], labels.val[val]])
         self.targets = labels.train_targets[train], labels.val_targets[val]
 
@@ -99,6 +106,8 @@ class FeatureSearch:
                 tuned = {name: [first.settings[name]] for name in SETTINGS[2:]}
                 second.sweep(margin=margin / 2, **tuned)
         finalists = [first.best, second.best]
+        if self.problem.is_large:
+            return [finalists[is_better(second.best.score, first.best.score)]]
         top = max(trial.score for trial in finalists)
         return [t for t in finalists if not is_better(top, t.score, OUT_OF_REACH)]
 
@@ -187,6 +196,28 @@ class FeatureSearch:
         stage = stage.balanced(self.stages.view, x[: len(self.targets[0])])
         assert stage.balance is not None
         return stage, stage.balance(x)
+
+
+def _on_few_classes(problem: Problem) -> Problem:
+    """The problem of telling some classes apart, where there are very many."""
+    labels, run, model = problem.labels, problem.run, problem.models.get(None)
+    count = run.num_outputs * FEW_CLASSES_ROWS // max(len(labels.val), 1)
+    count = max(count, FEW_CLASSES)
+    is_open = getattr(model, 'module', None) is None  # A module's width is fixed.
+    if run.kind != 'multiclass' or run.num_outputs < 2 * count or not is_open:
+        return problem
+    classes = sample_rows(run.num_outputs, count, run.seed)
+    train, val = (
+        search_sorted(classes, targets)
+        for targets in (labels.train_targets, labels.val_targets)
+    )
+    rows = labels.train[train >= 0], labels.val[val >= 0]
+    weights = None if run.class_weight is None else run.class_weight[classes]
+    return replace(
+        problem,
+        labels=Labels(labels.encoding, *rows, train[train >= 0], val[val >= 0]),
+        run=replace(run, num_outputs=count, class_weight=weights),
+    )
 
 
 def _sample(targets: Tensor, limit: int, seed: int) -> Tensor:

@@ -20,8 +20,6 @@ from .search import Choices, Search, Settings, Trial
 CONFIDENT_SHARE = 0.7
 # Pseudo-labels weigh no more than the labels in all, so more would only cost time.
 MAX_PSEUDO_LABELS = 4_000
-# With more predictions than this, they are kept as float16 and few depths are tried.
-MANY_PREDICTIONS = 2**26
 
 
 class Round(NamedTuple):
@@ -57,10 +55,10 @@ class LabelSearch:
 
     def choose(self) -> tuple[Trial[Pipeline], Trial[Pipeline] | None]:
         """The best without known labels as sources and, if it is better, with them."""
-        plain, options = self._choose(False), self.choices['known_labels']
+        plain, options = self._choose(self.choices, False), self.choices['known_labels']
         if True not in options:
             return plain, None
-        known = self._choose(True)
+        known = self._choose(_narrow(self.problem, self.choices, plain), True)
         is_gain = self.problem.is_better(known.score, plain.score, self.is_sceptical)
         return plain, known if is_gain or False not in options else None
 
@@ -72,7 +70,9 @@ class LabelSearch:
             settings = [p.smoothing for p in pipelines if p.smoothing is not None]
             if not settings and view not in self._predictions:  # These rows will do.
                 ranks = self.problem.run.ranks
-                return [self.pipeline.unsmoothed(view, rows, known, ranks)]
+                return [self.pipeline.unsmoothed(view, rows, known, ranks)] * len(
+                    pipelines
+                )
             predictions = self._predict_all(view)
             sources = known if pipelines[0].spreads_known else None
             outs = self.pipeline.smooth(view, settings, predictions, sources, rows)
@@ -84,7 +84,7 @@ class LabelSearch:
 
         return self.problem.timeline.gather_many(rows, compute)
 
-    def _choose(self, spreads_known: bool) -> Trial[Pipeline]:
+    def _choose(self, choices: Choices, spreads_known: bool) -> Trial[Pipeline]:
         labels = self.problem.labels
 
         def attempt(candidates: list[Settings]) -> Iterator[Trial[Pipeline]]:
@@ -101,7 +101,7 @@ class LabelSearch:
                 score = self.problem.run.scoring(out, labels.val_targets)
                 yield Trial(settings, score, pipeline)
 
-        choices = {name: self.choices[name] for name in ('label_eps', 'label_hops')}
+        choices = {name: choices[name] for name in ('label_eps', 'label_hops')}
         if spreads_known and self.pipeline.kind == 'regression':
             choices['residuals'] = (True, False)
         search, margin = Search(choices, attempt), 0.0
@@ -117,7 +117,7 @@ class LabelSearch:
         if view not in self._predictions:
             problem = self.problem
             rows = torch.arange(problem.timeline.num_rows)
-            is_half = _is_large(problem) and self.pipeline.kind != 'regression'
+            is_half = problem.is_large and self.pipeline.kind != 'regression'
             self._predictions[view] = self.pipeline.unsmoothed(
                 view,
                 rows,
@@ -142,7 +142,7 @@ def train_rounds(
         plain, known = search.choose()
         if number in choices['rounds']:
             is_gain = best is None or problem.is_better(plain.score, best, is_sceptical)
-            if not is_gain and (is_sceptical or _is_large(problem)):
+            if not is_gain and (is_sceptical or problem.is_large):
                 return
             best = plain.score if is_gain else best
             yield Round(number, plain, known)
@@ -152,6 +152,7 @@ def train_rounds(
             rows = rows[sample_rows(len(rows), limit, problem.run.seed + number)]
             (teacher,) = search.predict([(known or plain).result], rows)
             del search
+            choices = _narrow(problem, choices, known or plain)
             train = _add_pseudo_labels(problem, pipeline, rows, teacher)
             val = Examples(problem.rows(stage, labels.val), labels.val_targets)
             pipeline = replace(pipeline, predictor=problem.train(model, train, val))
@@ -194,6 +195,13 @@ def _add_pseudo_labels(
     )
 
 
+def _narrow(problem: Problem, choices: Choices, trial: Trial[Pipeline]) -> Choices:
+    """On a large graph, a depth that has won once is not searched for again."""
+    if not problem.is_large or trial.result.smoothing is None:
+        return choices
+    return {**choices, **{k: (trial.settings[k],) for k in ('label_eps', 'label_hops')}}
+
+
 def _smoothing(settings: Settings) -> LabelSmoothing | None:
     if settings['label_eps'] is None:
         return None
@@ -201,7 +209,3 @@ def _smoothing(settings: Settings) -> LabelSmoothing | None:
     return LabelSmoothing(
         settings['label_eps'], settings['label_hops'], residuals=residuals
     )
-
-
-def _is_large(problem: Problem) -> bool:
-    return problem.timeline.num_rows * problem.run.num_outputs > MANY_PREDICTIONS

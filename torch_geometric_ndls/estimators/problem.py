@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..features.feature_stage import NO_LABELS, FeatureStage
 from ..features.lazy_rows import LazyRows
+from ..features.node_inputs import MAX_WIDTH
 from ..features.timeline import Timeline, known_in
 from ..features.view import GraphView
 from ..graph.labels import Labels
@@ -20,6 +21,8 @@ from .base import BaseModel, Examples, Predictor, Run
 # Of a score from 0 to 1, a gain of this over the root of the validation rows is about
 # half the noise in a comparison. A more complex model must gain that much.
 MARGIN = 0.1
+# From this many features and predictions of all nodes on, the searches are cut short.
+LARGE_ENTRIES = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,14 @@ class Problem:
     @cached_property
     def known(self) -> Known:
         return Known(self.labels.train, self.labels.train_targets)
+
+    @cached_property
+    def is_large(self) -> bool:
+        x = self.timeline.whole.attrs(self.timeline.whole.node_type).get('x')
+        width = min(math.prod(getattr(x, 'shape', (0, MAX_WIDTH))[1:]), MAX_WIDTH)
+        return bool(
+            self.timeline.num_rows * (width + self.run.num_outputs) > LARGE_ENTRIES
+        )
 
     def rows(self, stage: FeatureStage, index: Tensor) -> LazyRows:
         """What a stage makes of some nodes, each at its time."""

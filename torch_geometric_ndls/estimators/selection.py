@@ -47,7 +47,7 @@ def select(problem: Problem, stages: Stages) -> Selection:
     if True in choices['known_labels']:
         labelled = search.choose_with_labels(finalists)
     trials = [{**settings, 'score': score.value} for settings, score in search.tried]
-    if labelled is None and finalists[-1].settings['blocks'] == SMOOTHED:
+    if problem.is_large:  # What the losers have left would fill the memory.
         timeline.forget('smoothed', 'input', 'means', 'labels', 'folds')
 
     # Smoothing and retraining can turn the order of the finalists round.

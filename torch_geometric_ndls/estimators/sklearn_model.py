@@ -29,6 +29,7 @@ def boosted_trees(regression: bool) -> 'SklearnModel':
         l2_regularization=1.0,
         early_stopping=True,
         n_iter_no_change=20,
+        tol=1e-4,
     )
     return SklearnModel(trees)
 

@@ -20,7 +20,7 @@ from ..features.node_inputs import (
 from ..features.row_scaling import RowScaling
 from ..features.view import GraphView
 from ..graph.hetero import store_name
-from .choices import AUTO, SMOOTHED
+from .choices import AUTO, OPEN, SMOOTHED
 from .problem import Problem
 from .search import Choices, Settings
 from .torch_model import TorchModel
@@ -64,11 +64,9 @@ class Stages:
         self._gaps: dict[RowScaling, Tensor] = {}
 
         self.choices = dict(choices)
-        for name in ('scaling', 'blocks', 'model'):
+        for name in OPEN:
             if choices[name] == AUTO:
                 self.choices[name] = getattr(self, f'_auto_{name}')()
-        if self.own.structure is not None:  # It is a projection already.
-            self.choices['components'] = choices['components'][-1:]
 
     def __call__(self, settings: Settings) -> FeatureStage:
         blocks, eps = settings['blocks'], settings['feature_eps']
@@ -119,7 +117,17 @@ class Stages:
         sample = take_rows(x, sample_rows(len(x), BASIS_ROWS, self.seed))
         is_sparse = sample.count_nonzero() < SPARSE_SHARE * sample.numel()
         is_wide = x.shape[1] > 1 / SPARSE_SHARE**2
-        return ('rows', 'columns') if is_sparse and is_wide else ('columns', 'rows')
+        order = ('rows', 'columns') if is_sparse and is_wide else ('columns', 'rows')
+        return order[:1] if self.problem.is_large else order
+
+    def _auto_components(self) -> tuple[int | None, ...]:
+        return (MAX_WIDTH, None) if len(self.own.names) > MAX_WIDTH else (None,)
+
+    def _auto_feature_hops(self) -> tuple[int, ...]:
+        return (10, 4, 30) if self.problem.is_large else (200, 10, 4)
+
+    def _auto_label_hops(self) -> tuple[int, ...]:
+        return (4, 2, 10) if self.problem.is_large else (200, 10, 2)
 
     def _auto_model(self) -> tuple[str, ...]:
         run, inputs = self.problem.run, self.neighborhood.inputs.values()

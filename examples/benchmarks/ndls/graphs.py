@@ -1,4 +1,6 @@
-"""The graphs of the accuracy tables, each with one fixed split."""
+"""The graphs of the accuracy tables, and their splits."""
+
+import shutil
 
 import numpy as np
 import torch
@@ -9,7 +11,8 @@ from torch_geometric.utils import index_to_mask, to_undirected
 SPLITS = ('train_mask', 'val_mask', 'test_mask')
 
 
-def load(name, root, max_nodes=None):
+def load(name, root, max_nodes=None, split=0):
+    """`split` picks among the published ones, or draws HGB's validation nodes."""
     if name in ('Cora', 'CiteSeer', 'PubMed'):
         data = datasets.Planetoid(root / 'Planetoid', name)[0]
     elif name == 'CS':
@@ -19,28 +22,93 @@ def load(name, root, max_nodes=None):
     elif name in ('Flickr', 'Reddit', 'IMDB'):
         data = getattr(datasets, name)(str(root / name))[0]
     elif name == 'Actor':
-        data = load_actor(root)
+        data = load_actor(root, split)
+    elif name in ('Tolokers', 'Minesweeper'):
+        data = load_heterophilous(root, name, split)
+    elif name in ('HGB-DBLP', 'HGB-IMDB'):
+        data = load_hgb(root, name.removeprefix('HGB-'), split)
+    elif name == 'AMiner':
+        data = load_aminer(root)
+    elif name == 'Chameleon':
+        data = load_chameleon(root)
     else:
         raise ValueError(f'Unknown data set {name!r}')
     return data if max_nodes is None else shrink(data, max_nodes)
 
 
+def labelled_type(data):
+    return next(key for key, store in data.node_items() if 'train_mask' in store)
+
+
 def labelled_store(data):
-    return data['movie'] if isinstance(data, HeteroData) else data
+    return data[labelled_type(data)] if isinstance(data, HeteroData) else data
 
 
-def load_actor(root):
-    """The first of ten splits: from Platonov et al.'s file, or PyG's download."""
+def read_arrays(path):
+    return {key: torch.from_numpy(value) for key, value in np.load(path).items()}
+
+
+def load_actor(root, split):
+    """From Platonov et al.'s file, or PyG's download."""
     if not (root / 'actor.npz').exists():
         data = datasets.Actor(str(root / 'Actor'))[0]
-        return data.update({key: data[key][:, 0] for key in SPLITS})
-    arrays = {k: torch.from_numpy(v) for k, v in np.load(root / 'actor.npz').items()}
+        return data.update({key: data[key][:, split] for key in SPLITS})
+    arrays = read_arrays(root / 'actor.npz')
     return Data(
         x=arrays['node_features'].float(),
         y=arrays['node_labels'],
         edge_index=to_undirected(arrays['edges'].t()),
-        **{key: arrays[f'{key}s'][0] for key in SPLITS},
+        **{key: arrays[f'{key}s'][split] for key in SPLITS},
     )
+
+
+def load_heterophilous(root, name, split):
+    file, raw = root / f'{name.lower()}.npz', root / name.lower() / 'raw'
+    if file.exists() and not raw.exists():  # This saves PyG the download.
+        raw.mkdir(parents=True)
+        shutil.copy(file, raw)
+    data = datasets.HeterophilousGraphDataset(str(root), name)[0]
+    return data.update({key: data[key][:, split] for key in SPLITS})
+
+
+def load_hgb(root, name, split):
+    """A fifth of the training nodes validates, as in HGB."""
+    file, raw = root / 'HGB' / f'{name}.zip', root / 'HGB' / name.lower() / 'raw' / name
+    if file.exists() and not raw.exists():
+        shutil.unpack_archive(file, raw)
+    data = datasets.HGBDataset(str(root / 'HGB'), name.lower())[0]
+    store = labelled_store(data)
+    rows = store.train_mask.nonzero()[:, 0]
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(split))
+    store.val_mask = index_to_mask(rows[order[: len(rows) // 5]], store.num_nodes)
+    store.train_mask = store.train_mask & ~store.val_mask
+    return data
+
+
+def load_aminer(root):
+    """HeCo's AMiner, which PyG does not have, with 20 labels a class."""
+    arrays, data = read_arrays(root / 'aminer.npz'), HeteroData()
+    data['paper'].update({'y': arrays['y'], 'num_nodes': len(arrays['y'])})
+    for other in ('author', 'reference'):
+        edge_index = data['paper', 'to', other].edge_index = arrays[
+            f'paper_{other}'
+        ].long()
+        data[other].num_nodes = int(edge_index[1].max()) + 1
+    with_masks(data['paper'], arrays)
+    return data
+
+
+def load_chameleon(root):
+    """With the traffic and the whole bag of nouns, which PyG's copy lacks."""
+    arrays = read_arrays(root / 'chameleon.npz')
+    y, edge_index = arrays['traffic'].float().log(), arrays['edge_index'].long()
+    return with_masks(Data(arrays['x'].float(), edge_index, y=y), arrays)
+
+
+def with_masks(store, arrays):
+    for key in SPLITS:
+        store[key] = index_to_mask(arrays[key.replace('mask', 'idx')], store.num_nodes)
+    return store
 
 
 def split_at_random(data):
@@ -56,7 +124,8 @@ def split_at_random(data):
 def shrink(data, max_nodes):
     store = labelled_store(data)
     rows = torch.cat([store[key].nonzero()[: max_nodes // 3, 0] for key in SPLITS])
-    return data.subgraph({'movie': rows} if isinstance(data, HeteroData) else rows)
+    is_hetero = isinstance(data, HeteroData)
+    return data.subgraph({labelled_type(data): rows} if is_hetero else rows)
 
 
 def without_test_nodes(data):

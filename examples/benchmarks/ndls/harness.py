@@ -78,8 +78,8 @@ class Benchmark:
         cache = args.cache or args.root / 'ndls_results'
         self.folder = cache / f'epochs={args.epochs},nodes={args.nodes}'
 
-    def load(self, name):
-        return load(name, self.args.root, self.args.nodes)
+    def load(self, name, split=0):
+        return load(name, self.args.root, self.args.nodes, split)
 
     def epochs(self, wanted):
         return min(wanted, self.args.epochs or wanted)

@@ -26,7 +26,9 @@ def generate(size, num_classes=253, homophily=0.7, signal=0.35):
     x = torch.randn(size, 64, generator=generator)
     x += signal * torch.randn(num_classes, 64, generator=generator)[y]
     order = torch.randperm(size, generator=generator)
-    train, val, test = order[: size * 9 // 200].tensor_split([size // 200, size * 3 // 200])
+    train, val, test = order[: size * 9 // 200].tensor_split(
+        [size // 200, size * 3 // 200]
+    )
     edge_index = to_undirected(torch.stack([source, target]))
     return Data(x, edge_index, y=y, train_idx=train, val_idx=val, test_idx=test)
 

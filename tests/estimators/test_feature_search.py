@@ -1,0 +1,188 @@
+"""Graphs on which one mean over all hops and relations is not enough."""
+
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, recall_score
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.utils import scatter, to_undirected
+
+from tests.estimators.problems import (
+    BUYS,
+    changed,
+    communities,
+    fixed,
+    multilabel,
+    shop,
+    small_mlp,
+    split,
+    with_blocks,
+)
+from torch_geometric_ndls import NDLSClassifier
+
+# The default candidates for the blocks, with few for all else.
+QUICK = {'feature_hops': 5, 'alpha': 0.0, 'label_eps': (None, 0.2), 'label_hops': 3}
+
+
+def searching(estimator=None, **settings):
+    estimator = estimator or LogisticRegression(max_iter=500)
+    return NDLSClassifier(estimator, **QUICK | {'rounds': 0} | settings)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield
+
+
+def random_graph(size=600, degree=3):
+    edges = torch.randint(size, (2, degree * size))
+    return split(Data(torch.randn(size, 2), edges), size)
+
+
+def test_trees_find_a_contrast_with_the_greatest_neighbour():
+    data = random_graph(degree=2)
+    data.edge_index = source, target = to_undirected(data.edge_index)
+    greatest = scatter(data.x[source, 0], target, dim_size=600, reduce='max')
+    data.y = ((greatest > 1) ^ (data.x[:, 1] > 0)).long()
+    blocks = [('smoothed',), ('own', 'extremes')]
+    clf = NDLSClassifier(blocks=blocks, feature_eps=0.1, scaling='columns', **QUICK)
+    clf.set_params(components=None, rounds=0).fit(data)
+    assert clf.best_params_['blocks'] == blocks[1]
+    assert clf.best_params_['model'] == 'trees'
+    assert clf.score(data) > 0.95
+    assert len(clf.get_feature_names_out()) == clf.estimator_.n_features_in_
+
+
+def test_the_direction_of_edges_counts_where_it_matters():
+    data = random_graph()
+    source, target = data.edge_index
+    data.y = (scatter(data.x[source, 0], target, dim_size=600) > 0).long()
+    clf = searching().fit(data)
+    assert 'directions' in clf.best_params_['blocks']
+    weights = torch.tensor(clf.estimator_.coef_[0])
+    assert clf.get_feature_names_out()[weights.argmax()] == 'mean(in.x0)'
+
+
+def test_one_relation_among_thirty_is_found_in_bounded_width():
+    graph, size = HeteroData(), 600
+    graph['a'].x = x = torch.randn(size, 2)
+    for number in range(30):
+        edges = to_undirected(torch.randint(size, (2, 2 * size)))
+        graph['a', f'r{number}', 'a'].edge_index = edges
+    graph['a'].y = (scatter(x[edges[0], 0], edges[1], dim_size=size) > 0).long()
+    split(graph['a'], size)
+    clf = with_blocks(LogisticRegression(C=0.1), blocks=['own', 'means']).fit(graph)
+    assert clf.score(graph) > 0.8
+    assert len(clf.get_feature_names_out()) == 2 + 3 * 30 * 3
+
+
+def test_features_of_another_type_and_of_edges_are_used():
+    graph = shop()
+    assert searching().fit(graph).score(graph) > 0.9
+    del graph['item'].x
+    users = graph[BUYS].edge_index[0]
+    graph[BUYS].edge_index = torch.stack([users, torch.randint(60, users.shape)])
+    graph[BUYS].edge_attr = graph['user'].y[users] + 0.3 * torch.randn(len(users))
+    clf = searching().fit(graph)
+    assert 'edges' in clf.best_params_['blocks']
+    assert clf.score(graph) > 0.9
+
+
+def test_structure_stands_in_for_features_and_knows_its_graph():
+    graph = shop(featureless=True)
+    clf = fixed(scaling='auto', rounds=0).fit(
+        graph.subgraph({'user': torch.arange(250)})
+    )
+    assert clf.score(graph, torch.arange(250, 300)) > 0.85
+    graph[BUYS].edge_index[1] = torch.randperm(60)[graph[BUYS].edge_index[1]]
+    with pytest.raises(ValueError, match='other edges'):
+        clf.predict(graph)
+
+
+def test_embeddings_are_one_more_block(data):
+    data = changed(data, x=torch.randn(300, 2), edge_index=data.edge_index[:, :0])
+    data.z = torch.eye(3)[data.y]
+    clf = searching(embeddings='z').fit(data)
+    assert clf.score(data) == 1
+    assert 'z2' in clf.get_feature_names_out()
+
+
+def test_labels_of_unlike_neighbours_help_and_are_not_needed():
+    data = random_graph(degree=4)
+    data.y = torch.arange(600) % 2
+    data.edge_index = data.edge_index[:, data.edge_index.sum(dim=0) % 2 == 1]
+    data.x[:, 0] += 0.5 * data.y
+    clf = searching().fit(data)
+    assert 'labels' in clf.known_params_['blocks']
+    assert clf.score(data, known='train_mask') > clf.score(data) + 0.1
+    assert clf.known_score_ > clf.best_score_
+    # Nodes that hear of no label get the model that needs none.
+    none = clf.predict_proba(data, known=[])
+    torch.testing.assert_close(none, clf.predict_proba(data))
+
+
+@pytest.mark.parametrize('prepare', [changed, multilabel])
+def test_no_block_reads_labels_outside_training(data, prepare):
+    data = prepare(data)
+    other = changed(data, y=data.y.clone())
+    other.y[~data.train_mask] = data.y[~data.train_mask].roll(1, 0)
+    first, second = (
+        with_blocks(small_mlp(patience=None)).fit(d) for d in (data, other)
+    )
+    assert first.predict_proba(data, known='train_mask').equal(
+        second.predict_proba(other, known='train_mask')
+    )
+
+
+@pytest.fixture
+def rare():
+    data = random_graph(3000)
+    data.y = (torch.arange(3000) % 51 == 0).long()
+    data.x[:, 0] += 2.5 * data.y
+    return data
+
+
+@pytest.mark.parametrize(
+    'clf',
+    [
+        searching(LogisticRegression(class_weight='balanced')),
+        searching(class_weight='balanced'),
+        fixed(class_weight={1: 50}, feature_eps=(0.1, None), label_eps=None, rounds=0),
+    ],
+    ids=['own weights', 'scikit-learn', 'torch'],
+)
+def test_a_rare_class_is_found(rare, clf):
+    predicted = clf.fit(rare).predict(rare, rows='test')
+    assert recall_score(rare.y[rare.test_mask], predicted) > 0.7
+    assert {'roc_auc', 'average_precision'} < set(clf.evaluate(rare))
+
+
+def test_scoring_takes_the_names_of_scikit_learn(data):
+    clf = fixed(scoring='f1_macro', alpha=(0.0, 0.5)).fit(data)
+    expected = f1_score(
+        data.y[data.val_mask], clf.predict(data, rows='val'), average='macro'
+    )
+    assert (clf.scoring_, clf.best_score_) == ('f1_macro', pytest.approx(expected))
+
+
+def test_thresholds_are_chosen_for_labels_that_are_never_likely():
+    data = communities(900, noise=0.5)
+    chance = torch.eye(3)[data.y] * 0.4
+    data.y = chance.bernoulli()
+    clf = fixed(LogisticRegression(C=0.1), rounds=0).fit(data)
+    at_half = clf.predict_proba(data, rows='test') > 0.5
+    assert (
+        clf.score(data)
+        > f1_score(data.y[data.test_mask], at_half, average='micro') + 0.2
+    )
+
+
+def test_a_relation_that_is_the_label_is_refused_and_can_be_left_out():
+    graph, copy = shop(), ('user', 'is', 'kind')
+    graph[copy].edge_index = torch.stack([torch.arange(300), graph['user'].y])
+    with pytest.raises(ValueError, match=r"'kind'\) is a copy.*edge_types="):
+        NDLSClassifier().fit(graph)
+    clf = with_blocks(edge_types=[BUYS]).fit(graph)
+    assert clf.predict_proba(graph).equal(clf.predict_proba(shop()))
