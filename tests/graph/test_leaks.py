@@ -36,3 +36,12 @@ def test_a_strong_relation_is_welcome():
     assert not is_copy(Y, torch.stack([IDS, IDS % 12]))
     assert not is_copy(Y, torch.stack([IDS, Y.where(IDS % 19 > 0, (Y + 1) % 4)]))
     assert not is_copy(Y, torch.stack([IDS, IDS % 40]), num_labels=4)
+
+
+def test_edges_that_only_one_of_two_classes_has_are_a_copy():
+    y = (IDS % 10 == 0).long()
+    flagged, zeros = IDS[y == 1], torch.zeros_like(IDS)
+    assert is_copy(y, torch.stack([flagged, flagged * 0]))
+    assert is_copy(1 - y, torch.stack([flagged, flagged]))
+    assert not is_copy(y, torch.stack([flagged, flagged * 0])[:, ::2])
+    assert not is_copy(y, torch.stack([IDS, zeros]))

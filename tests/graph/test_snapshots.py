@@ -38,17 +38,17 @@ def test_a_snapshot_holds_just_what_is_no_later(graph, cut_off):
 
 @given(st.lists(st.integers(-(10**6), 10**6), min_size=1), st.integers(0, 10**7))
 def test_a_group_is_cut_off_by_earlier_rows_alone(times, later):
-    grid, time = TimeGrid.over(torch.tensor([0, 1000])), torch.tensor(times)
+    grid, time = TimeGrid.over(torch.arange(1000)), torch.tensor(times)
     cut_offs = grid.cut_offs(time)
     assert (cut_offs <= time).all()
-    assert len(cut_offs.unique()) <= 130
+    assert len(cut_offs.unique()) <= 135
     more = torch.tensor([*times, max(times) + later])
     assert grid.cut_offs(more)[:-1].equal(cut_offs)
 
 
 def test_each_of_a_few_years_has_its_own_snapshot():
     years = torch.arange(2012, 2023)
-    assert TimeGrid.over(torch.tensor([2014, 2017])).cut_offs(years).equal(years)
+    assert TimeGrid.over(torch.arange(2014, 2018)).cut_offs(years).equal(years)
 
 
 @pytest.mark.parametrize(
@@ -81,3 +81,17 @@ def test_a_date_is_not_compared_with_numbers():
 def test_missing_times_are_refused(time):
     with pytest.raises(ValueError, match=r'data.time holds missing times'):
         read_times(read_graph(Data(num_nodes=2, time=time)), None)
+
+
+def test_a_placeholder_time_leaves_the_groups_even():
+    time = 1_700_000_000 + 3600 * torch.arange(800)
+    time[0] = 0
+    assert TimeGrid.over(time).cut_offs(time).unique(return_counts=True)[1].max() <= 100
+
+
+def test_a_data_has_times_on_nodes_and_edges():
+    data = Data(
+        edge_index=torch.tensor([[0], [1]]), time=[1, 2], edge_time=[9], num_nodes=2
+    )
+    times = read_times(read_graph(data), None)
+    assert [time.tolist() for time in times.values()] == [[1, 2], [9]]

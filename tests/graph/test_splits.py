@@ -72,3 +72,8 @@ def test_known_rows_are_not_scored():
 def test_a_time_split_is_recognised(time, expected):
     rows = table(train_idx=[0, 1], val_idx=[2, 3], test_idx=[4, 5])
     assert follow_in_time(rows, torch.tensor(time)) == expected
+
+
+def test_later_rows_in_no_split_make_a_time_split():
+    assert follow_in_time(table(train_idx=[0, 1]), torch.arange(10))
+    assert not follow_in_time(table(train_idx=[0, 5]), torch.arange(10))

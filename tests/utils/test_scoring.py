@@ -86,3 +86,10 @@ def test_class_weights():
     assert class_weights({'b': 5}, y, 'ab').tolist() == [1, 5]
     with pytest.raises(ValueError, match='class_weight'):
         class_weights({'c': 5}, y, 'ab')
+
+
+def test_a_rare_class_is_the_positive_one_however_it_sorts():
+    proba, y = problem(2)[0], (torch.arange(300) % 30 == 0).long()
+    assert report(proba.flip(1), 1 - y, 'multiclass') == report(proba, y, 'multiclass')
+    recall = Scoring.choose('recall', 'multiclass', y, 2)
+    assert recall(proba.flip(1), 1 - y).value == recall(proba, y).value

@@ -53,33 +53,14 @@ def read_graph(data: Graph) -> CheckedGraph:
         return data
     if isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], FeatureStore):
         data = from_stores(*data)
-    if isinstance(data, Data):
-        return _from_homogeneous(data)
-    if not isinstance(data, HeteroData):
+    if not isinstance(data, Data | HeteroData):
         raise ValueError(f'Expected a Data or HeteroData (got {type(data).__name__})')
-
-    graph = CheckedGraph()
-    sizes = {}
-    for node_type, nodes in data.node_items():
-        graph[node_type].update(_read_attrs(nodes))
-        sizes[node_type] = _stated_num_nodes(graph[node_type])
-
-    least_sizes = dict.fromkeys(sizes, 0)
-    for edge_type, store in data.edge_items():
-        src, _, dst = edge_type
-        limits = [sizes.get(node_type) for node_type in (src, dst)]
-        num_src, num_dst = (_ANY_SIZE if n is None else n for n in limits)
-        edges = _read_edge_attrs(store, num_src, num_dst, store_name(edge_type))
-        graph[edge_type].update(_read_attrs(store) | edges)
-        for node_type, index in zip((src, dst), edges['edge_index'], strict=True):
-            is_open = sizes.get(node_type) is None and len(index)
-            used = int(index.max()) + 1 if is_open else 0
-            least_sizes[node_type] = max(least_sizes.get(node_type, 0), used)
-
-    for node_type, least in least_sizes.items():
-        size = sizes.get(node_type)
-        # Indexing could find a relation of the same name.
-        graph.get_node_store(node_type).num_nodes = least if size is None else size
+    graph = _from_homogeneous(data) if isinstance(data, Data) else _from_hetero(data)
+    if any('time' in nodes for nodes in graph.node_stores):
+        # PyG's name for the times of edges, where 'time' is taken by the nodes.
+        for edges in graph.edge_stores:
+            if 'edge_time' in edges and 'time' not in edges:
+                edges.time = edges.edge_time
     return graph
 
 
@@ -172,6 +153,32 @@ def store_name(key: NodeType | EdgeType) -> str:
     if key in (NODE, EDGE):
         return 'data'
     return f'data[{key!r}]' if isinstance(key, str) else f'data[{str(key)[1:-1]}]'
+
+
+def _from_hetero(data: HeteroData) -> CheckedGraph:
+    graph = CheckedGraph()
+    sizes = {}
+    for node_type, nodes in data.node_items():
+        graph[node_type].update(_read_attrs(nodes))
+        sizes[node_type] = _stated_num_nodes(graph[node_type])
+
+    least_sizes = dict.fromkeys(sizes, 0)
+    for edge_type, store in data.edge_items():
+        src, _, dst = edge_type
+        limits = [sizes.get(node_type) for node_type in (src, dst)]
+        num_src, num_dst = (_ANY_SIZE if n is None else n for n in limits)
+        edges = _read_edge_attrs(store, num_src, num_dst, store_name(edge_type))
+        graph[edge_type].update(_read_attrs(store) | edges)
+        for node_type, index in zip((src, dst), edges['edge_index'], strict=True):
+            is_open = sizes.get(node_type) is None and len(index)
+            used = int(index.max()) + 1 if is_open else 0
+            least_sizes[node_type] = max(least_sizes.get(node_type, 0), used)
+
+    for node_type, least in least_sizes.items():
+        size = sizes.get(node_type)
+        # Indexing could find a relation of the same name.
+        graph.get_node_store(node_type).num_nodes = least if size is None else size
+    return graph
 
 
 def _from_homogeneous(data: Data) -> CheckedGraph:

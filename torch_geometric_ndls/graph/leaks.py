@@ -8,6 +8,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from ..utils.metrics import indicators
 from .hetero import CheckedGraph, EdgeType, NodeType
 from .labels import Labels
 from .lookup import search_sorted
@@ -25,6 +26,7 @@ def check_no_label_copy(
 ) -> None:
     """Refuses relations in which each class has one node that its rows are linked to.
 
+    Of two classes, it is enough that one has, or that only one has such edges at all.
     A relation that is merely strong, such as venues that each keep to one of a few
     fields, is welcome. Only the training labels are read.
 
@@ -41,8 +43,8 @@ def check_no_label_copy(
     if copies:
         others = [edge_type for edge_type in edge_types if edge_type not in copies]
         raise ValueError(
-            f'{copies[0]} is a copy of the label of {node_type!r}: each class has one '
-            f'node there, so any score would be inflated. '
+            f'{copies[0]} is a copy of the label of {node_type!r}: its edges say '
+            f'the class outright, so any score would be inflated. '
             + remedy.format(copies=copies, others=others)
         )
 
@@ -72,6 +74,10 @@ def _is_copy(edge_index: Tensor, side: int, labels: Labels) -> bool:
     if len(linked) == 0:
         return False
     _, neighbor_of = neighbors[row >= 0].unique(return_inverse=True)
+    if labels.encoding.kind == 'multiclass' and len(labels.encoding.classes) == 2:
+        links = _matrix(row_of, neighbor_of)
+        if _marks_a_class(links, labels.train_targets, linked):
+            return True
     edges, classes = (
         _matrix(row_of, neighbor_of),
         _classes(labels.train_targets[linked]),
@@ -87,6 +93,18 @@ def _is_copy(edge_index: Tensor, side: int, labels: Labels) -> bool:
     likeness = csr_array((pairs.data / union, (pairs.row, pairs.col)), pairs.shape)
     best = likeness.max(axis=1).toarray().ravel()
     return bool(np.average(best, weights=size) >= _LEAST_AGREEMENT)
+
+
+def _marks_a_class(links: csr_array, targets: Tensor, linked: Tensor) -> bool:
+    """Whether just the rows of one of two classes link to some node, or to any."""
+    size = targets.bincount().numpy()
+    classes = indicators(targets[linked], 2).numpy()
+    counts = np.vstack([links.T @ classes, classes.sum(axis=0)])
+    errors = counts + (size - counts)[:, ::-1]
+    return bool(
+        2 * size.min() >= _LEAST_BITS
+        and errors.min() <= (1 - _LEAST_AGREEMENT) * size.min()
+    )
 
 
 def _classes(targets: Tensor) -> csr_array:

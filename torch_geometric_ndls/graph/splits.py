@@ -66,16 +66,22 @@ def rows_to_score(table: Table, split: RowsLike, known: RowsLike | None) -> Tens
 def follow_in_time(table: Table, time: Tensor | None) -> bool:
     """Whether the splits divide the rows by time.
 
-    They do if no training row is later than any other, or no test row earlier.
+    They do if no training row is later than any other, or no test row earlier. Without
+    a test split, the rows in no split may stand for it.
     """
     if time is None:
         return False
-    parts = [time[rows] for rows in read_splits(table).values() if len(rows)]
-    for cut in range(1, len(parts)):
-        early, late = torch.cat(parts[:cut]), torch.cat(parts[cut:])
-        if early.max() <= late.min() and early.min() < late.max():
-            return True
-    return False
+    splits = read_splits(table)
+    parts = [time[rows] for rows in splits.values() if len(rows)]
+    sides = [(parts[:cut], parts[cut:]) for cut in range(1, len(parts))]
+    if parts and 'test' not in splits:
+        is_other = torch.ones_like(time, dtype=torch.bool)
+        is_other[torch.cat(list(splits.values()))] = False
+        sides += [(parts, [time[is_other]])] if is_other.any() else []
+    return any(
+        early.max() <= late.min() and early.min() < late.max()
+        for early, late in (map(torch.cat, side) for side in sides)
+    )
 
 
 def hold_out(

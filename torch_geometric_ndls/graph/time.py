@@ -20,6 +20,7 @@ Times = dict[NodeType | EdgeType, Tensor]
 DEFAULT_TIME_ATTR = 'time'
 # Where PrepareGraph writes times for the encoder.
 SCALED_TIME = 'scaled_time'
+NUM_CELLS = 8
 # What NumPy's and pandas' NaT becomes as a number.
 _NOT_A_TIME = -(2**63)
 
@@ -95,39 +96,37 @@ def row_times(
 class TimeGrid:
     """Groups rows that may share one snapshot of the graph.
 
-    The cells are even over the time that a model learned from, and widen with the
-    distance from it, so that there are few on any graph. They are fixed in fitting,
-    so no later row changes the group of an earlier one.
+    Over the time that a model learned from, the cells hold equally many rows. Beyond
+    it they widen with the distance, so that there are few on any graph. They are fixed
+    in fitting, so no later row changes the group of an earlier one.
 
     Attributes:
-        start: The first time that was learned from.
-        span: The distance to the last one.
-        num_cells: The number of cells in between.
+        bounds: Where the cells start, from the first time learned from to the last.
     """
 
-    start: float
-    span: float
-    num_cells: int
+    bounds: list[float]
 
     @classmethod
-    def over(cls, time: Tensor, num_cells: int = 8) -> Self:
+    def over(cls, time: Tensor) -> Self:
         """The grid for the times of the training and validation rows."""
-        start, end = time.min().item(), time.max().item()
-        return cls(start, end - start or 1, num_cells)
+        bounds = time.unique()
+        if len(bounds) > NUM_CELLS + 1:
+            places = torch.arange(NUM_CELLS + 1) * (len(time) - 1) // NUM_CELLS
+            bounds = time.sort().values[places].unique()
+        return cls(bounds.tolist())
 
     def cut_offs(self, time: Tensor) -> Tensor:
         """For each of all rows, the earliest time of a row in its cell."""
-        place = (time - self.start).double() / self.span
-        inside = place.clamp(0, 1)
-        beyond = place - inside
-        cell = (
-            self.num_cells * (inside + beyond.sign() * beyond.abs().log1p())
-        ).floor()
+        bounds = torch.from_numpy(np.array(self.bounds))
+        usual = float(bounds.diff().median()) if len(bounds) > 1 else 1.0
+        inside = time.maximum(bounds[:1]).minimum(bounds[-1:])
+        beyond = (time - inside).double() / (usual * NUM_CELLS / 2)
+        steps = beyond.sign() * (NUM_CELLS * beyond.abs().log1p()).ceil()
+        cell = torch.searchsorted(bounds.to(inside), inside, right=True) + steps
         cells, group = cell.unique(return_inverse=True)
         earliest = time.new_empty(len(cells))
-        return earliest.scatter_reduce(0, group, time, 'amin', include_self=False)[
-            group
-        ]
+        earliest.scatter_reduce_(0, group, time, 'amin', include_self=False)
+        return earliest[group]
 
 
 def _holds_dates(value: Any) -> bool:

@@ -72,14 +72,23 @@ def indicators(targets: Tensor, num_classes: int) -> Tensor:
     return (targets[:, None] == columns).float()
 
 
+def with_positive_second(proba: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Swaps two classes if the first is far rarer, as 'fraud' is beside 'legit'."""
+    is_binary = targets.dim() == 1 and proba.size(1) == 2
+    if is_binary and 3 * (targets == 0).sum() < (targets == 1).sum():
+        return proba.flip(1), (1 - targets).where(targets != UNSEEN_CLASS, targets)
+    return proba, targets
+
+
 def area(name: str, probabilities: Tensor, targets: Tensor) -> float | None:
     """``'roc_auc'`` or ``'average_precision'``, as the mean over classes.
 
-    Of two classes, the second is the positive one. Classes that all rows or none have
-    are left out, and if that leaves nothing, the result is ``None``.
+    Of two classes, only the positive one counts. Classes that all rows or none have are
+    left out, and if that leaves nothing, the result is ``None``.
     """
     from sklearn import metrics
 
+    probabilities, targets = with_positive_second(probabilities, targets)
     truth = indicators(targets, probabilities.size(1))
     if targets.dim() == 1 and truth.size(1) == 2:
         probabilities, truth = probabilities[:, 1:], truth[:, 1:]

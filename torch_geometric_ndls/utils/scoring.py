@@ -21,6 +21,7 @@ from .metrics import (
     decide,
     indicators,
     squared_error,
+    with_positive_second,
 )
 
 ScoringLike = str | Callable[..., float] | None
@@ -126,6 +127,7 @@ class Scoring:
             proba, targets = proba.where(~targets.isnan(), 0), targets.nan_to_num()
         else:
             proba, targets = (t[targets != UNSEEN_CLASS] for t in (proba, targets))
+            proba, targets = with_positive_second(proba, targets)
             proba = proba.double() / proba.double().sum(dim=1, keepdim=True)
             if measure == 'neg_log_loss':  # scikit-learn's needs rows of every class.
                 own = proba.gather(1, targets[:, None]).clamp(min=LEAST_PROBABILITY)
