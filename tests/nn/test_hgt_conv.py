@@ -10,7 +10,6 @@ from torch_geometric import EdgeIndex
 from torch_geometric.explain.algorithm.utils import clear_masks, set_hetero_masks
 from torch_geometric.utils import to_torch_csr_tensor
 
-from torch_geometric_ndls.nn import linear
 from torch_geometric_ndls.nn.hgt import attention
 from torch_geometric_ndls.nn.hgt.conv import HGTConv
 
@@ -247,7 +246,6 @@ def test_lazy_sizes_are_set_when_a_type_first_appears():
 
 def test_attention_gives_the_same_bits_on_any_number_of_threads(monkeypatch):
     monkeypatch.setattr(attention, 'THREAD_ENTRIES', 1)
-    monkeypatch.setattr(linear, 'LEAST_ROWS', math.inf)
     x, edges = random_graph(64)
     times = {'a': torch.rand(SIZES['a'])}
     conv, results = HGTConv(64, 64, METADATA, heads=4), []

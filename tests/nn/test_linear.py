@@ -7,16 +7,18 @@ from torch_geometric_ndls.nn import linear
 from torch_geometric_ndls.nn.linear import Linear
 
 
-@pytest.fixture(autouse=True)
-def kernel_on_any_cpu(monkeypatch):
+@pytest.fixture(autouse=True, params=[1, 3], ids=['one thread', 'three'])
+def kernel_on_any_cpu(request, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setattr(linear, '_is_amd_with_avx512', lambda: True)
-    monkeypatch.setattr(torch, 'get_num_threads', lambda: 1)
+    monkeypatch.setattr(torch, 'get_num_threads', lambda: request.param)
+    monkeypatch.setattr(linear, 'LEAST_TERMS', 1)
+    monkeypatch.setattr(linear, 'LEAST_SHARED_TERMS', 1)
 
 
 @pytest.mark.parametrize(
     ('rows', 'width', 'out'),
-    [(128, 16, 16), (301, 144, 304), (259, 7, 48), (131, 32, 5)],
+    [(1, 16, 16), (301, 144, 304), (259, 7, 48), (131, 32, 5)],
 )
 def test_equals_torch(rows, width, out):
     layer = Linear(width, out)

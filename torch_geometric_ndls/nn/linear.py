@@ -8,12 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..kernels.threads import ThreadPool
+from ..kernels.openmp import map_on_torch_threads
 
-LEAST_ROWS = 128
-# The least multiply-adds for a thread; see `THREAD_ENTRIES` in the attention.
-THREAD_TERMS = 1 << 27
-MKL_THREADS = 2  # One thread of ours is at least as fast as this many of MKL.
+# The least multiply-adds that repay a call from Python, on one thread and on several.
+LEAST_TERMS, LEAST_SHARED_TERMS = 1 << 21, 1 << 26
+MAX_THREADS = 4  # Each of them needs the GIL for a moment, which MKL's do not.
 
 
 class Linear(torch.nn.Linear):
@@ -29,16 +28,17 @@ class Linear(torch.nn.Linear):
         return super().forward(input)
 
     def _suits_kernel(self, x: Tensor) -> bool:
+        threads = torch.get_num_threads()
+        least = LEAST_TERMS if threads == 1 else LEAST_SHARED_TERMS
         return (
             x.is_cpu
             and x.shape[1:] == self.weight.shape[1:]
-            and len(x) >= LEAST_ROWS
+            and len(x) * self.weight.numel() >= least
             and x.dtype == self.weight.dtype == torch.float32
             and self.bias is not None
-            and torch.get_num_threads()
-            <= MKL_THREADS * _worthwhile(x, self.out_features)
+            and threads <= MAX_THREADS
             and not torch.is_autocast_enabled('cpu')
-            and not torch.jit.is_tracing()
+            and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
             and _is_amd_with_avx512()
         )
 
@@ -46,7 +46,7 @@ class Linear(torch.nn.Linear):
 class LazyLinear(torch.nn.LazyLinear):
     """Becomes a :class:`Linear` as wide as its first input."""
 
-    cls_to_become = Linear  # type: ignore[assignment]
+    cls_to_become = Linear
 
 
 class _Product(torch.autograd.Function):
@@ -73,22 +73,16 @@ def _multiply(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     out = a.new_empty(len(a), b.size(1))
     start = np.zeros(b.size(1), np.float32) if bias is None else _array(bias)
     left, right, target = a.detach().numpy(), _array(b), out.numpy()
-    count = min(_worthwhile(a, b.size(1)), torch.get_num_threads())
+    count = torch.get_num_threads()
     parts = [
         slice(len(a) * i // count, len(a) * (i + 1) // count) for i in range(count)
     ]
-    with ThreadPool(count) as pool:
-        pool.map(lambda rows: product(target[rows], left[rows], right, start), parts)
+    map_on_torch_threads(lambda p: product(target[p], left[p], right, start), parts)
     return out
 
 
 def _array(values: Tensor) -> NDArray[np.float32]:
     return values.detach().contiguous().numpy()
-
-
-def _worthwhile(a: Tensor, columns: int) -> int:
-    """How many threads a product can keep busy."""
-    return max(a.numel() * columns // THREAD_TERMS, 1)
 
 
 @cache

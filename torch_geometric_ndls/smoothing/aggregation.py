@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Literal, get_args
 
@@ -146,8 +146,9 @@ class Aggregation:
         }
         if width > 0:
             lanes = (dtype.type(0),) * max(w for w in VECTOR_WIDTHS if w <= width)
-            weight = None if self.weight is None else self.weight.astype(dtype)
-            edges, results = (self.ptr, self.index, weight), tuple(outs.values())
+            weight = self.weight if dtype == np.float64 else self._single_weight
+            edges = self.ptr, self.index, weight
+            results = outs['sum'], outs['mean'], outs['max'], outs['min']
             work = partial(
                 summarise, *edges, values, nodes, results, float(empty), lanes
             )
@@ -156,6 +157,10 @@ class Aggregation:
             with ThreadPool() as pool:
                 pool.starmap(work, pairwise(np.union1d(bounds, len(nodes)).tolist()))
         return [torch.from_numpy(outs[name]) for name in reductions]
+
+    @cached_property
+    def _single_weight(self) -> Array | None:
+        return None if self.weight is None else self.weight.astype(np.float32)
 
     def _costs(self, rows: Tensor | None) -> tuple[Array, Array]:
         """The destinations to compute, and the work that comes before each."""

@@ -24,7 +24,9 @@ def join_relations(
     """Returns the union of a graph's relations, and the nodes of each type in it."""
     spans, num_nodes = {}, 0
     for name in sorted(graph.node_types):  # The order of the stores changes nothing.
-        spans[name] = range(num_nodes, num_nodes + graph.get_node_store(name).num_nodes)
+        spans[name] = range(
+            num_nodes, num_nodes + graph.get_node_store(name)['num_nodes']
+        )
         num_nodes = spans[name].stop
 
     relations = []

@@ -84,7 +84,7 @@ class _Smoothing(BaseTransform):
         return data
 
     def _read(self, graph: CheckedGraph, node_type: NodeType, values: object) -> Tensor:
-        num_nodes = graph.get_node_store(node_type).num_nodes
+        num_nodes = graph.get_node_store(node_type)['num_nodes']
         x = read_matrix(values, num_nodes, self._name(node_type))
         x = x if x.is_floating_point() else x.float()
         if x.numel():  # Refuses NaN before the hops are found.

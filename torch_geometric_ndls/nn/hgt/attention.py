@@ -6,27 +6,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch_geometric.utils import softmax
 
 from ...kernels.memory import allocate_tensor
-from ...kernels.threads import ThreadPool
+from ...kernels.openmp import map_on_torch_threads
 from .plan import Messages
 from .transfers import upload
-from .typed_edges import Indices
+from .typed_edges import Indices, never_compiled
 
 if TYPE_CHECKING:
     from ...kernels.attention import Edges
 
 # The torch path holds at most this many entries of a per-edge matrix at once.
 CHUNK_ENTRIES = 1 << 24
-# The least work for a thread. After each operation torch's own threads spin for some
-# milliseconds, and ours would only take turns with them.
-THREAD_ENTRIES = 1 << 21
+THREAD_ENTRIES = 1 << 17  # The least work for a thread.
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@never_compiled
 def attend(
     messages: Messages,
     query: Tensor,
@@ -92,16 +91,15 @@ class _Attention(torch.autograd.Function):
             *inputs[:2], inputs[2].mT, inputs[3], out
         )
 
-        def run(heads: Indices) -> Tensor:
+        def run(heads: Indices) -> NDArray[np.float32]:
             weight = np.empty((len(edges.src), len(heads)), np.float32)
             attention_scores(edges, heads[0], query, key_value, key_matrix_t, weight)
             np.exp(weight, out=weight)
             sum_messages(edges, heads[0], weight, key_value, value_matrix, sums)
-            return torch.from_numpy(weight)
+            return weight
 
         runs = _share_heads(len(edges.src), *out.shape[1:])
-        with ThreadPool() as pool:
-            weights = pool.map(run, runs)
+        weights = map(torch.from_numpy, map_on_torch_threads(run, runs))
         ctx.edges, ctx.starts = edges, [heads[0] for heads in runs]
         ctx.save_for_backward(*inputs, out, *weights)
         return out
@@ -120,9 +118,10 @@ class _Attention(torch.autograd.Function):
             _arrays(key_matrix, key_matrix.mT, value_matrix.mT),
             _arrays(*gradients),
         )
-        runs = zip(ctx.starts, _arrays(*weights), strict=True)
-        with ThreadPool() as pool:
-            pool.map(lambda run: attention_gradients(ctx.edges, *run, *shared), runs)
+        map_on_torch_threads(
+            lambda run: attention_gradients(ctx.edges, *run, *shared),
+            list(zip(ctx.starts, _arrays(*weights), strict=True)),
+        )
         return None, *gradients
 
 

@@ -182,7 +182,7 @@ class HGTConv(Module):
         edge_attr_dict: Mapping[EdgeType, Tensor] | None,
     ) -> TypedEdges:
         """Checks the types, edges, times and edge features of a call."""
-        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[attr-defined, no-untyped-call]
             raise RuntimeError(
                 'HGT layers cannot be traced or exported, because they sort their '
                 'edges outside torch; torch.compile works'
@@ -257,7 +257,7 @@ class HGTConv(Module):
             return key, value
         projections = []
         for edge_type, relation in zip(messages.edge_types, relations, strict=True):
-            rows = self.nodes[edge_type[0]].time
+            rows: Tensor = self.nodes[edge_type[0]].time
             rows = rows if messages.has_times else rows[:0]
             if relation.edge is not None:
                 rows = torch.cat([rows, relation.edge])

@@ -24,15 +24,18 @@ class EdgeMasks(ModuleDict):
         super().__init__()
         self.edge_types = set(edge_types)
         if len(edge_types) == 1:  # A homogeneous graph's mask is set with no look-up.
-            self[type_key(edge_types[0])] = EdgeMask()
+            self.of(edge_types[0])
 
     def __contains__(self, key: Any) -> bool:
         return key in self.edge_types
 
     def __getitem__(self, key: Any) -> Any:
+        return self.of(key)
+
+    def of(self, key: EdgeType) -> Any:
         """Makes a relation's module once it is needed, since there may be hundreds."""
         if type_key(key) not in self._modules:
-            self[type_key(key)] = EdgeMask()
+            self[type_key(key)] = EdgeMask()  # type: ignore[abstract]
         return self._modules[type_key(key)]
 
     def factors(self, messages: Messages, like: Tensor) -> Tensor | None:
@@ -41,7 +44,7 @@ class EdgeMasks(ModuleDict):
             return None
         parts = []
         for edge_type, count in messages.num_edges.items():
-            mask, ones = self[edge_type], like.new_ones(count)
+            mask, ones = self.of(edge_type), like.new_ones(count)
             parts.append(
                 mask.explain_message(ones[:, None], None) if mask.explain else ones
             )

@@ -14,7 +14,7 @@ from torch import Tensor
 from ...graph.features import is_integer
 from ...graph.hetero import EdgeType, NodeType
 from .transfers import download, upload
-from .typed_edges import Indices, TypedEdges
+from .typed_edges import Indices, TypedEdges, never_compiled
 
 TIME_BASIS_SIZE = 16  # One vector of the attention kernels.
 
@@ -48,7 +48,7 @@ class Plan:
     outputs: dict[NodeType, Tensor]
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@never_compiled
 def plan_all(edges: TypedEdges, dtype: torch.dtype) -> Messages:
     """Plans a layer that computes every row."""
     num_nodes = int(edges.node_ptr[-1])
@@ -59,7 +59,7 @@ def plan_all(edges: TypedEdges, dtype: torch.dtype) -> Messages:
     return _group(edges, order, basis, rank, sizes, sizes, edges.node_types)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@never_compiled
 def plan_rows(
     edges: TypedEdges,
     output: Mapping[NodeType, Tensor],

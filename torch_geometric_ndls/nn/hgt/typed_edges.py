@@ -1,8 +1,8 @@
 """Checks edges, times and edge features, and joins all relations into one list."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -19,6 +19,14 @@ from .transfers import download
 Indices = NDArray[np.int64]
 # Keyed by node types, edge types or both. `Mapping` is invariant in its key.
 TimeDict = Mapping[Any, Tensor]
+
+
+Function = TypeVar('Function', bound=Callable[..., Any])
+
+
+def never_compiled(function: Function) -> Function:
+    """Hides NumPy and the kernels from ``torch.compile``, and keeps the signature."""
+    return cast(Function, torch.compiler.disable(function))
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class TypedEdges:
     widths: Indices  # Per relation: the number of its features.
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@never_compiled
 def join_edges(
     sizes: Mapping[NodeType, int],
     edge_index_dict: Mapping[EdgeType, Tensor],
