@@ -15,7 +15,7 @@ from torch.nn import Module, Parameter
 from torch_geometric.data import HeteroData
 
 from ..features.prepare import PrepareGraph
-from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_graph
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type, read_graph
 from ..graph.seen import SeenEdges
 from ..utils.digest import digest
 from ..utils.seeding import seeded
@@ -160,7 +160,8 @@ class Encoder(Module, ABC):
     ) -> None:
         """Makes room for the saved scorers. A user's own can only be left out."""
         if (state := state_dict.get(f'{prefix}_extra_state')) is not None:
-            for edge_type, temperature in _unpack(state)['scorers']:
+            for name, temperature in _unpack(state)['scorers']:
+                edge_type = read_edge_type(name)
                 if edge_type in self.scorers:
                     continue
                 if temperature is not None:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.init import eye_
+from torch.nn.init import eye_, orthogonal_
 from torch_geometric.data import HeteroData
 
 from ..features.given import read_given, unread_edge_attrs
@@ -247,7 +247,12 @@ class HGTEncoder(HGT, Encoder):
         """Makes each layer mix a node evenly with the plain mean of its neighbours.
 
         Random maps would scramble the neighbours, and few labels cannot undo that.
+        The input's map is orthogonal, and so keeps the distances between nodes.
         """
+        for lin in (part.lin for part in self.inputs.values()):
+            gain = max(lin.out_features / lin.in_features, 1) ** 0.5 / 2
+            lin.weight.copy_(orthogonal_(torch.empty(lin.weight.shape), gain))
+            lin.bias.zero_()
         for conv in (part for part in self.modules() if isinstance(part, HGTConv)):
             for node in conv.nodes.values():
                 for lin in (node.query, node.key_value, node.out):

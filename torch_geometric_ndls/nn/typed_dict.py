@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, Generic, TypeVar, cast
 from urllib.parse import unquote
 
@@ -12,6 +13,7 @@ from ..graph.hetero import EdgeType, NodeType
 M = TypeVar('M', bound=Module)
 
 
+@cache
 def type_key(key: NodeType | EdgeType) -> str:
     """A name for a type that is unique, has no dot and is no module attribute."""
     parts = (key,) if isinstance(key, str) else key
