@@ -15,7 +15,7 @@ from sklearn.svm import LinearSVC
 from torch_geometric.nn import MLP
 
 from tests.estimators.problems import changed, fixed, multilabel, small_mlp
-from torch_geometric_ndls import TorchModel
+from torch_geometric_ndls import NDLSClassifier, TorchModel
 from torch_geometric_ndls.estimators import feature_search
 
 pytestmark = pytest.mark.filterwarnings('ignore:Label not')
@@ -113,5 +113,7 @@ def test_xgboost_stops_early_on_the_validation_rows(data):
 
 def test_a_model_of_counts_gets_no_centred_blocks(data):
     data.x = data.x.abs()
-    clf = NDLSClassifier(MultinomialNB(), rounds=0, label_eps=None).fit(data)
+    clf = NDLSClassifier(make_pipeline(MultinomialNB()), rounds=0, label_eps=None).fit(
+        data
+    )
     assert clf.best_params_['blocks'] == ('smoothed',)

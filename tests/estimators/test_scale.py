@@ -14,7 +14,7 @@ from torch_geometric.nn import MLP
 from tests.estimators.problems import changed, communities, fixed, small_mlp
 from torch_geometric_ndls import NDLSClassifier, TorchModel
 from torch_geometric_ndls.estimators import feature_search, stages, torch_model
-from torch_geometric_ndls.features import lazy_rows
+from torch_geometric_ndls.features import row_reader
 
 
 def mapped(data, folder):
@@ -23,21 +23,21 @@ def mapped(data, folder):
 
 
 def test_a_mapped_file_trains_as_in_memory_and_is_never_loaded(tmp_path, monkeypatch):
-    monkeypatch.setattr(lazy_rows, 'MAX_ROWS_PER_BATCH', 256)
+    monkeypatch.setattr(row_reader, 'MAX_ROWS_PER_BATCH', 256)
     monkeypatch.setattr(torch_model, 'MAX_LOADED_ENTRIES', 2**16)
     monkeypatch.setattr(feature_search, 'MAX_SEARCH_ROWS', 256)
     monkeypatch.setattr(stages, 'BASIS_ROWS', 256)
     data = communities(4500, width=400)
     on_disk = mapped(data, tmp_path)
     no_edges = {'feature_eps': None, 'label_eps': None}
-    clf = fixed(small_mlp(epochs=1), components=(8, None), **no_edges)
+    clf = fixed(small_mlp(epochs=1), scaling='rows', components=(8, None), **no_edges)
     expected = clf.fit(data).predict_proba(data)
 
-    def load_few(self, load=lazy_rows.LazyRows.load):
+    def load_few(self, load=row_reader.RowReader.load):
         assert len(self) <= 600
         return load(self)
 
-    monkeypatch.setattr(lazy_rows.LazyRows, 'load', load_few)
+    monkeypatch.setattr(row_reader.RowReader, 'load', load_few)
     tracemalloc.start()  # It sees NumPy's memory, which all reads of the file go to.
     result = clf.fit(on_disk).predict_proba(on_disk)
     peak = tracemalloc.get_traced_memory()[1]

@@ -139,7 +139,7 @@ def test_width_is_bounded_with_many_wide_relations(data):
     for number in range(40):
         graph['a', f'r{number}', 'a'].edge_index = data.edge_index[:, number:]
     names = list(table(graph, node_type='a'))
-    assert len(names) < 3500
+    assert len(names) < 4500
     assert all(f'mean(r{number}.component0)' in names for number in range(40))
 
 

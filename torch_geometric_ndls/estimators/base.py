@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..features.lazy_rows import LazyRows
+from ..features.row_reader import RowReader
 from ..utils.metrics import Kind
 from ..utils.ranks import Ranks
 from ..utils.scoring import Scoring
@@ -28,7 +28,7 @@ class Examples(NamedTuple):
     A weight is at most 1, the weight of a row with a true label.
     """
 
-    x: LazyRows
+    x: RowReader
     targets: Tensor
     weights: Tensor | None = None
 
@@ -65,7 +65,7 @@ class BaseModel(Protocol):
 
 def predict_rows(
     predictor: Predictor,
-    x: LazyRows,
+    x: RowReader,
     ranks: Ranks | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
-from sklearn.utils import get_tags
 from torch import nn
 
 from ..features.feature_stage import read_blocks
@@ -54,12 +53,8 @@ def read_choices(
     model = next(iter(models.values()))
     is_torch = isinstance(model, TorchModel)
     has_module = isinstance(model, TorchModel) and model.module is not None
-    # A module has a width of its own, and counts cannot be centred.
-    is_rigid = has_module or (
-        isinstance(model, SklearnModel)
-        and get_tags(model.estimator).input_tags.positive_only
-    )
-    if choices['blocks'] == AUTO and (is_rigid or choices['feature_eps'] != AUTO):
+    # A module has a width of its own.
+    if choices['blocks'] == AUTO and (has_module or choices['feature_eps'] != AUTO):
         extra = () if params['embeddings'] is None else ('embeddings',)
         choices['blocks'] = (SMOOTHED + extra,)
     if choices['feature_eps'] == AUTO:

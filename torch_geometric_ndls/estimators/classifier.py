@@ -12,7 +12,7 @@ from ..graph.labels import MinusOne, Values
 from ..graph.rows import RowsLike
 from ..utils.metrics import ClassWeight
 from .estimator import RowEstimator
-from .version1 import upgrade
+from .old_pickles import upgrade
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

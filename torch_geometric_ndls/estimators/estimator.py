@@ -13,7 +13,7 @@ from torch.distributed import ProcessGroup
 
 from ..features.bound_view import BoundView
 from ..features.feature_stage import NO_LABELS
-from ..features.timeline import Timeline, known_in
+from ..features.snapshots import Snapshots, known_in
 from ..features.view import GraphView
 from ..graph.hetero import (
     CheckedGraph,
@@ -35,7 +35,7 @@ from ..utils.seeding import training_scope, without_autocast
 from ..utils.storage import PathLike, Saved, read_folder, write_folder
 from .choices import read_choices, read_models
 from .pipeline import FittedModel, Pipeline
-from .reading import open_timeline, pose_problem, read_training_labels
+from .preparation import open_snapshots, pose_problem, read_training_labels
 from .selection import Selection, select
 from .serving import Served, ServedRows
 from .stages import Stages
@@ -140,10 +140,12 @@ class RowEstimator(BaseEstimator):
             'float64' if is_double else 'float32',
         )
         self.scoring_ = problem.run.scoring.name
-        self._report(selection, problem.timeline, len(labels.val) > 0)
+        self._report(selection, problem.snapshots, len(labels.val) > 0)
         return self
 
-    def _report(self, selection: Selection, timeline: Timeline, has_val: bool) -> None:
+    def _report(
+        self, selection: Selection, snapshots: Snapshots, has_val: bool
+    ) -> None:
         plain, informed, trials = selection
         names = self.get_params(deep=False)
         self.best_params_ = {k: v for k, v in plain.settings.items() if k in names}
@@ -156,12 +158,12 @@ class RowEstimator(BaseEstimator):
         self.known_score_ = (
             informed.score.value if informed and has_val else self.best_score_
         )
-        self.hops_, self.num_capped_ = torch.zeros(timeline.num_rows).long(), {}
+        self.hops_, self.num_capped_ = torch.zeros(snapshots.num_rows).long(), {}
         stage, smoothing = plain.result.features, plain.result.smoothing
         for name, depth in (('features', stage.depth), ('labels', smoothing)):
             self.num_capped_[name] = 0
             if depth is not None:
-                hops = timeline.latest().hops(*depth[:2]).long()
+                hops = snapshots.latest().hops(*depth[:2]).long()
                 self.num_capped_[name] = int((hops >= depth[1]).sum())
                 self.hops_ = hops if name == 'features' else self.hops_
 
@@ -215,8 +217,8 @@ class RowEstimator(BaseEstimator):
 
         :meta private:
         """
-        timeline, table = self._open(data)
-        out = self._predict(timeline, table.rows(rows), known, table)
+        snapshots, table = self._open(data)
+        out = self._predict(snapshots, table.rows(rows), known, table)
         return out.to(graph_device(data))
 
     def evaluate(
@@ -232,12 +234,12 @@ class RowEstimator(BaseEstimator):
         Raises:
             ValueError: If none of the rows has a label, or some are also ``known``.
         """
-        timeline, table = self._open(data)
+        snapshots, table = self._open(data)
         encoding = self._model.encoding
         rows, targets = encoding.read(table, rows_to_score(table, split, known))
         if len(rows) == 0:
             raise ValueError(f'None of the rows to score has a label in {table.name}.y')
-        out = self._predict(timeline, rows, known, table)
+        out = self._predict(snapshots, rows, known, table)
         return report(out, targets, encoding.kind, self._pipeline(known).thresholds)
 
     def bind(self, data: Graph, *, known: RowsLike | None = None) -> Served:
@@ -247,11 +249,11 @@ class RowEstimator(BaseEstimator):
             data: The graph.
             known: See :meth:`predict`.
         """
-        timeline, table = self._open(data, BoundView)
-        pipeline, rows, view = self._pipeline(known), table.rows(None), timeline.whole
+        snapshots, table = self._open(data, BoundView)
+        pipeline, rows, view = self._pipeline(known), table.rows(None), snapshots.whole
         assert isinstance(view, BoundView)
-        predictions = self._predict(timeline, rows, known, table)
-        if timeline.time is not None:  # New nodes are later than all of the graph.
+        predictions = self._predict(snapshots, rows, known, table)
+        if snapshots.time is not None:  # New nodes are later than all of the graph.
             with torch.no_grad(), without_autocast():
                 pipeline(view, rows, self._known(known, table))
         return ServedRows(
@@ -260,10 +262,10 @@ class RowEstimator(BaseEstimator):
 
     def _open(
         self, data: Graph, view: type[GraphView] = GraphView
-    ) -> tuple[Timeline, Table]:
+    ) -> tuple[Snapshots, Table]:
         check_is_fitted(self)
-        timeline = open_timeline(read_graph(data), self._model, view)
-        return timeline, Table.of(timeline.whole.graph, self._model.scope.node_type)
+        snapshots = open_snapshots(read_graph(data), self._model, view)
+        return snapshots, Table.of(snapshots.whole.graph, self._model.scope.node_type)
 
     def _pipeline(self, known: RowsLike | None) -> Pipeline:
         return (known is not None and self._model.informed) or self._model.plain
@@ -276,12 +278,12 @@ class RowEstimator(BaseEstimator):
         )
 
     def _predict(
-        self, timeline: Timeline, rows: Tensor, known: RowsLike | None, table: Table
+        self, snapshots: Snapshots, rows: Tensor, known: RowsLike | None, table: Table
     ) -> Tensor:
         pipeline, labels = self._pipeline(known), self._known(known, table)
-        timeline.expect(pipeline.depths)
+        snapshots.expect(pipeline.depths)
         with torch.no_grad(), without_autocast():
-            out = timeline.gather(
+            out = snapshots.gather(
                 rows, lambda view, at: pipeline(view, at, known_in(view, labels)), False
             )
         return out.to(getattr(torch, self._model.dtype))

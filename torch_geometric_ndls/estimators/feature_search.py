@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..features.feature_stage import FeatureStage
 from ..features.fitted import sample_rows
-from ..features.lazy_rows import LazyRows
 from ..features.node_inputs import MAX_WIDTH
+from ..features.row_reader import RowReader
 from ..graph.labels import Labels
 from ..graph.lookup import search_sorted
 from ..utils.scoring import Score
@@ -95,13 +95,22 @@ class FeatureSearch:
         second.settings['blocks'] = choices['blocks'][:2][-1]
         if None in choices['components'] and self._is_narrow:
             second.settings['components'] = None  # Trees need the columns as they are.
-        second.sweep()
+        try:
+            second.sweep()
+        except ValueError:
+            if self.stages.are_blocks_given or None not in choices['model']:
+                raise
+            # The user's model takes only their columns: counts, say, or just so many.
+            self.with_labels = []
+            return [self._tune(first)]
         margin = self.problem.margin(second.best.score)
         second.sweep('model', margin=margin / 2)
         if not is_better(second.best.score, first.best.score, OUT_OF_REACH):
             self._tune(first)
+        if not is_better(first.best.score, second.best.score, OUT_OF_REACH):
+            second.sweep(blocks=choices['blocks'][2:3], margin=margin / 2)
         if not is_better(first.best.score, second.best.score, 2):
-            second.sweep(blocks=choices['blocks'][2:], margin=margin / 2)
+            second.sweep(blocks=choices['blocks'][3:], margin=margin / 2)
             if second.settings['model'] == first.settings['model']:
                 tuned = {name: [first.settings[name]] for name in SETTINGS[2:]}
                 second.sweep(margin=margin / 2, **tuned)
@@ -162,7 +171,7 @@ class FeatureSearch:
             for settings, (stage, x) in zip(
                 all_settings, self._read_many(stages), strict=True
             ):
-                parts = map(LazyRows.of, x.split([len(y) for y in self.targets]))
+                parts = map(RowReader.of, x.split([len(y) for y in self.targets]))
                 train, val = map(Examples, parts, self.targets)
                 predictor = problem.train(settings['model'], train, val)
                 predictions = predict_rows(predictor, val.x, problem.run.ranks)
@@ -182,7 +191,7 @@ class FeatureSearch:
         ]
         smoothed = []
         if variants:
-            smoothed = self.problem.timeline.gather_many(
+            smoothed = self.problem.snapshots.gather_many(
                 self.rows, lambda view, rows: stages[0].smooth(view, variants, rows)
             )
         for stage in stages:

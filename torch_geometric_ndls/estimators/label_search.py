@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..features.fitted import sample_rows
-from ..features.timeline import known_in
+from ..features.snapshots import known_in
 from ..features.view import GraphView
 from ..smoothing.labels import LabelSmoothing
 from ..utils.metrics import choose_thresholds, decide
@@ -82,7 +82,7 @@ class LabelSearch:
                 for p in pipelines
             ]
 
-        return self.problem.timeline.gather_many(rows, compute)
+        return self.problem.snapshots.gather_many(rows, compute)
 
     def _choose(self, choices: Choices, spreads_known: bool) -> Trial[Pipeline]:
         labels = self.problem.labels
@@ -116,7 +116,7 @@ class LabelSearch:
     def _predict_all(self, view: GraphView) -> Tensor:
         if view not in self._predictions:
             problem = self.problem
-            rows = torch.arange(problem.timeline.num_rows)
+            rows = torch.arange(problem.snapshots.num_rows)
             is_half = problem.is_large and self.pipeline.kind != 'regression'
             self._predictions[view] = self.pipeline.unsmoothed(
                 view,
@@ -163,7 +163,7 @@ def with_thresholds(problem: Problem, pipeline: Pipeline) -> Pipeline:
     labels = problem.labels
     if pipeline.kind != 'multilabel' or len(labels.val) == 0:
         return pipeline
-    out = problem.timeline.gather(
+    out = problem.snapshots.gather(
         labels.val,
         lambda view, rows: pipeline(view, rows, known_in(view, problem.known)),
     )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..features.feature_stage import NO_LABELS, FeatureStage
-from ..features.lazy_rows import LazyRows
+from ..features.row_reader import RowReader
 from ..features.view import GraphView, Scope
 from ..graph.labels import LabelEncoding
 from ..graph.time import TimeGrid
@@ -27,7 +27,7 @@ class Fallback(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    """Columns, a base model and label smoothing.
+    """InputColumns, a base model and label smoothing.
 
     Attributes:
         kind: The kind of labels.
@@ -70,7 +70,7 @@ class Pipeline:
         dtype: torch.dtype | None = None,
     ) -> Tensor:
         """The base model's predictions."""
-        x = LazyRows(self.features.reader(view, known), rows)
+        x = RowReader(self.features.reader(view, known), rows)
         out = predict_rows(self.predictor, x, ranks, dtype)
         if self.fallback is not None and self.features.labels is not None:
             other, least = self.fallback

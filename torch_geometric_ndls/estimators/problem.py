@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ..features.feature_stage import NO_LABELS, FeatureStage
-from ..features.lazy_rows import LazyRows
 from ..features.node_inputs import MAX_WIDTH
-from ..features.timeline import Timeline, known_in
+from ..features.row_reader import RowReader
+from ..features.snapshots import Snapshots, known_in
 from ..features.view import GraphView
 from ..graph.labels import Labels
 from ..smoothing.labels import Known
@@ -30,14 +30,14 @@ class Problem:
     """A graph with labels, and the base models that may learn them.
 
     Attributes:
-        timeline: The graph.
+        snapshots: The graph.
         labels: Its labels.
         models: The base models, by their value of ``model``.
         run: What they have in common.
         count_fit: Is called after each fit.
     """
 
-    timeline: Timeline
+    snapshots: Snapshots
     labels: Labels
     models: Mapping[str | None, BaseModel]
     run: Run
@@ -49,20 +49,20 @@ class Problem:
 
     @cached_property
     def is_large(self) -> bool:
-        x = self.timeline.whole.attrs(self.timeline.whole.node_type).get('x')
+        x = self.snapshots.whole.attrs(self.snapshots.whole.node_type).get('x')
         width = min(math.prod(getattr(x, 'shape', (0, MAX_WIDTH))[1:]), MAX_WIDTH)
         return bool(
-            self.timeline.num_rows * (width + self.run.num_outputs) > LARGE_ENTRIES
+            self.snapshots.num_rows * (width + self.run.num_outputs) > LARGE_ENTRIES
         )
 
-    def rows(self, stage: FeatureStage, index: Tensor) -> LazyRows:
+    def rows(self, stage: FeatureStage, index: Tensor) -> RowReader:
         """What a stage makes of some nodes, each at its time."""
 
         def read(view: GraphView, rows: Tensor) -> Tensor:
             known = NO_LABELS if stage.labels is None else known_in(view, self.known)
             return stage.reader(view, known)(rows)
 
-        return LazyRows(lambda rows: self.timeline.gather(rows, read), index)
+        return RowReader(lambda rows: self.snapshots.gather(rows, read), index)
 
     def train(self, model: str | None, train: Examples, val: Examples) -> Predictor:
         predictor = self.models[model].train(train, val, self.run)
@@ -86,8 +86,8 @@ class Problem:
 
     def unlabelled(self) -> Tensor:
         """The nodes outside the training split, up to the time of the last label."""
-        time, labels = self.timeline.time, self.labels
-        is_other = torch.ones(self.timeline.num_rows, dtype=torch.bool)
+        time, labels = self.snapshots.time, self.labels
+        is_other = torch.ones(self.snapshots.num_rows, dtype=torch.bool)
         if time is not None:
             is_other = time <= time[torch.cat([labels.train, labels.val])].max()
         return is_other.index_fill_(0, labels.train, False).nonzero()[:, 0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..features.timeline import known_in
+from ..features.snapshots import known_in
 from ..features.view import GraphView
 from .choices import SMOOTHED
 from .feature_search import Candidate, FeatureSearch
@@ -30,7 +30,7 @@ class Selection(NamedTuple):
 
 
 def select(problem: Problem, stages: Stages) -> Selection:
-    choices, timeline = stages.choices, problem.timeline
+    choices, snapshots = stages.choices, problem.snapshots
     if len(problem.labels.val) == 0:  # Nothing could tell the candidates apart.
         choices.update({name: values[:1] for name, values in choices.items()})
     depths = [
@@ -39,7 +39,7 @@ def select(problem: Problem, stages: Stages) -> Selection:
         for eps in choices[f'{stage}_eps']
         if eps is not None
     ]
-    timeline.expect(depths)
+    snapshots.expect(depths)
     stages.view.expect(depths)
 
     search, labelled = FeatureSearch(problem, stages), None
@@ -48,7 +48,7 @@ def select(problem: Problem, stages: Stages) -> Selection:
         labelled = search.choose_with_labels(finalists)
     trials = [{**settings, 'score': score.value} for settings, score in search.tried]
     if problem.is_large:  # What the losers have left would fill the memory.
-        timeline.forget('smoothed', 'input', 'means', 'labels', 'folds')
+        snapshots.forget('smoothed', 'input', 'means', 'labels', 'folds')
 
     # Smoothing and retraining can turn the order of the finalists round.
     results = [_retrain(problem, choices, each, trials) for each in finalists]
@@ -66,9 +66,8 @@ def select(problem: Problem, stages: Stages) -> Selection:
         options = LabelSearch(problem, choices, reader, is_sceptical=True).choose()
         trial, rival = options[1] or options[0], (informed or best).score
         margins = 2 if has_few else best.settings['blocks'] == SMOOTHED
-        if len(choices['blocks']) == 1 or problem.is_better(
-            trial.score, rival, margins
-        ):
+        is_gain = problem.is_better(trial.score, rival, margins)
+        if is_gain or len(choices['blocks']) == 1:
             informed = trial._replace(settings=labelled.settings | trial.settings)
 
     def finish(trial: Trial[Pipeline]) -> Trial[Pipeline]:
@@ -103,6 +102,6 @@ def _least_coverage(problem: Problem, pipeline: Pipeline) -> float:
         known = known_in(view, problem.known)
         return pipeline.features.labels.coverage(view, known, rows)
 
-    ordered = problem.timeline.gather(problem.labels.train, coverage).sort().values
+    ordered = problem.snapshots.gather(problem.labels.train, coverage).sort().values
     least = ordered[int(THIN_SHARE * len(ordered))]
     return max(float(least), torch.finfo(least.dtype).tiny)

@@ -1,6 +1,6 @@
 """Fits the feature stage that some settings stand for, sharing what it can."""
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -9,14 +9,13 @@ from ..features.blocks import Neighborhood
 from ..features.feature_stage import BLOCKS, FeatureStage, find_gaps
 from ..features.fitted import sample_rows
 from ..features.label_block import LabelBlock
-from ..features.lazy_rows import LazyRows, take_rows
 from ..features.node_inputs import (
     BASIS_ROWS,
     MAX_WIDTH,
-    Columns,
+    InputColumns,
     OwnInput,
-    column_names,
 )
+from ..features.row_reader import RowReader, take_rows
 from ..features.row_scaling import RowScaling
 from ..features.view import GraphView
 from ..graph.hetero import store_name
@@ -57,13 +56,15 @@ class Stages:
         self.embeddings = None
         if embeddings is not None:
             z = view.matrix(view.node_type, embeddings, None)
-            names = column_names({}, embeddings, z.shape[1])
-            columns = Columns.fit(z, names, MAX_EMBEDDING_WIDTH, self.seed)
+            names = view.names(view.node_type, embeddings)
+            columns = InputColumns.fit(z, names, MAX_EMBEDDING_WIDTH, self.seed)
             self.embeddings = embeddings, columns
         self._scalings: dict[tuple[str | None, int | None], RowScaling] = {}
         self._gaps: dict[RowScaling, Tensor] = {}
 
-        self.choices = dict(choices)
+        self._label_blocks = cache(self._label_block)
+
+        self.choices, self.are_blocks_given = dict(choices), choices['blocks'] != AUTO
         for name in OPEN:
             if choices[name] == AUTO:
                 self.choices[name] = getattr(self, f'_auto_{name}')()
@@ -86,7 +87,7 @@ class Stages:
             settings['alpha'],
             self.neighborhood if _ALONG_PATHS & set(blocks) else None,
             self.embeddings if 'embeddings' in blocks else None,
-            self._label_block('directions' in blocks) if 'labels' in blocks else None,
+            self._label_blocks('directions' in blocks) if 'labels' in blocks else None,
         )
         if not any(stage.parts(self.view)):
             raise ValueError(
@@ -101,7 +102,7 @@ class Stages:
     def _label_block(self, directed: bool) -> LabelBlock:
         labels, centre = self.problem.labels, torch.zeros(())
         if labels.encoding.kind == 'regression':
-            centre = LazyRows.of(labels.train_targets).moments()[0]
+            centre = RowReader.of(labels.train_targets).moments()[0]
         return LabelBlock.fit(
             self.neighborhood, labels.encoding, centre, self.seed, directed
         )
@@ -139,11 +140,14 @@ class Stages:
         # On projected words an MLP does as well, at a fraction of the cost.
         has_words = any(each.has_words for each in inputs)
         is_cheap = trees * width <= MAX_TREE_COLUMNS and (trees == 1 or not has_words)
-        has_rows = len(self.problem.labels.train) >= MIN_TREE_ROWS
+        targets = self.problem.labels.train_targets
+        # Before 1.7, scikit-learn sets rows of every class aside for early stopping.
+        has_single = targets.dim() == 1 and bool((targets.bincount() == 1).any())
+        has_rows = len(targets) >= MIN_TREE_ROWS and not has_single
         return ('mlp', 'trees') if has_rows and is_cheap else ('mlp',)
 
     def _auto_blocks(self) -> tuple[tuple[str, ...], ...]:
-        """The paper's block, then all of them, then some that may do better."""
+        """The paper's block, the usual ones, all of them, and fewer."""
         neighborhood = self.neighborhood
         extra = set() if self.embeddings is None else {'embeddings'}
         if not neighborhood.paths:
@@ -153,10 +157,10 @@ class Stages:
             if self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS:
                 extra.add('labels')
             near = {'own', 'degree', 'means'} | extra
-            sets = [near | {'smoothed'}, near | {'smoothed', 'extremes'}, near]
-            if neighborhood.directed:
-                sets.append(near | {'smoothed', 'extremes', 'directions'})
-            sets.append({'own'} | extra - {'labels', 'edges'})
+            widest = near | {'smoothed', 'extremes'}
+            widest |= {'directions'} if neighborhood.directed else set()
+            alone = {'own'} | extra - {'labels', 'edges'}
+            sets = [near | {'smoothed'}, widest, near, alone]
         ordered = (tuple(block for block in BLOCKS if block in each) for each in sets)
         return SMOOTHED, *ordered
 

@@ -12,7 +12,7 @@ from ..features.blocks import Neighborhood
 from ..features.feature_stage import FeatureStage
 from ..features.inputs import InputStage
 from ..features.label_block import LabelBlock
-from ..features.node_inputs import Columns, OwnInput
+from ..features.node_inputs import InputColumns, OwnInput
 from ..features.paths import Step
 from ..features.row_scaling import RowScaling
 from ..features.structure import Structure
@@ -20,8 +20,8 @@ from ..features.view import Scope
 from ..graph.labels import LabelEncoding
 from ..graph.time import TimeGrid
 from ..smoothing.labels import LabelSmoothing
+from .fitted_module import FittedModule
 from .mlp import MLP
-from .network import Network
 from .pipeline import Fallback, FittedModel, Pipeline
 from .sklearn_model import FittedEstimator
 from .torch_model import TorchModel
@@ -30,9 +30,9 @@ from .torch_model import TorchModel
 _RECORDS: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
-        *(Columns, FeatureStage, LabelBlock, Neighborhood, OwnInput, RowScaling),
+        *(InputColumns, FeatureStage, LabelBlock, Neighborhood, OwnInput, RowScaling),
         *(Scope, Step, LabelEncoding, LabelSmoothing, TimeGrid),
-        *(Fallback, FittedEstimator, FittedModel, Network, Pipeline, TorchModel),
+        *(Fallback, FittedEstimator, FittedModel, FittedModule, Pipeline, TorchModel),
     )
 }
 _MODULES: dict[str, Any] = {'InputStage': InputStage, 'Structure': Structure}

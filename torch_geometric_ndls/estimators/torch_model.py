@@ -12,13 +12,13 @@ from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..features.lazy_rows import LazyRows
+from ..features.row_reader import RowReader
 from ..features.row_scaling import RowScaling
 from ..utils.checks import check_count, check_fraction
 from ..utils.seeding import seeded
 from .base import Examples, Run, predict_rows
+from .fitted_module import EarlyStopping, FittedModule, training_loss
 from .mlp import MLP
-from .network import EarlyStopping, Network, training_loss
 
 STEPS_PER_CHECK = 10
 MAX_MODULE_DECAY = 5e-4
@@ -84,7 +84,7 @@ class TorchModel(BaseEstimator):
         if not (isinstance(self.lr, Real) and self.lr > 0):
             raise ValueError(f'lr must be a positive number (got {self.lr!r})')
 
-    def train(self, train: Examples, val: Examples, run: Run) -> Network:
+    def train(self, train: Examples, val: Examples, run: Run) -> FittedModule:
         """Returns the fitted network.
 
         :meta private:
@@ -93,7 +93,7 @@ class TorchModel(BaseEstimator):
         scaling = RowScaling.fit_overall(x)
         with seeded(run.seed, device=device):
             module = self._build(scaling(x.take(slice(2))), run.num_outputs)
-        start = Network.around(module, scaling, run.kind, train.targets)
+        start = FittedModule.around(module, scaling, run.kind, train.targets)
         train = Examples(_load(x.map(scaling)), start.encode(train.targets), train[2])
         stopping, best = EarlyStopping(self.patience or 0, val.targets, run), None
         with seeded(run.seed, run.ranks.rank, device=device):
@@ -176,9 +176,9 @@ class TorchModel(BaseEstimator):
         return decay if self.module is None else min(decay, MAX_MODULE_DECAY)
 
 
-def _load(x: LazyRows) -> LazyRows:
+def _load(x: RowReader) -> RowReader:
     """Reads rows once, unless there are so many that they must come in batches."""
-    return x if len(x) * x.width > MAX_LOADED_ENTRIES else LazyRows.of(x.load())
+    return x if len(x) * x.width > MAX_LOADED_ENTRIES else RowReader.of(x.load())
 
 
 def _batches(

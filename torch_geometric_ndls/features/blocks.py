@@ -5,19 +5,24 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..graph.hetero import EdgeType, NodeType, store_name
+from ..graph.lazy import Matrix
+from ..graph.lookup import pair_keys
 from ..smoothing.aggregation import Aggregation
-from .lazy_rows import Matrix, open_matrix
-from .node_inputs import MAX_WIDTH, Columns, column_names, has_features
-from .paths import Path, Step, directed_steps, list_paths, path_name
+from .node_inputs import MAX_WIDTH, InputColumns, has_features, numbered
+from .paths import Path, Step, is_directed, list_paths, path_name
+from .row_reader import open_matrix
 from .view import GraphView
 
 # The most columns of a block, whatever the number of relations.
-MAX_MEANS, MAX_DIRECTIONS, MAX_EXTREMES = 2048, 512, 512
+MAX_MEANS, MAX_DIRECTIONS, MAX_EXTREMES = 2048, 1024, 1024
 MAX_EDGE_WIDTH = 16
+
+MakeColumns = Callable[[Matrix, list[str], int, int], InputColumns]
 
 
 class Part(NamedTuple):
@@ -40,40 +45,54 @@ class Neighborhood:
         directed: Those that follow it.
     """
 
-    inputs: dict[NodeType, Columns]
-    edge_inputs: dict[EdgeType, Columns]
+    inputs: dict[NodeType, InputColumns]
+    edge_inputs: dict[EdgeType, InputColumns]
     weighted: list[EdgeType]
     paths: list[Path]
     directed: list[Path]
 
     @classmethod
     def fit(
-        cls, view: GraphView, seed: int, max_hops: int | None = None, raw: bool = False
+        cls,
+        view: GraphView,
+        seed: int,
+        max_hops: int | None = None,
+        make_columns: MakeColumns | None = None,
     ) -> Self:
-        """Lists the paths, and fits the inputs. No label is read."""
+        """Lists the paths, and fits the inputs. No label is read.
+
+        With ``make_columns``, the graph's types and widths alone decide the columns.
+        """
         graph, node_type, steps = view.graph, view.node_type, view.scope.steps
+        by_schema, make = make_columns is not None, make_columns or InputColumns.fit
+        if not by_schema:  # Where not all paths fit, the larger relations come first.
+            steps = sorted(steps, key=lambda step: -graph[step.edge_type].num_edges)
         if max_hops is None:  # Between types, a walk is back after every second hop.
             max_hops = 3 if all(s.source == s.target for s in steps) else 4
         paths = list_paths(steps, node_type, max_hops)
-        directed = list_paths(directed_steps(graph, steps), node_type, min(max_hops, 2))
+        one_way = [
+            step._replace(direction=direction)
+            for step in steps
+            if step.direction == 'both' and (by_schema or is_directed(graph, step))
+            for direction in ('forward', 'backward')
+        ]
+        directed = list_paths(one_way, node_type, min(max_hops, 2))
 
         # Every single relation gets a mean, if need be of fewer columns.
         share = MAX_MEANS // max(len(view.steps_to(node_type)), 1) - 1
         limit, inputs, edge_inputs = min(max(share, 1), MAX_WIDTH), {}, {}
         for source in sorted({path[0].source for path in paths}):
-            if has_features(view.attrs(source)) and view.count(source):
+            if has_features(view.attrs(source)) and (by_schema or view.count(source)):
                 x = view.matrix(source, 'x', None)
-                names = column_names(view.attrs(source), 'x', x.shape[1])
-                inputs[source] = Columns.fit(x, names, limit, seed, raw)
-        listed = {t for step in view.steps_to(node_type) for t in step[:2] if t}
-        for edge_type in sorted(listed):
-            if has_features(graph[edge_type], 'edge_attr'):
-                x = _edge_attr(view, edge_type)
-                names = column_names({}, 'edge_attr', x.shape[1])
-                width = min(limit, MAX_EDGE_WIDTH)
-                if len(x):
-                    edge_inputs[edge_type] = Columns.fit(x, names, width, seed, raw)
-        weighted = [t for t in sorted(listed) if 'edge_weight' in graph[t]]
+                inputs[source] = make(x, view.names(source, 'x'), limit, seed)
+        listed = sorted({t for step in view.steps_to(node_type) for t in step[:2] if t})
+        for edge_type in listed:
+            store = graph[edge_type]
+            if has_features(store, 'edge_attr') and (by_schema or store.num_edges):
+                x, width = _edge_attr(view, edge_type), min(limit, MAX_EDGE_WIDTH)
+                names = numbered('edge_attr', x.shape[1])
+                edge_inputs[edge_type] = make(x, names, width, seed)
+        weighted = [t for t in listed if 'edge_weight' in graph[t]]
         return cls(inputs, edge_inputs, weighted, paths, directed)
 
     def degree(self, view: GraphView) -> Iterator[Part]:
@@ -94,12 +113,15 @@ class Neighborhood:
 
         def read(step: Step, rows: Tensor) -> Tensor:
             x = self.passed_on(view, step.source)
+            if x.size(1) > width:
+                x = view.cached(('input', step.source, width), x[:, :width].contiguous)
             return torch.cat(view.aggregation(step).reduce(x, ['max', 'min'], rows), 1)
 
-        single = [path for path in self.paths if len(path) == 1]
-        for (step,) in self._within(single, MAX_EXTREMES // 2):
-            names = self._names('max', (step,)) + self._names('min', (step,))
-            yield Part('extremes', names, partial(read, step))
+        steps = _single_steps(self.paths)
+        width = max(MAX_EXTREMES // max(2 * len(steps), 1), 1)
+        for step in steps:
+            names = [self._names(kind, (step,))[:width] for kind in ('max', 'min')]
+            yield Part('extremes', names[0] + names[1], partial(read, step))
 
     def edges(self, view: GraphView) -> Iterator[Part]:
         """The sum, mean and extremes of the features of a node's edges."""
@@ -112,7 +134,10 @@ class Neighborhood:
                 values[edge_type] = columns(_edge_attr(view, edge_type, columns.width))
             index, x = view.edges(step, values)
             x = torch.empty(0, len(columns.names)) if x is None else x
-            ends = torch.stack([torch.arange(len(x)), index[1, : len(x)]])
+            kept = torch.arange(len(x))
+            if step.direction == 'both':
+                kept = _distinct(index[:, : len(x)], x)
+            ends = torch.stack([kept, index[1, kept]])
             layout = Aggregation(ends, (len(x), view.size(step.target)))
             return torch.cat(layout.reduce(x, ['sum', 'mean', 'max', 'min']), dim=1)
 
@@ -168,8 +193,9 @@ class Neighborhood:
     def _within(self, paths: list[Path], limit: int) -> Iterator[Path]:
         for path in paths:
             columns = self.inputs.get(path[0].source)
-            limit -= 1 + (0 if columns is None else len(columns.names))
-            if limit >= 0:
+            width = 1 + (0 if columns is None else len(columns.names))
+            if width <= limit:
+                limit -= width
                 yield path
 
     def _names(self, summary: str, path: Path) -> list[str]:
@@ -184,6 +210,15 @@ def follow(view: GraphView, path: Path, x: Tensor, key: str) -> Tensor:
         name = key, path[:length]
         x = view.cached(name, partial(view.mean, step, x, name))
     return x
+
+
+def _distinct(index: Tensor, x: Tensor) -> Tensor:
+    """One of each set of equal edges, so that listing both ways changes nothing."""
+    columns = [pair_keys(*index), *x.contiguous().view(torch.int32).long().T]
+    rows = np.ascontiguousarray(torch.stack(columns, dim=1))
+    return torch.from_numpy(
+        np.unique(rows.view(f'V{8 * len(columns)}'), return_index=True)[1]
+    )
 
 
 def _single_steps(paths: list[Path]) -> list[Step]:

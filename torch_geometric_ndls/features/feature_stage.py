@@ -10,11 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..graph.lazy import Matrix
 from ..smoothing.labels import Depth, Known
 from .blocks import Neighborhood, Part
 from .label_block import LabelBlock
-from .lazy_rows import LazyRows, Matrix, take_rows
-from .node_inputs import Columns, OwnInput, scaled_names
+from .node_inputs import InputColumns, OwnInput, scaled_names
+from .row_reader import RowReader, take_rows
 from .row_scaling import RowScaling
 from .view import GraphView
 
@@ -58,7 +59,7 @@ class FeatureStage:
     depth: Depth | None
     alpha: float
     neighborhood: Neighborhood | None = None
-    embeddings: tuple[str, Columns] | None = None
+    embeddings: tuple[str, InputColumns] | None = None
     labels: LabelBlock | None = None
     balance: RowScaling | None = None
 
@@ -97,7 +98,7 @@ class FeatureStage:
 
         Otherwise thirty relations, or a thousand words, would drown all else.
         """
-        mean, variance = LazyRows.of(sample).moments()
+        mean, variance = RowReader.of(sample).moments()
         shapes = [(part.block, len(part.names)) for part in self.parts(view)]
         totals = map(Tensor.sum, variance.split([width for _, width in shapes]))
         factors = []
@@ -121,7 +122,7 @@ class FeatureStage:
     ) -> list[Tensor]:
         """``'smoothed'`` for several depths and alphas, from one propagation."""
         scale = partial(self.scaling, keep_missing=True)
-        x = LazyRows.of(self.own(view)).map(scale).load()
+        x = RowReader.of(self.own(view)).map(scale).load()
         weights = ~x[:, self.gapped].isnan()
         x[:, self.gapped] = x[:, self.gapped].nan_to_num()
         x = self._fill(x)
@@ -151,9 +152,10 @@ class FeatureStage:
         return results
 
     def _fill(self, x: Tensor) -> Tensor:
-        if self.scaling.is_centred or self.scaling.fill is None:
+        scaling = self.scaling
+        if scaling.is_centred or scaling.fill is None or scaling.basis is not None:
             return x.nan_to_num_()
-        return self.scaling(x)
+        return RowScaling(fill=scaling.fill)(x)
 
     def _read_own(self, view: GraphView, rows: Tensor) -> Tensor:
         return self.scaling(take_rows(self.own(view), rows))
@@ -176,11 +178,13 @@ def read_blocks(blocks: object) -> tuple[str, ...]:
 def find_gaps(x: Matrix, scaling: RowScaling) -> Tensor:
     """The scaled columns that have missing values."""
     found = torch.zeros(1, dtype=torch.bool)
-    for batch in LazyRows.of(x).batches():
+    for batch in RowReader.of(x).batches():
         if batch.sum().isnan():
             found = found | scaling(batch, keep_missing=True).isnan().any(dim=0)
     return found.nonzero()[:, 0]
 
 
-def _read_attr(view: GraphView, attr: str, columns: Columns, rows: Tensor) -> Tensor:
+def _read_attr(
+    view: GraphView, attr: str, columns: InputColumns, rows: Tensor
+) -> Tensor:
     return columns(take_rows(view.matrix(view.node_type, attr, columns.width), rows))

@@ -129,12 +129,13 @@ class LabelBlock:
     def _sources(self, view: GraphView, known: Known) -> Tensor:
         """Labels beside marks of where they are, with zeros elsewhere."""
         rows, targets = known
-        if targets.dim() == 1:
+        if self.encoding.kind == 'multiclass':
             rows, targets = (t[targets != UNSEEN_CLASS] for t in known)
             width = len(_label_names(self.encoding))
             values = indicators(targets, len(self.encoding.classes))[:, -width:]
             marks = torch.ones(len(rows), 1)
         else:
+            targets = targets.reshape(len(rows), len(self.encoding.classes)).double()
             values, marks = (targets - self.centre).nan_to_num(), ~targets.isnan()
         columns = torch.cat([values.float(), marks.float()], dim=1)
         out = torch.zeros(view.count(view.node_type), columns.size(1))

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from ..graph.hetero import NodeType, store_name
+from ..graph.lazy import Matrix
 from .fitted import sample_rows
 from .inputs import InputStage
-from .lazy_rows import LazyRows, Matrix, take_rows
+from .row_reader import RowReader, take_rows
 from .row_scaling import RowScaling
 from .structure import Structure
 from .view import GraphView
@@ -21,7 +22,7 @@ BASIS_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class InputColumns:
     """A few named columns, made of each row of an attribute.
 
     Attributes:
@@ -35,13 +36,9 @@ class Columns:
     names: list[str]
 
     @classmethod
-    def fit(
-        cls, x: Matrix, names: list[str], limit: int, seed: int, raw: bool = False
-    ) -> Self:
-        """At most ``limit`` columns. If ``raw``, those that fit keep their units."""
+    def fit(cls, x: Matrix, names: list[str], limit: int, seed: int) -> Self:
+        """At most ``limit`` scaled columns."""
         width = x.shape[1]
-        if raw and width <= limit:
-            return cls(width, RowScaling(), names)
         components = None if width <= limit else min(limit, WORD_COMPONENTS)
         stage = InputStage().fit(x, components, seed)
         scaling = RowScaling(stage)
@@ -50,6 +47,23 @@ class Columns:
             scaling = scaling.onto_components(sample, limit, seed)
         return cls(width, scaling, scaled_names(scaling, names))
 
+    @classmethod
+    def unscaled(cls, x: Matrix, names: list[str], limit: int, seed: int) -> Self:
+        """The columns as they are or, if they are too many, their projection."""
+        if len(names) <= limit:
+            return cls(len(names), RowScaling(), names)
+        return cls.fit(x, names, limit, seed)
+
+    @classmethod
+    def unfitted(cls, x: Matrix, names: list[str], limit: int, seed: int) -> Self:
+        """The same with random directions, which do not depend on the rows."""
+        if len(names) <= limit:
+            return cls(len(names), RowScaling(), names)
+        generator = torch.Generator().manual_seed(seed)
+        basis = torch.randn(len(names), limit, generator=generator) / limit**0.5
+        scaling = RowScaling(fill=torch.zeros(len(names)), basis=basis)
+        return cls(len(names), scaling, scaled_names(scaling, names))
+
     @property
     def has_words(self) -> bool:
         """Whether the columns hold a projected bag of words."""
@@ -57,7 +71,7 @@ class Columns:
 
     def __call__(self, x: Matrix) -> Tensor:
         """The columns, with NaN for missing values."""
-        return LazyRows.of(x).map(lambda rows: self.scaling(rows, True).float()).load()
+        return RowReader.of(x).map(lambda rows: self.scaling(rows, True).float()).load()
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +84,8 @@ class OwnInput:
     @classmethod
     def fit(cls, view: GraphView, seed: int) -> Self:
         node_type, attrs = view.node_type, view.attrs(view.node_type)
-        if 'x' in attrs:
-            width = view.matrix(node_type, 'x', None).shape[1]
-            return cls(column_names(attrs, 'x', width))
+        if 'x' in attrs and 0 not in getattr(attrs['x'], 'shape', ())[1:]:
+            return cls(view.names(node_type, 'x'))
         structure = Structure().fit(
             view.graph, node_type, view.scope.edge_types, seed=seed
         )
@@ -109,16 +122,15 @@ def _structure_rows(structure: Structure, view: GraphView) -> Tensor:
 
 
 def has_features(attrs: Any, attr: str = 'x') -> bool:
-    """Whether a store has the attribute, and not as a list or an array of strings."""
+    """Whether a store has the attribute, as a vector or a matrix of numbers."""
     value = attrs.get(attr)
     kind = getattr(getattr(value, 'dtype', None), 'kind', 'f')
-    return value is not None and not isinstance(value, list) and kind in 'biuf'
+    shape = getattr(value, 'shape', ())
+    return kind in 'biuf' and len(shape) in (1, 2) and 0 not in shape[1:]
 
 
-def column_names(attrs: Any, attr: str, width: int) -> list[str]:
-    """The names of a ``DataFrame``'s columns, or else ``x0``, ``x1`` and so on."""
-    names = getattr(attrs.get(attr), 'columns', None)
-    return [f'{attr}{i}' for i in range(width)] if names is None else [*map(str, names)]
+def numbered(attr: str, width: int) -> list[str]:
+    return [f'{attr}{i}' for i in range(width)]
 
 
 def scaled_names(scaling: RowScaling, names: list[str]) -> list[str]:

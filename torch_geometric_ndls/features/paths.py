@@ -83,18 +83,17 @@ def list_steps(graph: CheckedGraph, edge_types: Sequence[EdgeType]) -> list[Step
     return steps
 
 
-def directed_steps(graph: CheckedGraph, steps: Sequence[Step]) -> list[Step]:
-    """The two directions of each relation within a type, where they differ."""
-    found = []
-    for step in steps:
-        if step.direction == 'both':
-            src, dst = graph[step.edge_type].edge_index
-            keys = torch.stack([pair_keys(src, dst), pair_keys(dst, src)]).numpy()
-            keys.sort()
-            if (keys[0] != keys[1]).any():
-                forward = step._replace(direction='forward')
-                found += [forward, forward.flipped]
-    return found
+def is_directed(graph: CheckedGraph, step: Step) -> bool:
+    """Whether the direction of a relation within a type tells anything.
+
+    It does not if each edge is listed both ways, or once and in the order of its ends.
+    """
+    src, dst = graph[step.edge_type].edge_index
+    if (src <= dst).all() or (src >= dst).all():
+        return False
+    keys = torch.stack([pair_keys(src, dst), pair_keys(dst, src)]).numpy()
+    keys.sort()
+    return bool((keys[0] != keys[1]).any())
 
 
 def list_paths(steps: Sequence[Step], node_type: NodeType, max_hops: int) -> list[Path]:

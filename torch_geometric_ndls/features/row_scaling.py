@@ -6,9 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from ..graph.lazy import Matrix
 from .fitted import leading_directions
 from .inputs import InputStage
-from .lazy_rows import LazyRows, Matrix
+from .row_reader import RowReader
 
 SCALINGS = ('rows', 'columns', None)
 
@@ -38,7 +39,7 @@ class RowScaling:
         """One of ``SCALINGS``."""
         if kind == 'columns':
             return cls(InputStage().fit(x, None, seed))
-        rows = LazyRows.of(x)
+        rows = RowReader.of(x)
         mean, variance = rows.moments()
         if kind is None:
             return cls(fill=mean)
@@ -47,7 +48,7 @@ class RowScaling:
         return replace(units, mean=rows.map(units).moments()[0])
 
     @classmethod
-    def fit_overall(cls, x: LazyRows) -> Self:
+    def fit_overall(cls, x: RowReader) -> Self:
         """Centres ``x`` and gives its rows a mean squared length of 1."""
         mean, variance = x.moments()
         return cls(mean=mean, factor=variance.sum().rsqrt().nan_to_num(posinf=1))

@@ -9,11 +9,12 @@ from torch import Tensor
 from torch_geometric.utils import coalesce
 
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
+from ..graph.lazy import Matrix
 from ..smoothing import Smoother
 from ..smoothing.aggregation import Aggregation
 from ..smoothing.labels import MAX_COLUMNS, Depth
-from .lazy_rows import Matrix, open_matrix
 from .paths import Step, list_edges
+from .row_reader import open_matrix
 
 T = TypeVar('T')
 
@@ -45,6 +46,7 @@ class GraphView:
 
     def __init__(self, graph: CheckedGraph, scope: Scope) -> None:
         self.graph, self.scope = graph, scope
+        self.origin = graph  # The graph that this one was cut from.
         self.node_type = scope.node_type
         self.cache: dict[Hashable, Any] = {}
         self.matrices: dict[tuple[NodeType, str], Matrix] = {}
@@ -97,6 +99,16 @@ class GraphView:
                 f'{name} has {x.shape[1]} features, but the model was fitted on {width}'
             )
         return x
+
+    def names(self, node_type: NodeType, attr: str) -> list[str]:
+        """The names of a ``DataFrame``'s columns, or else ``x0``, ``x1`` and so on."""
+        width = self.matrix(node_type, attr, None).shape[1]
+        names = getattr(self.origin[node_type].get(attr), 'columns', None)
+        return (
+            [f'{attr}{i}' for i in range(width)]
+            if names is None
+            else [*map(str, names)]
+        )
 
     def complete(
         self, key: Hashable, node_type: NodeType, compute: Callable[[], Tensor]

@@ -1,14 +1,12 @@
 """NDLS-L: smooths a model's predictions, with known labels as further sources."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..utils.metrics import UNSEEN_CLASS, Kind, indicators
-from .smoother import Smoother
 
 # An eps and a cap on the hops.
 Depth = tuple[float, int]
@@ -50,60 +48,6 @@ def write_known(predictions: Tensor, known: Known) -> Tensor:
     labels = indicators(targets, predictions.size(1)).to(predictions)
     labels = labels.where(~labels.isnan(), predictions[rows])
     return predictions.index_copy(0, rows, labels)
-
-
-@dataclass(frozen=True, eq=False)
-class LabelSmoother:
-    """Takes weighted means of the predictions of all nodes of one type.
-
-    Attributes:
-        smoother: The operator of that type.
-        kind: The kind of labels, which says what a valid prediction is.
-        hops: Gives the LSI for an ``eps`` and a cap, where the caller has them
-            already. By default the smoother finds them.
-    """
-
-    smoother: Smoother
-    kind: Kind
-    hops: Callable[[float, int], Tensor] | None = None
-
-    def smooth(
-        self,
-        setting: LabelSmoothing,
-        predictions: Tensor,
-        known: Known | None = None,
-        rows: Tensor | None = None,
-    ) -> Tensor:
-        """The smoothed predictions of ``rows``, by default of all nodes."""
-        return next(self.smooth_many([setting], predictions, known, rows))[1]
-
-    def smooth_many(
-        self,
-        settings: Sequence[LabelSmoothing],
-        predictions: Tensor,
-        known: Known | None = None,
-        rows: Tensor | None = None,
-    ) -> Iterator[tuple[LabelSmoothing, Tensor]]:
-        """Yields each setting's result. Depths and ``alpha`` share a propagation."""
-        hops = self._find_hops(settings)
-
-        def spread(x: Tensor, depths: Sequence[Depth], _: Hashable) -> list[Tensor]:
-            return self.smoother.smooth_many(x, [hops[d] for d in depths], rows=rows)
-
-        results = smooth_predictions(
-            spread, self.kind, settings, predictions, known, rows
-        )
-        yield from zip(settings, results, strict=True)
-
-    def _find_hops(self, settings: Sequence[LabelSmoothing]) -> dict[Depth, Tensor]:
-        depths = {(setting.eps, setting.max_hops) for setting in settings}
-        if self.hops is not None:
-            return {depth: self.hops(*depth) for depth in depths}
-        all_eps = sorted({eps for eps, _ in depths})
-        found = self.smoother.hops_many(all_eps, max(cap for _, cap in depths))
-        return {
-            (eps, cap): found[all_eps.index(eps)].clamp(max=cap) for eps, cap in depths
-        }
 
 
 def smooth_predictions(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..features.paths import list_steps
-from ..features.timeline import Timeline
+from ..features.snapshots import Snapshots
 from ..features.view import GraphView, Scope
 from ..graph.time import up_to
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
@@ -87,7 +87,7 @@ class Smoothed:
         graph, relations = task.views.visible, task.open_relations()
         scope = Scope(str(task.key(graph)), relations, list_steps(graph, relations), 0)
         times = graph.collect(TIME, allow_empty=True)
-        self.timeline = Timeline(graph, scope, times, task.time_grid, view)
+        self.timeline = Snapshots(graph, scope, times, task.time_grid, view)
 
         # Visible rows give their answers, so only those asked for need the network.
         needed = ~task.is_visible(torch.arange(task.num_rows))

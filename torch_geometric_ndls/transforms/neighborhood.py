@@ -11,13 +11,14 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
-from ..features.blocks import Neighborhood
+from ..estimators.preparation import check_relations
+from ..features.blocks import MakeColumns, Neighborhood
 from ..features.feature_stage import NO_LABELS, FeatureStage, find_gaps, read_blocks
 from ..features.label_block import LabelBlock
-from ..features.node_inputs import OwnInput
+from ..features.node_inputs import InputColumns, OwnInput
 from ..features.paths import list_steps
 from ..features.row_scaling import RowScaling
-from ..features.timeline import Timeline, known_in
+from ..features.snapshots import Snapshots, known_in, view_until
 from ..features.view import GraphView, Scope
 from ..graph.hetero import (
     CheckedGraph,
@@ -32,7 +33,6 @@ from ..graph.hetero import (
 from ..graph.labels import MinusOne, read_labels
 from ..graph.rows import Table, split_attrs
 from ..graph.splits import follow_in_time
-from ..graph.subgraph import snapshot
 from ..graph.time import TimeGrid, find_times, read_times
 from ..smoothing.labels import Known
 from ..utils import checks
@@ -58,7 +58,9 @@ class NeighborhoodFeatures(BaseTransform):
     before they go along paths. Summaries leave NaN out, and are 0 where there is
     nothing to summarise.
 
-    Each graph is described on its own, unless :meth:`fit` has fixed the columns.
+    Graphs with the same types and widths get the same columns, as the projections are
+    random. :meth:`fit` finds better ones. A type without ``x`` is described by its
+    links, and those columns mean the same in two graphs only after :meth:`fit`.
 
     Args:
         blocks: Some of ``'own'``, ``'smoothed'``, ``'degree'``, ``'means'``,
@@ -131,13 +133,13 @@ class NeighborhoodFeatures(BaseTransform):
         self._names: dict[NodeType, list[str]] = {}
 
     def fit(self, data: Graph) -> Self:
-        """Fixes the paths and projections, so that all graphs get the same columns."""
-        self._fitted = self._fit_all(read_graph(data))
+        """Fixes the projections for all later graphs, from this one."""
+        self._fitted = self._fit_all(read_graph(data), InputColumns.unscaled)
         return self
 
     def forward(self, data: Graph) -> Graph:
         graph, device = read_graph(data), graph_device(data)
-        for fitted in self._fitted or self._fit_all(graph):
+        for fitted in self._fitted or self._fit_all(graph, InputColumns.unfitted):
             node_type = fitted.scope.node_type
             x = self._describe(graph, *fitted)
             write_node_attr(data, node_type, self.out_attr, x.to(device))
@@ -157,7 +159,7 @@ class NeighborhoodFeatures(BaseTransform):
             )
         return np.array(self._names[node_type], dtype=object)
 
-    def _fit_all(self, graph: CheckedGraph) -> list[_Fitted]:
+    def _fit_all(self, graph: CheckedGraph, make: MakeColumns) -> list[_Fitted]:
         chosen = self.node_types
         if chosen is None:
             splits = set(split_attrs('train'))
@@ -170,9 +172,9 @@ class NeighborhoodFeatures(BaseTransform):
             Scope(resolve_node_type(graph, t), listed, steps, 0.0) for t in chosen
         ]
         self._names = {}
-        return [self._fit(graph, scope) for scope in scopes]
+        return [self._fit(graph, scope, make) for scope in scopes]
 
-    def _fit(self, graph: CheckedGraph, scope: Scope) -> _Fitted:
+    def _fit(self, graph: CheckedGraph, scope: Scope, make: MakeColumns) -> _Fitted:
         table, view, grid = (
             Table.of(graph, scope.node_type),
             GraphView(graph, scope),
@@ -182,19 +184,21 @@ class NeighborhoodFeatures(BaseTransform):
         if follow_in_time(table, times.get(scope.node_type)):
             time = times[scope.node_type][table.rows('train')]
             grid = TimeGrid.over(time)
-            view = GraphView(snapshot(graph, times, time.max().item()), scope)
+            view = view_until(graph, scope, times, time.max().item())
 
         blocks, labels = read_blocks(self.blocks), None
-        neighborhood = Neighborhood.fit(view, self.seed, self.max_hops, raw=True)
+        neighborhood = Neighborhood.fit(view, self.seed, self.max_hops, make)
         if self.known is not None:
             attrs = {key: value for key, value in table.attrs.items() if key == 'y'}
             attrs['train_idx'] = table.rows(self.known, 'known')
-            encoding = read_labels(
+            known = read_labels(
                 replace(table, attrs=attrs),
                 self.seed,
                 minus_one=self.minus_one,
                 regression=self.regression,
-            ).encoding
+            )
+            check_relations(graph, scope.node_type, known, self.edge_types)
+            encoding = known.encoding
             labels = LabelBlock.fit(
                 neighborhood,
                 encoding,
@@ -203,8 +207,15 @@ class NeighborhoodFeatures(BaseTransform):
                 'directions' in blocks,
             )
             blocks = read_blocks([*blocks, 'labels'])
-        own, scaling = OwnInput.fit(view, self.seed), RowScaling()
-        gapped, depth = find_gaps(own(view), scaling), (self.eps, SMOOTHING_HOPS)
+        own, scaling, gapped = (
+            OwnInput([]),
+            RowScaling(),
+            torch.empty(0, dtype=torch.long),
+        )
+        if {'own', 'smoothed'} & set(blocks):
+            own = OwnInput.fit(view, self.seed)
+            gapped = find_gaps(own(view), scaling)
+        depth = self.eps, SMOOTHING_HOPS
         stage = FeatureStage(
             blocks, own, scaling, gapped, depth, 0.0, neighborhood, labels=labels
         )
@@ -237,4 +248,6 @@ class NeighborhoodFeatures(BaseTransform):
             return torch.cat([torch.empty(len(rows), 0), *columns], dim=1)
 
         times = {} if grid is None else find_times(graph, self.time_attr)
-        return Timeline(graph, scope, times, grid).gather(table.rows(None), read, False)
+        return Snapshots(graph, scope, times, grid).gather(
+            table.rows(None), read, False
+        )

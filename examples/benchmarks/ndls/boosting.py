@@ -1,4 +1,4 @@
-"""The baseline that is hard to beat: XGBoost on `[x, neighbour mean, neighbour max]`."""
+"""A baseline that is hard to beat: XGBoost on `[x, neighbour mean, neighbour max]`."""
 
 import numpy as np
 import torch

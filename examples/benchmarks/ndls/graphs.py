@@ -89,8 +89,8 @@ def load_aminer(root):
     """HeCo's AMiner, which PyG does not have, with 20 labels a class."""
     arrays, data = read_arrays(root / 'aminer.npz'), HeteroData()
     data['paper'].update({'y': arrays['y'], 'num_nodes': len(arrays['y'])})
-    for other in ('author', 'reference'):
-        edge_index = data['paper', 'to', other].edge_index = arrays[
+    for name, other in (('by', 'author'), ('cites', 'reference')):
+        edge_index = data['paper', name, other].edge_index = arrays[
             f'paper_{other}'
         ].long()
         data[other].num_nodes = int(edge_index[1].max()) + 1

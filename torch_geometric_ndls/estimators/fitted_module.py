@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..features.lazy_rows import LazyRows
+from ..features.row_reader import RowReader
 from ..features.row_scaling import RowScaling
 from ..utils.metrics import LEAST_PROBABILITY, Kind, squared_error
 from .base import Run
@@ -18,7 +18,7 @@ LEAST_GAIN, LEAST_LOSS = 0.005, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class FittedModule:
     """A module, with the scaling of its input and the meaning of its output.
 
     Attributes:
@@ -36,7 +36,7 @@ class Network:
     ) -> Self:
         if kind != 'regression':
             return cls(module, scaling, kind)
-        mean, variance = LazyRows.of(targets).moments()
+        mean, variance = RowReader.of(targets).moments()
         return cls(module, scaling, kind, (mean, variance.sqrt()))
 
     def encode(self, values: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ class EarlyStopping:
         self.losses: list[float] = []
         self.scores: list[float] = []
 
-    def is_best(self, network: Network, predictions: Tensor) -> bool:
+    def is_best(self, network: FittedModule, predictions: Tensor) -> bool:
         """Records a check."""
         loss = self._loss(network.encode(predictions), network.encode(self.targets))
         score = -loss

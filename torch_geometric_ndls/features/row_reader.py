@@ -1,51 +1,42 @@
-"""Feature rows that are read, or computed, only when they are needed."""
+"""Reads or computes the rows of some nodes, a batch at a time."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ..graph.features import check_finite, read_matrix
+from ..graph.lazy import BLOCK_ENTRIES, Matrix, as_lazy
 
-Matrix = Tensor | NDArray[Any]
-
-ENTRIES_PER_BATCH = 2**21
 MAX_ROWS_PER_BATCH = 2**13
 
 
 def open_matrix(x: object, num_nodes: int, name: str) -> Matrix:
     """Checks the features of a store. A mapped file stays on disk."""
-    matrix: Matrix
-    if isinstance(x, np.memmap) and x.ndim == 2:
-        if len(x) != num_nodes:
-            raise ValueError(f'{name} has {len(x)} rows for {num_nodes} nodes')
-        matrix = x
-    else:
+    matrix: Matrix | None = as_lazy(x)
+    if matrix is None:
         matrix = read_matrix(x, num_nodes, name).detach().cpu()
+    if len(matrix) != num_nodes:
+        raise ValueError(f'{name} has {len(matrix)} rows for {num_nodes} nodes')
     if matrix.shape[1] == 0:
         raise ValueError(f'{name} has no columns')
-    for batch in LazyRows.of(matrix).batches():
+    for batch in RowReader.of(matrix).batches():
         check_finite(batch, name, missing=True)
     return matrix
 
 
 def take_rows(matrix: Matrix, index: Tensor) -> Tensor:
     """Copies rows as float32, or as float64 if their type has more digits."""
-    if isinstance(matrix, Tensor):
-        x = matrix.index_select(0, index)
-    else:
-        x = torch.from_numpy(np.array(matrix[index.numpy()]))
+    x = matrix.index_select(0, index)
     is_wide = x.dtype in (torch.float64, torch.int64, torch.int32)
     return x.double() if is_wide else x.float()
 
 
 @dataclass(frozen=True, eq=False)
-class LazyRows:
+class RowReader:
     """The rows that ``read`` gives for the node numbers in ``index``."""
 
     read: Callable[[Tensor], Tensor]
@@ -62,10 +53,6 @@ class LazyRows:
     def width(self) -> int:
         return self.take(slice(1)).size(1)
 
-    def select(self, positions: Tensor) -> Self:
-        """Some of these rows, still unread."""
-        return replace(self, index=self.index[positions])
-
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """These rows after a function that treats each on its own."""
         return replace(self, read=lambda index: function(self.read(index)))
@@ -75,7 +62,7 @@ class LazyRows:
 
     def slices(self) -> list[slice]:
         """Splits the rows into batches of bounded size. There is at least one."""
-        step = min(ENTRIES_PER_BATCH // max(self.width, 1) + 1, MAX_ROWS_PER_BATCH)
+        step = min(BLOCK_ENTRIES // max(self.width, 1) + 1, MAX_ROWS_PER_BATCH)
         return [slice(first, first + step) for first in range(0, len(self) or 1, step)]
 
     def batches(self) -> Iterator[Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..graph.hetero import CheckedGraph, NodeType
+from ..graph.subgraph import snapshot
 from ..graph.time import TimeGrid, Times
 from ..smoothing import Smoother
 from ..smoothing.labels import Depth, Known
@@ -89,7 +90,7 @@ class PastView(GraphView):
         return self.times[node_type][nodes].maximum(self.cut_off)
 
 
-class Timeline:
+class Snapshots:
     """Gives each row its view of a graph: the whole one, unless there is a ``grid``.
 
     Args:
@@ -172,6 +173,18 @@ class Timeline:
             return parts[0]
         order = torch.cat(positions).argsort()
         return [torch.cat(results)[order] for results in zip(*parts, strict=True)]
+
+
+def view_until(
+    graph: CheckedGraph, scope: Scope, times: Times, end: float
+) -> GraphView:
+    """The graph up to a time and nothing else, to fit scales and projections on."""
+    view = GraphView(snapshot(graph, times, end), scope)
+    view.origin = graph
+    for node_type, nodes in graph.node_items():
+        if 'n_id' in nodes:
+            view.graph[node_type].n_id = nodes.n_id[view.graph[node_type].n_id]
+    return view
 
 
 def known_in(view: GraphView, known: Known) -> Known:

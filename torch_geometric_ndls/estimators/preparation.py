@@ -1,27 +1,29 @@
 """Reads a user's graph for an estimator, and refuses what would mislead."""
 
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..features.paths import list_steps
-from ..features.timeline import Timeline
+from ..features.snapshots import Snapshots, view_until
 from ..features.view import GraphView, Scope
 from ..graph.hetero import (
     CheckedGraph,
+    EdgeType,
     NodeType,
     read_edge_types,
     resolve_node_type,
     store_name,
 )
 from ..graph.labels import Labels, read_labels
+from ..graph.lazy import as_lazy
 from ..graph.leaks import check_no_label_copy
+from ..graph.reverse import check_reverses
 from ..graph.rows import Table, split_attrs
 from ..graph.splits import follow_in_time
-from ..graph.subgraph import snapshot
 from ..graph.time import TimeGrid, Times, find_times, read_times
 from ..smoothing.adjacency import checksum
 from ..utils.checks import check_count, check_fraction
@@ -65,10 +67,23 @@ def read_training_labels(
         regression=regression,
         time=_split_times(graph, node_type, params).get(node_type),
     )
-    edge_types = read_edge_types(graph, params['edge_types'])
-    remedy = 'Leave it out with edge_types={others}'
-    check_no_label_copy(graph, node_type, labels, edge_types, remedy)
+    check_relations(graph, node_type, labels, params['edge_types'])
     return node_type, labels
+
+
+def check_relations(
+    graph: CheckedGraph,
+    node_type: NodeType,
+    labels: Labels,
+    edge_types: Sequence[EdgeType] | None,
+) -> None:
+    """Refuses a copy of the label, and a reverse relation with edges of its own."""
+    chosen, used = read_edge_types(graph, edge_types), copy.copy(graph)
+    for edge_type in set(graph.edge_types) - set(chosen):
+        del used[edge_type]
+    check_reverses(used)
+    remedy = 'Leave it out with edge_types={others}'
+    check_no_label_copy(graph, node_type, labels, chosen, remedy)
 
 
 def pose_problem(
@@ -83,7 +98,7 @@ def pose_problem(
 ) -> tuple[Problem, GraphView, TimeGrid | None]:
     """The problem, the graph to fit scales and projections on, and the time groups."""
     check_fraction(params['r'], 'r')
-    is_mapped = isinstance(graph[node_type].get('x'), np.memmap)
+    is_mapped = as_lazy(graph[node_type].get('x')) is not None
     if is_mapped and any(choices['feature_eps']):
         raise ValueError(
             f'{store_name(node_type)}.x is a mapped file, and smoothing it here would '
@@ -107,18 +122,18 @@ def pose_problem(
     times, grid = _split_times(graph, node_type, params), None
     if times:
         grid = TimeGrid.over(times[node_type][torch.cat([labels.train, labels.val])])
-    timeline = Timeline(graph, scope, times, grid)
-    view = timeline.whole
+    snapshots = Snapshots(graph, scope, times, grid)
+    view = snapshots.whole
     ranks.check_same(lambda: _describe(params, view, labels))
     if times and not is_mapped:
         end = times[node_type][labels.train].max().item()
-        view = GraphView(snapshot(graph, times, end), scope)
-    return Problem(timeline, labels, models, run, count_fit), view, grid
+        view = view_until(graph, scope, times, end)
+    return Problem(snapshots, labels, models, run, count_fit), view, grid
 
 
-def open_timeline(
+def open_snapshots(
     graph: CheckedGraph, model: FittedModel, view: type[GraphView]
-) -> Timeline:
+) -> Snapshots:
     """A graph to predict on."""
     scope = model.scope
     resolve_node_type(graph, scope.node_type)
@@ -131,14 +146,17 @@ def open_timeline(
     if (structure := model.plain.features.own.structure) is not None:
         structure.check(graph)
     times = {} if model.grid is None else find_times(graph, model.time_attr)
-    return Timeline(graph, scope, times, model.grid, view)
+    return Snapshots(graph, scope, times, model.grid, view)
 
 
 def _split_times(graph: CheckedGraph, node_type: NodeType, params: Params) -> Times:
     """The graph's times if the time rule holds, and else none."""
     if params['transductive']:
         return {}
-    times = read_times(graph, params['time_attr'])
+    try:
+        times = read_times(graph, params['time_attr'])
+    except ValueError as error:
+        raise ValueError(f'{error}. To ignore times, pass transductive=True') from None
     time: Tensor | None = times.get(node_type)
     return times if follow_in_time(Table.of(graph, node_type), time) else {}
 

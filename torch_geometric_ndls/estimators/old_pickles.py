@@ -8,18 +8,19 @@ from typing import Any
 import torch
 
 from ..features.feature_stage import FeatureStage
-from ..features.node_inputs import OwnInput, column_names
+from ..features.node_inputs import OwnInput, numbered
 from ..features.row_scaling import RowScaling
 from ..features.view import Scope
 from ..graph.labels import LabelEncoding
 from ..smoothing.labels import LabelSmoothing
 from ..utils.metrics import Kind
+from . import torch_model
 from .base import Predictor
-from .network import Network
+from .fitted_module import FittedModule
 from .pipeline import FittedModel, Pipeline
 from .sklearn_model import FittedEstimator
 
-# Pickles name these classes, whose modules are gone. Only their fields are needed.
+# Pickles name these classes, which are gone. Only their fields are needed.
 _GONE: dict[str, dict[str, Any]] = {
     'features': {'FeatureStage': SimpleNamespace},
     'labels': {'LabelStage': SimpleNamespace},
@@ -32,6 +33,7 @@ for _name, _classes in _GONE.items():
         f'{__package__}.{_name}'
     )
     vars(_module).update(_classes)
+vars(torch_model)['Network'] = SimpleNamespace
 
 
 def upgrade(state: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +47,7 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
 
     features = FeatureStage(
         ('smoothed',),
-        OwnInput(column_names({}, 'x', width)),
+        OwnInput(numbered('x', width)),
         _scaling(old.scaling, fill=torch.zeros(width)),
         torch.empty(0, dtype=torch.long),
         None if old.eps is None else (old.eps, old.max_hops),
@@ -53,8 +55,8 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
     )
     fitted = best.predictor
     predictor: Predictor
-    if isinstance(fitted, Network):
-        predictor = Network(fitted.model, _scaling(fitted.scaling), kind)
+    if isinstance(fitted, SimpleNamespace):
+        predictor = FittedModule(fitted.model, _scaling(fitted.scaling), kind)
     else:
         predictor = FittedEstimator(fitted.model, kind, fitted.columns, len(classes))
 
