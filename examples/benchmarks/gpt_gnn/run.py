@@ -35,7 +35,11 @@ def run_cell(problem, method, seed, args):
     folder = args.cache / 'models' / problem.source / f'{method}-{seed}'
     start, cached = time.process_time(), folder.exists()
     encoder = METHODS[method](problem, folder, seed, **limit)
-    cell = {} if cached else {'pre-training s': time.process_time() - start}
+    cell = (
+        {}
+        if cached or method == 'scratch'
+        else {'pre-training s': time.process_time() - start}
+    )
     if args.network_only:
         limit |= {'smooth_labels': False}
     start = time.process_time()
@@ -43,11 +47,13 @@ def run_cell(problem, method, seed, args):
     cell['fine-tuning s'] = time.process_time() - start
     cell['steps'] = tuned.history[-1]['step']
 
-    def score(split):
-        return tuned.evaluate(problem.graph, split, known='train_mask')[problem.metric]
+    def score(split, model=tuned):
+        return model.evaluate(problem.graph, split, known='train_mask')[problem.metric]
 
     if not args.network_only:
         cell |= {'val': score('val'), 'test': score('test'), 'blend': tuned.known_blend}
+    if tuned.row_model is not None:  # The same as the row 'simple'.
+        cell |= {f'row model {s}': score(s, tuned.row_model) for s in ('val', 'test')}
     tuned.smoothing = None
     return cell | {'network val': score('val'), 'network test': score('test')}
 
@@ -80,8 +86,16 @@ def main():
     args.cache = args.root / 'gpt_gnn_results' / f'steps={args.steps or "default"}'
 
     load = cache(lambda name: PROBLEMS[name](args.root))
-    keys = ['val', 'network val', 'blend', 'steps', 'pre-training s', 'fine-tuning s']
-    keys += [] if args.validation else ['test', 'network test']
+    keys = [
+        'val',
+        'network val',
+        'row model val',
+        'blend',
+        'steps',
+        'pre-training s',
+        'fine-tuning s',
+    ]
+    keys += [] if args.validation else ['test', 'network test', 'row model test']
     print('problem', 'method', *keys, sep=' | ')
     for name in args.problems:
         for method in ROWS[name]:
