@@ -46,6 +46,15 @@ def test_the_device_gives_what_the_cpu_gives(output, model, inputs, device):
     assert_close(actual, expected, atol=1e-3, rtol=1e-3, check_device=False)
 
 
+def test_training_under_autocast(model, inputs, device):
+    inputs = [moved(part, device) for part in inputs]
+    expected, _ = step(model.to(device), *inputs)
+    with torch.autocast(device.type, torch.bfloat16):
+        out, gradients = step(model, *inputs)
+    assert_close(out, expected, atol=0.1, rtol=0)
+    assert all(gradient.isfinite().all() for gradient in gradients)
+
+
 def test_only_edges_times_and_rows_on_the_device_cost_a_wait(
     model, inputs, device, waits
 ):

@@ -1,4 +1,4 @@
-from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -257,39 +257,6 @@ def test_compiling_changes_nothing_and_tracing_is_refused():
     assert_close(actual, expected)
     assert_close(*(gradients(out, model, {}) for out in (actual, expected)))
     one_type = OneType(HGT({'a': 20}, [('a', 'r', 'a')], 8), 'a')
-    for convert in (torch.jit.trace, torch.export.export):
+    for convert in (torch.jit.trace, partial(torch.export.export, strict=False)):
         with pytest.raises(RuntimeError, match='cannot be traced or exported'):
             convert(one_type, (x['a'], edges['a', 'r', 'a']))
-
-
-def moved(values, device):
-    return {key: value.to(device) for key, value in values.items()}
-
-
-@pytest.mark.parametrize('output', [None, {'a': torch.arange(50)}])
-def test_no_tensor_stays_on_the_cpu(output, monkeypatch):
-    """The meta device takes a GPU's path, and refuses operands from the CPU."""
-    # It has no autocast to switch off.
-    monkeypatch.setattr(torch, 'autocast', lambda *_, **__: nullcontext())
-    x, edges, times = random_graph()
-    model = HGT(WIDTHS, list(COUNTS), 8).to('meta')
-    out = model(moved(x, 'meta'), edges, times, output=output)['a']
-    out.sum().backward()
-    assert out.is_meta and model.inputs['c'].lin.weight.grad.is_meta
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
-@pytest.mark.parametrize('output', [None, {'a': torch.arange(50)}])
-def test_gpu_equals_cpu(output):
-    graph, results = random_graph(), []
-    model = HGT(WIDTHS, list(COUNTS), 32).eval()
-    for device in ('cpu', 'cuda'):
-        inputs = [moved(part, device) for part in graph]
-        out = model.to(device)(*inputs, output=output and moved(output, device))
-        results.append((out, gradients(out, model, {})))
-    assert_close(*results, atol=1e-3, rtol=1e-3, check_device=False)
-
-    with torch.autocast('cuda', dtype=torch.bfloat16):
-        assert_close(model(*inputs, output=output), out, atol=0.1, rtol=0)
-        trained = model.train()(*inputs, output=output)
-    assert all(value.isfinite().all() for value in gradients(trained, model, {}))

@@ -258,18 +258,6 @@ def test_attention_gives_the_same_bits_on_any_number_of_threads(monkeypatch):
     assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
-def test_equals_stock_layer_on_a_gpu():
-    x, edges = ({k: v.cuda() for k, v in part.items()} for part in random_graph(32))
-    stock = shaken(torch_geometric.nn.HGTConv(32, 32, METADATA, heads=2).cuda())
-    assert_close(
-        outputs_and_gradients(HGTConv.from_pyg(stock), x, edges),
-        outputs_and_gradients(stock, x, edges),
-        rtol=1e-3,
-        atol=1e-3,
-    )
-
-
 def test_bfloat16_autocast():
     x, edges = random_graph(32)
     conv = HGTConv(32, 32, METADATA, heads=2)

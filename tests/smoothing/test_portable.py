@@ -22,18 +22,6 @@ def test_tiles_shrink_to_the_budget(random_graph, monkeypatch):
 
 
 @needs_gpu
-def test_cuda(random_graph, oracle, assert_within_bound):
-    edge_index, num_nodes, weight = random_graph(1)
-    x, hops = torch.randn(num_nodes, 70), torch.randint(50, (num_nodes,))
-    exact = oracle(edge_index, num_nodes, 0.5, weight).smooth(x, hops)
-    streamed = smooth(x, edge_index, hops, 0.5, edge_weight=weight, device='cuda')
-    resident = smooth(x.cuda(), edge_index.cuda(), hops.cuda(), 0.5, edge_weight=weight)
-    assert streamed.is_cpu and resident.is_cuda
-    assert_within_bound(streamed, exact)
-    assert_within_bound(resident.cpu(), exact)
-
-
-@needs_gpu
 def test_a_matrix_larger_than_the_free_memory_is_streamed(
     random_graph, assert_within_bound, monkeypatch
 ):
