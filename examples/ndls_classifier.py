@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
-import joblib
 from matplotlib.figure import Figure
 from sklearn.ensemble import RandomForestClassifier
 from torch_geometric.datasets import KarateClub, Planetoid
 
 from torch_geometric_ndls import (
     NDLSClassifier,
+    NeighborhoodFeatures,
     TorchModel,
     local_smoothing_iterations,
     visualization,
@@ -26,20 +26,25 @@ data = Planetoid(args.root / 'Planetoid', 'Cora')[0]
 mlp = TorchModel(epochs=args.epochs)  # Optional: NDLSClassifier() has an MLP too.
 clf = NDLSClassifier(mlp).fit(data)
 prediction = clf.predict(data)
-print(f'Test accuracy: {clf.score(data):.3f}')
+print(f'Test accuracy: {clf.evaluate(data, "test")["accuracy"]:.3f}')
 print('Chosen:', clf.best_params_)
 print('Nodes at the hop cap:', clf.num_capped_)
-joblib.dump(clf, args.root / 'classifier.joblib')
+clf.save(args.root / 'classifier')
 
 # Another base model
 forest = RandomForestClassifier(args.trees)
-clf = NDLSClassifier(forest, feature_hops=10, alpha=0.0, rounds=0).fit(data)
+clf = NDLSClassifier(forest, feature_eps=0.05, feature_hops=10, rounds=0).fit(data)
 print(f'Random forest: {clf.score(data):.3f}')
 
 # New nodes
 seen = data.subgraph(~data.test_mask)
 clf = NDLSClassifier(mlp).fit(seen)
 print(f'Unseen test nodes: {clf.score(data, known="train_mask"):.3f}')
+
+# Blocks as a transform
+table = NeighborhoodFeatures(['degree', 'means'], known='train_mask')(data)
+forest.fit(table.x[data.train_mask], data.y[data.train_mask])
+print('Most important:', table.x_names[forest.feature_importances_.argmax()])
 
 # Plots
 figure = Figure(figsize=(12, 3.4), layout='constrained')

@@ -158,10 +158,18 @@ def test_a_known_label_of_a_new_class_is_passed_over():
         {'val_mask': None},
         {'edge_index': torch.zeros(2, 0, dtype=torch.long)},
         {'x': Y.float()},
+        {'x': X[:, :0]},
         {'x': X * (torch.arange(len(X)) % 7 > 0)[:, None]},
         {'x': torch.cat([X, torch.ones(len(X), 1)], dim=1)},
     ],
-    ids=['no validation', 'no edges', 'one feature', 'zero rows', 'constant column'],
+    ids=[
+        'no validation',
+        'no edges',
+        'one feature',
+        'no feature',
+        'zero rows',
+        'constant column',
+    ],
 )
 def test_unusual_graphs_train(attrs):
     data = changed(DATA, **attrs)
@@ -183,7 +191,6 @@ def test_constant_features_give_probabilities():
         ({'train_mask': TRAIN & False}, 'is empty'),
         ({'y': None}, 'no labels'),
         ({'x': None, 'edge_index': ONE_WAY[:, :0], 'num_nodes': 300}, 'no features'),
-        ({'x': X[:, :0]}, 'no columns'),
         ({'x': X.where(X != 3, torch.inf)}, 'data.x holds infinite'),
         ({'test_mask': TRAIN}, 'test splits'),
         ({'y': Y - 1}, 'minus_one'),

@@ -12,6 +12,7 @@ from tests.estimators.problems import (
     changed,
     communities,
     fixed,
+    multilabel,
     shop,
     with_blocks,
 )
@@ -67,6 +68,14 @@ def test_a_new_user_of_old_items(featureless):
         atol=0.15,
         rtol=0,
     )
+
+
+def test_several_labels_with_known_neighbours(data):
+    data = multilabel(data)
+    old, new = take_out(data, 10)
+    clf = with_blocks().fit(old)
+    served, full = clf.bind(old, **KNOWN).predict(new=new), clf.predict(data, **KNOWN)
+    assert (served == full[-10:]).float().mean() > 0.9
 
 
 def test_a_regressor_with_weights_is_exact_on_own_columns_and_extremes(data):

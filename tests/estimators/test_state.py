@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from tests.estimators.problems import (
-    FIXED,
+    NO_GRAPH,
     PLAIN,
     changed,
     fixed,
@@ -25,7 +25,7 @@ from torch_geometric_ndls import NDLSClassifier, NDLSRegressor
 STORED = Path(__file__).parents[1] / 'stored' / 'v1'
 MODELS = {
     'blocks': with_blocks(label_eps=0.2, components=4, seed=np.int64(1)),
-    'trees': NDLSClassifier(model='trees', **FIXED | {'rounds': 0}),
+    'trees': NDLSClassifier(model='trees', **NO_GRAPH),
     'forest': fixed(RandomForestClassifier(3), scaling='rows'),
     'pipeline': fixed(make_pipeline(StandardScaler(), KNeighborsClassifier())),
 }

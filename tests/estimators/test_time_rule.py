@@ -16,8 +16,14 @@ from tests.estimators.problems import (
     with_blocks,
 )
 from torch_geometric_ndls import NeighborhoodFeatures
+from torch_geometric_ndls.features import label_block
 
 KNOWN = {'known': 'train_mask'}
+
+
+@pytest.fixture(autouse=True)
+def few_folds(monkeypatch):
+    monkeypatch.setattr(label_block, 'FOLDS', 2)
 
 
 def split_by_time(store, time):
@@ -28,7 +34,7 @@ def split_by_time(store, time):
 
 
 def full(**settings):
-    options = {'label_eps': 0.2, 'rounds': 1} | settings
+    options = {'label_eps': 0.2, 'rounds': 0} | settings
     return with_blocks(LogisticRegression(max_iter=500), **options)
 
 
@@ -42,7 +48,7 @@ def test_later_nodes_and_edges_change_nothing(step):
         x=data.x.where(early[:, None], 50 * torch.randn(300, 12, generator=generator)),
         edge_index=torch.cat([data.edge_index, added], dim=1),
     )
-    clf, refitted = full().fit(data), full().fit(later)
+    clf, refitted = (full(rounds=int(step > 1)).fit(each) for each in (data, later))
     expected = clf.predict_proba(data, **KNOWN)
     assert clf.score(data, **KNOWN) > 0.8
     for result in (each.predict_proba(later, **KNOWN) for each in (clf, refitted)):

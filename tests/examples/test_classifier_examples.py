@@ -30,6 +30,17 @@ def test_ndls_classifier(run_example, real_data):
     assert (root / 'hops.png').exists()
 
 
+def test_serve(run_example, real_data):
+    out = run_example('serve.py', root=real_data('Planetoid/Cora').parents[1])
+    assert re.fullmatch(r'Classes: \[\d, \d\]\nClasses: \[\d\]\n', out)
+
+
+@pytest.mark.parametrize('script', ['industrial', 'request_speed'])
+def test_generated_graphs(run_example, script):
+    out = run_example(f'benchmarks/ndls/{script}.py', nodes=3000, classes=3)
+    assert re.search(r'[Aa]ccuracy.*: \d+\.\d%', out)
+
+
 def test_citation_resumes_from_its_cache(benchmark, tmp_path):
     rows = benchmark('citation', 'Planetoid/PubMed', 'PubMed')
     assert len(rows) == 19
@@ -45,8 +56,9 @@ def test_citation_resumes_from_its_cache(benchmark, tmp_path):
         ('thinning', 'Planetoid/PubMed', 'PubMed', 6),
         ('fit_time', 'Planetoid/PubMed', 'PubMed', 1),
         ('inductive', 'Amazon/Photo', 'Photo', 4),
-        ('other_graphs', 'actor.npz', 'Actor', 1),
-        ('other_graphs', 'IMDB', 'IMDB', 1),
+        ('learned_depth', 'Planetoid/PubMed', 'PubMed', 2),
+        ('defaults', 'minesweeper.npz', 'Minesweeper', 1),
+        ('defaults', 'aminer.npz', 'AMiner', 1),
     ],
 )
 def test_tables(benchmark, script, entry, graph, rows):

@@ -122,9 +122,18 @@ def test_a_batch_is_described_graph_by_graph(data):
     assert data.x.shape == (SIZE, 2)
 
 
+@pytest.mark.parametrize('repeats', [1, 100], ids=['narrow', 'wide'])
+def test_columns_do_not_depend_on_the_edges_or_the_other_graphs(data, repeats):
+    x, transform = data.x.repeat(1, repeats), NeighborhoodFeatures(max_hops=1)
+    graphs = [Data(x, data.edge_index), Data(x[:1], data.edge_index[:, :0])]
+    apart = torch.cat([transform(graph).x for graph in graphs])
+    together = transform(Batch.from_data_list(graphs)).x
+    torch.testing.assert_close(apart, together, atol=1e-4, rtol=0)
+
+
 def test_after_fit_all_graphs_get_the_same_columns(data):
     data.x = data.x.repeat(1, 100)
-    transform = NeighborhoodFeatures(['means', 'directions'], 1).fit(data)
+    transform = NeighborhoodFeatures(['means'], 1).fit(data)
     expected = transform(data)
     assert list(transform.get_feature_names_out()) == expected.x_names
     assert len(expected.x_names) < 200

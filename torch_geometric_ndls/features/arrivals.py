@@ -13,7 +13,7 @@ from torch import Tensor
 from .paths import Step
 from .view import GraphView
 
-ROUNDS = 6
+ROUNDS = 5
 # A node that has just joined has a low degree, and so fewer hops than its neighbours.
 HOP_SHARE = 0.7
 
@@ -52,43 +52,46 @@ def estimate(
     scale, before = degree**view.scope.r, None if key is None else state.clone()
     x = x / scale
     state[arrivals] = torch.cat([x, torch.full_like(degree, torch.nan)], dim=1)
+    shares = [view.degree(step)[arrivals, 1:] for step in steps]
+    loop, rows = (linked > 0) / degree, arrivals if before is None else None
     for _ in range(ROUNDS):
-        total, weight = torch.zeros(2, len(x), state.size(1), dtype=x.dtype)
-        for step in steps:
-            mean = view.aggregation(step).mean(
-                relayed(view, step, state, key), arrivals
-            )
-            share = view.degree(step)[arrivals, 1:] * ~mean.isnan()
-            total += share * mean.nan_to_num()
-            weight += share
-        around, hops = (total / weight).split([x.size(1), 1], dim=1)
-        around, hops = (
-            around.where(weight[:, :1] > 0, x),
-            hops.nan_to_num().clamp(min=1),
+        means = [
+            view.aggregation(step).mean(relayed(view, step, state, key), rows)
+            for step in steps
+        ]
+        around = _join(
+            means if before is None else [m[arrivals] for m in means], shares
         )
-        around = around.lerp(state[arrivals, :-1], (linked > 0) / degree)  # Self loop.
-        state[arrivals] = torch.cat(
-            [around.lerp(x, 1 / (1 + pace * hops)), hops], dim=1
-        )
+        hops = around[:, -1:].nan_to_num().clamp(min=1)
+        around = around[:, :-1].where(~around[:, :1].isnan(), x)
+        around = around.lerp(state[arrivals, :-1], loop)
+        own = torch.cat([around.lerp(x, 1 / (1 + pace * hops)), hops], dim=1)
         if before is not None and direct:
-            answer = _answer(view, direct, state, before)
-            state = answer.index_copy_(0, arrivals, state[arrivals])
+            state = _answer(view, dict(zip(steps, means, strict=True)), before)
+        state[arrivals] = own
     return state[arrivals, :-1] * scale
 
 
-def _answer(
-    view: GraphView, steps: list[Step], state: Tensor, before: Tensor
-) -> Tensor:
-    """The old nodes' state, moved towards their new neighbours."""
-    degree, change = _degree(view), torch.zeros_like(state)
-    for step in steps:
-        layout = view.aggregation(step)
-        share = layout.sum(torch.ones(len(state), 1)) / degree
-        change += share * (layout.mean(state) - before).nan_to_num()
+def _join(means: list[Tensor], shares: list[Tensor]) -> Tensor:
+    """The weighted mean of the steps' means, leaving NaN out."""
+    if len(means) == 1:
+        return means[0]
+    values = torch.stack(means)
+    weights = torch.stack(shares) * ~values.isnan()
+    return (weights * values).nansum(dim=0) / weights.sum(dim=0)
+
+
+def _answer(view: GraphView, means: dict[Step, Tensor], before: Tensor) -> Tensor:
+    """The old nodes' state, moved towards the means of their new neighbours."""
+    degree, change = _degree(view), torch.zeros_like(before)
+    for step, mean in means.items():
+        if step.source == step.target:
+            share = GraphView.degree(view, step)[:, 1:] / degree
+            change.addcmul_(share, (mean - before).nan_to_num_())
     hops = (before[:, -1:] + 2 * change[:, -1:].clamp(min=0)).clamp(min=1)
     onward = hops / (hops + 1)
     # What a node takes in comes round again through its self loop.
-    return before + change * onward / (1 - onward / degree)
+    return before.addcmul(change, onward / (1 - onward / degree))
 
 
 def _degree(view: GraphView) -> Tensor:

@@ -5,7 +5,6 @@ also given in products of torch's CSR adjacency with the features.
 """
 
 import argparse
-import resource
 import time
 
 import torch
@@ -52,6 +51,8 @@ def main():
     data = generate(args.nodes, args.classes)
     product, clf = product_seconds(data), NDLSClassifier()
     fit = seconds(lambda: clf.fit(data))
+    import resource  # Not on Windows.
+
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f'Chosen: {clf.best_params_}')
     print(f'Fit: {fit:.1f} s, or {fit / product:.0f} products; peak {peak:.2f} GB')
