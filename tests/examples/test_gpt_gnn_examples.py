@@ -69,6 +69,12 @@ def test_ratings(run_example, real_data):
     assert 1 < figures(out)[0] < 1.7
 
 
+@pytest.mark.parametrize('job', ['serving', 'ranking'])
+def test_fine_tuned_speed_benchmark(run_example, job):
+    out = run_example('benchmarks/finetuned_speed.py', job=job, nodes=400)
+    assert 'Peak memory' in out
+
+
 def test_own_task(run_example, tmp_path):
     assert 'log_likelihood' in run_example('own_task.py', root=tmp_path, steps=2)
 

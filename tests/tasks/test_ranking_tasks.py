@@ -194,3 +194,12 @@ def test_no_later_node_is_a_candidate():
     tuned = finetune(encoder, graph, NeighborRanking(CITES), **QUICK)
     shares = tuned.predict_proba(graph, 'val')
     assert not shares[year[graph['paper'].val_mask, None] < year].any()
+
+
+def test_many_candidates_are_not_smoothed(monkeypatch):
+    graph = labelled_graph()
+    assert tune('neighbor', graph).smoothing is not None
+    module = 'torch_geometric_ndls.training.label_smoothing'
+    monkeypatch.setattr(f'{module}.MANY_COLUMNS', 5)
+    monkeypatch.setattr(f'{module}.MAX_SCORES_OF_MANY', 90 * 6 - 1)
+    assert tune('neighbor', graph).smoothing is None

@@ -2,15 +2,17 @@ import copy
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Data, HeteroData
 
-from tests.graphs import QUICK, academic, same_weights, small_encoder
+from tests.graphs import QUICK, VENUE, academic, same_weights, small_encoder
 from tests.stored import cases
 from torch_geometric_ndls import (
     FineTuned,
     NDLSLabels,
+    NeighborRanking,
     NodeClassification,
     finetune,
     pretrain,
@@ -147,3 +149,18 @@ def test_models_of_format_1_predict_as_they_did(name, tmp_path):
     FineTuned.load(STORED / name).save(tmp_path)
     proba = FineTuned.load(tmp_path).predict_proba(cases.library())
     torch.testing.assert_close(proba.to_dense(), expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize('task', [TASK, NeighborRanking(VENUE)])
+def test_large_and_mapped_features_give_the_same_model(task, tmp_path, monkeypatch):
+    graph, mapped = academic(), academic()
+    np.save(tmp_path / 'x.npy', graph['paper'].x.numpy())
+    mapped['paper'].x = np.load(tmp_path / 'x.npy', mmap_mode='r')
+    encoder = small_encoder(graph, 'year', num_layers=2)
+    rows = torch.tensor([30, 80])
+    expected = tune(graph, encoder, task).predict_proba(graph, rows)
+    monkeypatch.setattr('torch_geometric_ndls.tasks.views.MAX_COPIED_FEATURES', 0)
+    monkeypatch.setattr('torch_geometric_ndls.training.embedding.MAX_WHOLE_NODES', 0)
+    for each in (graph, mapped):
+        proba = tune(each, encoder, task).predict_proba(each, rows)
+        torch.testing.assert_close(proba, expected, atol=1e-4, rtol=0)

@@ -10,12 +10,15 @@ from torch_geometric.data import HeteroData
 
 from ..features.prepare import PrepareGraph
 from ..graph.derived import leave_out
-from ..graph.hetero import CheckedGraph, EdgeType
+from ..graph.hetero import CheckedGraph, EdgeType, read_graph
 from ..graph.lookup import Incidence, locate, pair_keys
 from ..graph.schema import KNOWN_LABEL
 from ..graph.subgraph import keep_edges, snapshot
 from ..sampler.budget import BudgetSampler
 from .hiding import TIME, EdgeIds, as_of, with_original_ids
+
+# With more entries, a view works out its features batch by batch and holds no copy.
+MAX_COPIED_FEATURES = 2**25
 
 
 @dataclass(eq=False)
@@ -92,9 +95,17 @@ class Views:
             return self.whole
         cut_off = self.cut_offs[rows.cpu()].min().item()
         if cut_off not in self._made:
-            graph = self.prepare.derive(as_of(self.whole.graph, cut_off))
-            self._made[cut_off] = View(graph, cut_off)
+            self._made[cut_off] = View(
+                self.derive(as_of(self.whole.graph, cut_off)), cut_off
+            )
         return self._made[cut_off]
+
+    def derive(self, prepared: HeteroData) -> HeteroData:
+        """The prepared graph with fewer edges, and the derived columns to match."""
+        size = sum(x.shape[0] * x.shape[1] for x in prepared.x_dict.values())
+        return self.prepare.derive(
+            read_graph(prepared), lazy=size > MAX_COPIED_FEATURES
+        )
 
     def groups(self, rows: Tensor) -> list[Tensor]:
         """The positions in ``rows`` of each view's rows, from early to late."""

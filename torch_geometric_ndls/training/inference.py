@@ -55,7 +55,7 @@ class NetworkPredictor:
                 hidden = task.hidden_edges(view.incidence, group[folds == fold])
                 graph = view.graph
                 if any(map(len, hidden.values())):
-                    graph = self.encoder.prepare.derive(without_edges(graph, hidden))
+                    graph = task.views.derive(without_edges(graph, hidden))
                 yield graph, places[own == fold]
 
     def chunks(self, rows: Tensor) -> Iterator[Chunk]:

@@ -99,8 +99,8 @@ def nodes(root, name, few=False):
         train = train[torch.randperm(len(train), generator=generator)]
         for label in store.y[train].unique():
             store.train_mask[train[store.y[train] == label][20:]] = False
-    node_type = getattr(store, '_key', None)
-    metric = {'Tolokers': 'roc_auc', 'DBLP': 'macro_f1'}.get(name, 'accuracy')
+    node_type = graphs.labelled_type(graph) if isinstance(graph, HeteroData) else None
+    metric = {'Tolokers': 'roc_auc', 'HGB-DBLP': 'macro_f1'}.get(name, 'accuracy')
     method = partial(simple.classifier, metric=metric)
     task = NodeClassification(node_type)
     return Problem(name, graph, graph, node_type, task, method, metric)
@@ -108,7 +108,7 @@ def nodes(root, name, few=False):
 
 FEW_LABELS, MANY_LABELS = (
     ('Cora', 'CiteSeer', 'PubMed', 'AMiner'),
-    ('IMDB', 'DBLP', 'Tolokers'),
+    ('IMDB', 'HGB-DBLP', 'Tolokers'),
 )
 PROBLEMS = {
     **{name: partial(nodes, name=name) for name in (*FEW_LABELS, *MANY_LABELS)},

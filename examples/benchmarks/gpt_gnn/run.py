@@ -22,7 +22,7 @@ MAIN = ['simple', 'scratch', 'gpt-gnn']
 OTHERS = ['gae', 'sage', 'infomax', 'attributes', 'no-separation', 'edges', 'no-queue']
 ROWS = {
     **dict.fromkeys(PROBLEMS, MAIN),
-    'IMDB-20': [*MAIN, *OTHERS],
+    'Cora': [*MAIN, *OTHERS],
     'venue-time': [*MAIN, 'text', *OTHERS],
 }
 
