@@ -93,6 +93,5 @@ if __name__ == '__main__':
         serving(args.nodes or 225_000)
     else:
         ranking(args.nodes or 16_000)
-    print(
-        f'Peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB'
-    )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(f'Peak memory {peak / 2**20:.1f} GB')
