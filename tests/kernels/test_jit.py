@@ -34,8 +34,8 @@ def test_a_kernel_runs_where_it_cannot_be_cached():
 )
 def test_kernels_are_right_and_vectorised_without_avx512(tmp_path):
     generator, file = torch.Generator().manual_seed(0), tmp_path / 'tensors.pt'
-    x = torch.randn(50, 40, generator=generator)
-    edge_index = torch.randint(50, (2, 80), generator=generator)
+    x = torch.randn(100, 40, generator=generator)
+    edge_index = torch.randint(100, (2, 160), generator=generator)
     torch.save((x, edge_index), file)
     cpu = {'NUMBA_CPU_NAME': 'haswell', 'NUMBA_CPU_FEATURES': '+avx2,+fma'}
     assembly = subprocess.check_output(
@@ -47,7 +47,7 @@ def test_kernels_are_right_and_vectorised_without_avx512(tmp_path):
     assert sums and all('%ymm' in line for line in sums) and '%zmm' not in assembly
 
     hops, out = torch.load(file)
-    assert hops.equal(local_smoothing_iterations(edge_index, 50))
+    assert hops.equal(local_smoothing_iterations(edge_index, 100))
     torch.testing.assert_close(out, smooth(x, edge_index, hops))
 
 

@@ -9,6 +9,8 @@ import scipy.sparse
 import torch
 from scipy.sparse.csgraph import connected_components
 
+from torch_geometric_ndls.smoothing import dispatch
+
 
 class Oracle:
     def __init__(self, edge_index, num_nodes, r=0.0, edge_weight=None):
@@ -87,6 +89,13 @@ def num_threads():
             torch.set_num_threads(before)
 
     return use
+
+
+@pytest.fixture(params=['by size', 'never dense'])
+def either_engine(request, monkeypatch):
+    """Also sends tiny graphs through the engine that large ones take."""
+    if request.param == 'never dense':
+        monkeypatch.setattr(dispatch, 'MAX_DENSE_NODES', 0)
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ from torch_geometric.utils import add_self_loops, to_torch_csr_tensor, to_undire
 
 from torch_geometric_ndls import smooth
 
+pytestmark = pytest.mark.usefixtures('either_engine')
+
 PATH = torch.tensor([[0, 1, 2, 3], [1, 2, 3, 4]])
 
 # Input that needs gradients takes the torch engine.

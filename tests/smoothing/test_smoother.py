@@ -7,6 +7,8 @@ from torch_geometric.data import HeteroData
 
 from torch_geometric_ndls import Smoother, local_smoothing_iterations
 
+pytestmark = pytest.mark.usefixtures('either_engine')
+
 
 @pytest.mark.parametrize('grad', [False, True], ids=['cpu', 'torch'])
 @pytest.mark.parametrize('r', [0.0, 0.5])

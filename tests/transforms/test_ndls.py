@@ -128,14 +128,14 @@ def test_every_form_of_a_hetero_graph_gives_the_same_bits(seed):
     data = papers_and_authors(40 * seed + 5, seed)
     expected = NDLSLabels()(NDLSFeatures()(data))['paper']
 
-    reordered, mirrored, padded = HeteroData(), data.clone(), data.clone()
+    reordered, two_way, padded = HeteroData(), data.clone(), data.clone()
     for key in reversed(data.node_types + data.edge_types):
         reordered[key].update(data[key].to_dict())
-    mirrored['paper', 'to', 'author'].edge_index = data['writes'].edge_index.flip(0)
+    two_way['paper', 'to', 'author'].edge_index = data['writes'].edge_index.flip(0)
     padded['items'].x = torch.empty(0, 4)
     padded['items', 'é__ .', 'paper'].edge_index = torch.empty(2, 0, dtype=torch.long)
     sparse = T.ToSparseTensor()(data.clone())
-    for form in (reordered, mirrored, padded, sparse, T.ToUndirected()(data.clone())):
+    for form in (reordered, two_way, padded, sparse, T.ToUndirected()(data.clone())):
         form['paper'].title = ['a title'] * form['paper'].num_nodes
         actual = NDLSLabels()(NDLSFeatures()(form))['paper']
         assert all(actual[key].equal(expected[key]) for key in ('x', 'y_soft', 'hops'))

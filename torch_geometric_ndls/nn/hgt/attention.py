@@ -101,6 +101,7 @@ class _Attention(torch.autograd.Function):
         runs = _share_heads(len(edges.src), *out.shape[1:])
         weights = map(torch.from_numpy, map_on_torch_threads(run, runs))
         ctx.edges, ctx.starts = edges, [heads[0] for heads in runs]
+        ctx.key_matrix_t = torch.from_numpy(key_matrix_t)
         ctx.save_for_backward(*inputs, out, *weights)
         return out
 
@@ -115,7 +116,7 @@ class _Attention(torch.autograd.Function):
         ]
         shared = (
             _arrays(query, key_value, out, d_out),
-            _arrays(key_matrix, key_matrix.mT, value_matrix.mT),
+            _arrays(key_matrix, ctx.key_matrix_t, value_matrix.mT),
             _arrays(*gradients),
         )
         map_on_torch_threads(

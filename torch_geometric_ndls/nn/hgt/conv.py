@@ -204,7 +204,10 @@ class HGTConv(Module):
         self, x_dict: Mapping[NodeType, Tensor], messages: Messages
     ) -> dict[NodeType, Tensor]:
         """Runs the layer on planned edges, for the leading rows that they name."""
-        own = {t: _head(x_dict[t], rows) for t, rows in messages.num_out.items()}
+        own = {  # Even a slice of everything would cost a copy in the backward pass.
+            t: x_dict[t] if rows == len(x_dict[t]) else x_dict[t][:rows]
+            for t, rows in messages.num_out.items()
+        }
         received = self._receive(x_dict, own, messages) if messages.edge_types else {}
         out_dict = {}
         for t, x in own.items():
@@ -294,8 +297,3 @@ def check_width(node_type: NodeType, x: Tensor, width: int) -> None:
             f'x_dict[{node_type!r}] must have shape [num_nodes, {width}] '
             f'(got {list(x.shape)})'
         )
-
-
-def _head(x: Tensor, rows: int) -> Tensor:
-    # Even a slice of everything would cost a copy in the backward pass.
-    return x if rows == len(x) else x[:rows]
