@@ -4,7 +4,8 @@ import copy
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -81,7 +82,8 @@ class Ranking(Target):
         return {name: total / max(count, 1) for name, total in totals.items()}
 
 
-class _Edges(NamedTuple):
+@dataclass(frozen=True)
+class _Edges:
     """The ranked relation of the attached graph, hidden edges included.
 
     Attributes:

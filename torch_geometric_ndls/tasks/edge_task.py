@@ -1,8 +1,9 @@
 """Tasks whose labels are an attribute of edges."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -51,7 +52,8 @@ from .views import View
 _FIRST_FIT_ROWS = 2**15
 
 
-class _Edges(NamedTuple):
+@dataclass(frozen=True)
+class _Edges:
     """The rows of the attached graph, hidden ones included."""
 
     index: Tensor
@@ -325,8 +327,8 @@ class EdgeTask(Task):
             optimizer.zero_grad()
             penalty = self.linear.weight.square().sum() / len(rows)
             total = self.target.loss(self.linear(effects), y) + penalty
-            total.backward()  # type: ignore[no-untyped-call]
+            total.backward()
             return total
 
-        optimizer.step(loss)  # type: ignore[no-untyped-call]
+        optimizer.step(loss)
         optimizer.zero_grad()

@@ -18,8 +18,8 @@ LEAST_AGREEMENT = 0.99
 
 def read_pairs(pairs: object, graph: HeteroData, edge_type: EdgeType) -> Tensor:
     """Checks a user's ``edge_label_index``."""
-    sizes = (graph[node_type].num_nodes for node_type in edge_type[::2])
-    return check_edge_index(pairs, *sizes, 'edge_label_index').cpu()
+    src, dst = (graph[node_type].num_nodes for node_type in edge_type[::2])
+    return check_edge_index(torch.as_tensor(pairs), src, dst, 'edge_label_index').cpu()
 
 
 def first_copies(edge_index: Tensor, time: Tensor | None, unordered: bool) -> Tensor:

@@ -163,7 +163,7 @@ class LabelTarget(Target):
 
     def as_input(self, y: Tensor) -> Tensor:
         mean, scale = torch.tensor([self.mean, self.scale], dtype=torch.double)
-        return ((indicators(y, self.width) - mean) / scale).nan_to_num().float()
+        return indicators(y, self.width).sub(mean).div(scale).nan_to_num().float()
 
     def metrics(self, predictions: Tensor, y: Tensor) -> dict[str, float]:
         metrics = report(predictions, y, self.kind, torch.tensor(self.thresholds))

@@ -95,16 +95,19 @@ class FineTuned(EncoderModel):
         """
         with self._predictor(graph, known) as predictor:
             task = predictor.task
-            rows, place = task.select(predictor.graph, rows).unique(return_inverse=True)
-            none = Chunk(rows[:0], torch.empty(0, task.target.width), rows[:0])
-            done, parts = [], []
-            for chunk in predictor.chunks(rows) if len(rows) else [none]:
+            index, place = task.select(predictor.graph, rows).unique(
+                return_inverse=True
+            )
+            none = Chunk(index[:0], torch.empty(0, task.target.width), index[:0])
+            done: list[Tensor] = []
+            parts: list[Any] = []
+            for chunk in predictor.chunks(index) if len(index) else [none]:
                 done.append(chunk.rows)
                 parts.append(task.target.decide(chunk.predictions, chunk.columns))
         place = torch.cat(done).argsort()[place]
         if isinstance(parts[0], Tensor):
             return torch.cat(parts)[place].to(graph_device(graph))
-        return np.concatenate(parts)[place.numpy()]
+        return np.take(np.concatenate(parts), place.numpy())
 
     def predict_proba(
         self, graph: Graph, rows: RowsLike | None = None, known: RowsLike | None = None

@@ -84,7 +84,7 @@ class ServedNetwork(Served):
         task, graph = self._model.task, self._model.task.graph
         if self._batches is None:
             raise ValueError(f'{task} does not predict nodes, so it takes no new ones')
-        sizes = {name: store.num_nodes for name, store in graph.node_items()}
+        sizes = {name: graph[name].num_nodes for name in graph.node_types}
         request = read_new_nodes(new, sizes, graph.edge_types)
         node_type = str(task.key(graph))
         if (count := request.count(node_type)) == 0:
