@@ -49,3 +49,7 @@ if __name__ == '__main__':
     for model in train(out / 'checkpoint'):
         model.save(out / f'{type(model).__name__}{dist.get_rank()}')
     dist.destroy_process_group()
+    # A thread of Gloo's that outlives the interpreter aborts the process now and then.
+    assert not any(
+        'gloo' in f.read_text() for f in Path('/proc/self').glob('task/*/comm')
+    )

@@ -27,8 +27,9 @@ from ..utils.storage import PathLike
 
 # A graph with more nodes or edges goes layer by layer.
 MAX_WHOLE_NODES, MAX_WHOLE_EDGES = 2**18, 2**22
-# The rows, with their incoming edges, that one batch of a layer takes.
-BATCH_COST = 2**17
+# The rows, with their incoming edges, that one batch of a layer takes. Its
+# temporaries then stay in the cache.
+BATCH_COST = 2**14
 # A larger layer waits in a temporary file until the one before is no longer needed.
 MAX_HELD_BYTES = 2**30
 
@@ -127,6 +128,10 @@ def _embed_blocks(
     for _ in range(encoder.num_layers):
         needed.insert(0, _with_sources(graph, needed[0]))
     incidence = Incidence(graph)
+    for edge_type in graph.edge_types:  # Sorting takes memory, so it goes first.
+        groups = incidence.at(edge_type, DESTINATION)
+        if len(groups.order) < 2**31:
+            groups.order = groups.order.int()
     total = sum(len(ids) for layer in needed for ids in layer.values())
     with progress_bar(progress, total=total, unit='rows', unit_scale=True) as bar:
         blocks = _counted(_input_blocks(encoder, graph, needed[0]), bar)
@@ -206,6 +211,8 @@ def _with_sources(
     graph: HeteroData, rows: Mapping[NodeType, Tensor]
 ) -> dict[NodeType, Tensor]:
     """``rows`` and the nodes that send to them."""
+    if sum(map(len, rows.values())) == graph.num_nodes:
+        return dict(rows)
     wanted = {
         t: torch.zeros(s.num_nodes, dtype=torch.bool) for t, s in graph.node_items()
     }
