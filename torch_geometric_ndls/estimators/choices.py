@@ -31,7 +31,7 @@ def read_models(estimator: object, regression: bool) -> dict[str | None, BaseMod
     if isinstance(estimator, TorchModel):
         estimator.check()
         return {None: estimator}
-    suits = is_regressor if regression else is_classifier
+    suits: Any = is_regressor if regression else is_classifier
     if hasattr(estimator, '__sklearn_tags__') and suits(estimator):
         return {None: SklearnModel(estimator)}
     kind = 'regressor' if regression else 'classifier'

@@ -126,4 +126,4 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if '_round' in state:
             state = vars(type(self)()) | upgrade(state)
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]

@@ -1,7 +1,7 @@
 """All that the classifier and the regressor share."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -110,7 +110,7 @@ class RowEstimator(BaseEstimator):
 
         :meta private:
         """
-        params = {'rounds': 0, 'class_weight': None} | self.get_params(deep=False)
+        params = {'rounds': 0, 'class_weight': None} | self._settings
         models = read_models(self.estimator, self._is_regressor)
         choices = read_choices(params, models)
         with (
@@ -147,7 +147,7 @@ class RowEstimator(BaseEstimator):
         self, selection: Selection, snapshots: Snapshots, has_val: bool
     ) -> None:
         plain, informed, trials = selection
-        names = self.get_params(deep=False)
+        names = self._settings
         self.best_params_ = {k: v for k, v in plain.settings.items() if k in names}
         self.trials_ = [
             {k: v for k, v in trial.items() if k in names or k == 'score'}
@@ -166,6 +166,10 @@ class RowEstimator(BaseEstimator):
                 hops = snapshots.latest().hops(*depth[:2]).long()
                 self.num_capped_[name] = int((hops >= depth[1]).sum())
                 self.hops_ = hops if name == 'features' else self.hops_
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def estimator_(self) -> Any:

@@ -82,12 +82,7 @@ class FeatureSearch:
         first = Search(choices, self._attempt)
         if all(len(values) == 1 for values in choices.values()):
             return [self._untried(first.settings)]
-        first.sweep('scaling')
-        if None in choices['feature_eps']:  # The base model as it is without a graph.
-            whole = (
-                [None] if None in choices['components'] else choices['components'][:1]
-            )
-            first.sweep('scaling', feature_eps=[None], components=whole)
+        self._choose_scaling(first)
         if len(choices['blocks']) == len(choices['model']) == 1:
             return [self._tune(first)]
 
@@ -107,7 +102,9 @@ class FeatureSearch:
         second.sweep('model', margin=margin / 2)
         if not is_better(second.best.score, first.best.score, OUT_OF_REACH):
             self._tune(first)
-        if not is_better(first.best.score, second.best.score, OUT_OF_REACH):
+        # Extremes and directions can hold a signal that no mean shows, unless of words.
+        is_open = self._is_narrow or any('directions' in b for b in choices['blocks'])
+        if not is_better(first.best.score, second.best.score, OUT_OF_REACH * is_open):
             second.sweep(blocks=choices['blocks'][2:3], margin=margin / 2)
         if not is_better(first.best.score, second.best.score, 2):
             second.sweep(blocks=choices['blocks'][3:], margin=margin / 2)
@@ -146,6 +143,25 @@ class FeatureSearch:
     @property
     def _is_narrow(self) -> bool:
         return len(self.stages.own.names) <= MAX_WIDTH
+
+    def _choose_scaling(self, search: Search[Candidate]) -> None:
+        """Also tries the base model as it is without a graph."""
+        choices = self.choices
+        start = search.settings
+        search.sweep(*([] if self._is_narrow else ['scaling']))
+        if None in choices['feature_eps']:
+            whole = None if None in choices['components'] else start['components']
+            search.sweep('scaling', feature_eps=[None], components=[whole])
+            alone = [
+                score for each, score in search.tried if each['feature_eps'] is None
+            ]
+            # On a few columns, another scaling has to show promise to be smoothed.
+            if not self.problem.is_better(max(alone), alone[0], 2):
+                return
+        depth = {name: [start[name]] for name in ('feature_eps', 'components')}
+        search.sweep(
+            'scaling', margin=2 * self.problem.margin(search.best.score), **depth
+        )
 
     def _tune(self, search: Search[Candidate]) -> Trial[Candidate]:
         if 'smoothed' in search.settings['blocks']:

@@ -55,7 +55,7 @@ class InputStage(Fitted):
 
     @property
     def out_channels(self) -> int:
-        return self.word_columns.stop + len(self.flagged)
+        return int(self.word_columns.stop) + len(self.flagged)
 
     @property
     def word_columns(self) -> slice:

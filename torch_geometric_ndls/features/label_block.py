@@ -59,7 +59,8 @@ class LabelBlock:
         paths = sorted((p for p in paths if p[0].source == p[-1].target), key=len)
         width = len(_label_names(encoding))
         paths = paths[: max(MAX_COLUMNS // (width + 1), 1)]
-        products, room = [], MAX_PRODUCTS
+        products: list[Path] = []
+        room = MAX_PRODUCTS
         for path in paths:
             if len(path) == 2 and path[0].target in neighborhood.inputs:
                 room -= width * (len(neighborhood.inputs[path[0].target].names) + 1)

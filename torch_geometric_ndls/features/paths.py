@@ -119,8 +119,8 @@ def list_edges(
         values: By relation, a row for each of its edges. If only one of the step's
             two relations has values, the other's edges are left out.
     """
-    listings = [(step.edge_type, False), (step.reverse, True)]
-    listings = [pair for pair in listings if pair[0] in graph.edge_types]
+    both = (step.edge_type, False), (step.reverse, True)
+    listings = [(t, flip) for t, flip in both if t and t in graph.edge_types]
     valued = [pair for pair in listings if pair[0] in values]
     flips = {'forward': [False], 'backward': [True], 'both': [False, True]}
     edges, rows = [torch.empty(2, 0, dtype=torch.long)], []

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..graph.lazy import Matrix
 from .fitted import leading_directions
-from .inputs import InputStage
+from .inputs import LEAST_WORDS, InputStage
 from .row_reader import RowReader
 
 SCALINGS = ('rows', 'columns', None)
@@ -37,10 +37,12 @@ class RowScaling:
     @classmethod
     def fit(cls, x: Matrix, kind: str | None, seed: int) -> Self:
         """One of ``SCALINGS``."""
-        if kind == 'columns':
-            return cls(InputStage().fit(x, None, seed))
         rows = RowReader.of(x)
+        if kind == 'columns' and not _is_bag_of_shares(rows):
+            return cls(InputStage().fit(x, None, seed))
         mean, variance = rows.moments()
+        if kind == 'columns':
+            return cls(None, mean, None, mean, variance.rsqrt().where(variance > 0, 0))
         if kind is None:
             return cls(fill=mean)
         # Like IDF, this lets rare words count for more.
@@ -83,3 +85,9 @@ class RowScaling:
             x = x - self.mean.to(x)
             x = (x if self.factor is None else x.mul_(self.factor.to(x))).float()
         return x if self.basis is None else x.float() @ self.basis
+
+
+def _is_bag_of_shares(rows: RowReader) -> bool:
+    """Whether the columns are many, and from 0 to 1, so that none has an outlier."""
+    is_bounded = (batch.min() >= 0 and batch.max() <= 1 for batch in rows.batches())
+    return rows.width > 2 * LEAST_WORDS and all(is_bounded)

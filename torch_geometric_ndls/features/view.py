@@ -68,7 +68,7 @@ class GraphView:
     def size(self, node_type: NodeType) -> int:
         """The number of nodes that steps lead from and to."""
         has_type = node_type in self.graph.node_types
-        return int(self.graph.get_node_store(node_type).num_nodes) if has_type else 0
+        return (self.graph.get_node_store(node_type).num_nodes or 0) if has_type else 0
 
     def count(self, node_type: NodeType) -> int:
         """The number of nodes whose attributes the view has. They come first."""
@@ -199,7 +199,7 @@ class GraphView:
             index, weight = index[:, kept], None if weight is None else weight[kept]
         bound = max(self.size(step.source), self.size(step.target), 1)
         if weight is not None:
-            return coalesce(index, weight.double(), bound, 'max')  # type: ignore[return-value]
+            return coalesce(index, weight.double(), bound, 'max')
         keys = index[1] * bound + index[0]
         keys.numpy().sort()  # Several times faster than torch's.
         keys = keys.unique_consecutive()

@@ -37,7 +37,7 @@ class NewNodes(NamedTuple):
     def count(self, node_type: NodeType) -> int:
         """The number of new nodes of a type."""
         size = self.graph.get_node_store(node_type).num_nodes
-        return int(size) - len(self.old[node_type])
+        return (size or 0) - len(self.old[node_type])
 
 
 def read_new_nodes(
@@ -67,9 +67,9 @@ def read_new_nodes(
     graph = read_graph(joined)
 
     ends = {node_type: [torch.empty(0, dtype=torch.long)] for node_type in sizes}
-    for (src, _, dst), store in graph.edge_items():
-        ends[src].append(store.edge_index[0])
-        ends[dst].append(store.edge_index[1])
+    for (src, _, dst), edges in graph.edge_items():
+        ends[src].append(edges.edge_index[0])
+        ends[dst].append(edges.edge_index[1])
     old, counts = {}, {}
     for node_type, size in sizes.items():
         ids, nodes = torch.cat(ends[node_type]), graph.get_node_store(node_type)
@@ -77,8 +77,8 @@ def read_new_nodes(
         counts[node_type] = max(nodes.get('num_nodes', 0) - size, 0)
         nodes.num_nodes = counts[node_type] + len(old[node_type])
 
-    for edge_type, store in graph.edge_items():
-        ids = store.edge_index
+    for edge_type, edges in graph.edge_items():
+        ids = edges.edge_index
         is_new = ids >= torch.tensor([[sizes[t]] for t in edge_type[::2]])
         if not is_new.any(dim=0).all():
             raise ValueError(
@@ -93,7 +93,7 @@ def read_new_nodes(
             )
             for side, t in enumerate(edge_type[::2])
         ]
-        store.edge_index = torch.stack(local)
+        edges.edge_index = torch.stack(local)
     return NewNodes(graph, old, {t: attrs.get(t, {}) for t in sizes})
 
 
