@@ -1,61 +1,95 @@
-"""The time of one whole pre-training step at the defaults. It runs on 0.1.0 too."""
+"""The time of one whole pre-training step at the defaults.
+
+With `--baseline FOLDER`, a checkout of another release takes turns with this one every
+few steps, so that both meet the same load on the machine.
+"""
 
 import argparse
+import itertools
+import json
+import os
+import subprocess
 import sys
 import time
 import warnings
+from collections import defaultdict
 from pathlib import Path
+from statistics import median
 
-import numpy as np
-import torch
-from torch_geometric.datasets import IMDB, Planetoid
-
-from torch_geometric_ndls import HGTEncoder, PrepareGraph, pretrain
-
-sys.path.append(str(Path(__file__).parents[1]))
-from acl import TIMES, load_acl
-
-WARM_UP = 5
+STEPS_PER_TURN = 5
 
 
-def step_time(graph, node_type, steps, prepare=None, **settings):
-    """The median milliseconds from one training pass of the encoder to the next."""
-    encoder, starts = HGTEncoder.for_graph(graph, prepare), []
-    encoder.register_forward_pre_hook(
-        lambda module, _: (
-            starts.append(time.perf_counter()) if module.training else None
-        )
-    )
-    steps += WARM_UP
-    settings |= {'max_steps': steps, 'eval_every': steps}
-    pretrain(graph, node_type, encoder=encoder, **settings)
-    return 1000 * np.median(np.diff(starts[WARM_UP:]))
+def run_steps(args):
+    """Prints each turn's step times, and waits for a line before the next turn."""
+    from torch_geometric.datasets import IMDB, Planetoid
 
+    from torch_geometric_ndls import HGTEncoder, PrepareGraph, pretrain
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('--root', type=Path, default=Path('data'))
-    parser.add_argument('--steps', type=int, default=40)
-    parser.add_argument('--graphs', nargs='+', default=['ACL', 'IMDB', 'Cora'])
-    args = parser.parse_args()
+    sys.path.append(str(Path(__file__).parents[1]))
+    from acl import TIMES, load_acl
+
+    def run(name, graph, node_type, prepare=None, **settings):
+        encoder, starts = HGTEncoder.for_graph(graph, prepare), []
+
+        def on_step(module, _):
+            if module.training:
+                starts.append(time.perf_counter())
+            if len(starts) == STEPS_PER_TURN:
+                times = [b - a for a, b in itertools.pairwise(starts)]
+                print(json.dumps([name, times]), flush=True)
+                starts.clear()
+                input()
+
+        encoder.register_forward_pre_hook(on_step)
+        steps = args.turns * STEPS_PER_TURN
+        settings |= {'max_steps': steps, 'eval_every': steps}
+        pretrain(graph, node_type, encoder=encoder, **settings)
+
     warnings.simplefilter('ignore')
-
-    def show(name, graph, node_type, **settings):
-        milliseconds = step_time(graph, node_type, args.steps, **settings)
-        threads = torch.get_num_threads()
-        print(f'{name}: {milliseconds:.0f} ms a step on {threads} threads')
-
     if 'ACL' in args.graphs:
-        graph = load_acl(args.root)
-        past = {'time_attr': 'year', 'max_time': TIMES[0]}
-        show('ACL', graph, 'paper', **past)
-        show('ACL with text', graph, 'paper', text_attr='title', **past)
+        graph, past = load_acl(args.root), {'time_attr': 'year', 'max_time': TIMES[0]}
+        run('ACL', graph, 'paper', **past)
+        run('ACL with text', graph, 'paper', text_attr='title', **past)
     if 'IMDB' in args.graphs:
         prepare = PrepareGraph(replace_features=['director', 'actor'])
-        show('IMDB', IMDB(str(args.root / 'IMDB'))[0], 'movie', prepare=prepare)
+        run('IMDB', IMDB(str(args.root / 'IMDB'))[0], 'movie', prepare)
     if 'Cora' in args.graphs:
-        show('Cora', Planetoid(str(args.root / 'Planetoid'), 'Cora')[0], None)
+        run('Cora', Planetoid(str(args.root / 'Planetoid'), 'Cora')[0], None)
+
+
+def compare(args):
+    environments = {'this release': os.environ}
+    if args.baseline:
+        environments['baseline'] = {**os.environ, 'PYTHONPATH': str(args.baseline)}
+    command = [sys.executable, __file__, '--worker', *sys.argv[1:]]
+    pipes = {'stdin': subprocess.PIPE, 'stdout': subprocess.PIPE, 'bufsize': 0}
+    workers = {
+        release: subprocess.Popen(command, env=env, **pipes)
+        for release, env in environments.items()
+    }
+    for worker in workers.values():
+        worker.stdout.readline()  # The first turn loads the kernels.
+    times = defaultdict(lambda: defaultdict(list))
+    while any(worker.poll() is None for worker in workers.values()):
+        for release, worker in workers.items():
+            if worker.poll() is None:
+                worker.stdin.write(b'\n')
+                if line := worker.stdout.readline():
+                    name, turn = json.loads(line)
+                    times[name][release] += turn
+                elif worker.wait():
+                    sys.exit(f'The run of {release} failed')
+    for name, releases in times.items():
+        for release, steps in releases.items():
+            print(f'{name}, {release}: {1000 * median(steps):.0f} ms a step')
 
 
 if __name__ == '__main__':
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('--root', type=Path, default=Path('data'))
+    parser.add_argument('--baseline', type=Path)
+    parser.add_argument('--turns', type=int, default=6)
+    parser.add_argument('--graphs', nargs='+', default=['ACL', 'IMDB', 'Cora'])
+    parser.add_argument('--worker', action='store_true', help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    (run_steps if args.worker else compare)(args)

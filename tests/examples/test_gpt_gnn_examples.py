@@ -60,7 +60,7 @@ def test_ogb_mag(run_example, tmp_path):
 
 def test_step_benchmark(run_example, acl_root):
     script = 'benchmarks/pretraining_step.py'
-    out = run_example(script, root=acl_root, graphs='ACL', steps=2)
+    out = run_example(script, root=acl_root, graphs='ACL', turns=2)
     assert out.count('ms a step') == 2
 
 
