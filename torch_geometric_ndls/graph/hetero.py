@@ -69,10 +69,10 @@ def to_user(graph: HeteroData, like: Graph) -> Graph:
     if isinstance(like, Data):
         return as_homogeneous(graph)
     plain = HeteroData()
-    for key, store in graph.node_items():
-        plain.get_node_store(key).update(dict(store.items()))
-    for key, store in graph.edge_items():
-        plain[key].update(dict(store.items()))
+    for node_type, nodes in graph.node_items():
+        plain.get_node_store(node_type).update(dict(nodes.items()))
+    for edge_type, edges in graph.edge_items():
+        plain[edge_type].update(dict(edges.items()))
     return plain
 
 

@@ -83,7 +83,7 @@ def _is_copy(edge_index: Tensor, side: int, labels: Labels) -> bool:
         _classes(labels.train_targets[linked]),
     )
     size = classes.sum(axis=0)
-    num_classes = np.count_nonzero(size)
+    num_classes = int(np.count_nonzero(size))
     if (size.sum() - num_classes) * math.log2(max(num_classes, 1)) < _LEAST_BITS:
         return False
 

@@ -37,7 +37,7 @@ class Table:
         """The table of a node type or relation of a checked graph."""
         if isinstance(key, str):
             nodes = graph.get_node_store(key)
-            return cls(dict(nodes.items()), nodes.num_nodes, store_name(key))
+            return cls(dict(nodes.items()), nodes['num_nodes'], store_name(key))
         attrs = dict(graph[key].items())
         if key == EDGE and is_homogeneous(graph):
             # A Data does not say whether its row numbers are of nodes or of edges.

@@ -42,8 +42,8 @@ def snapshot(graph: CheckedGraph, times: Times, cut_off: float) -> CheckedGraph:
     graph = copy.copy(graph)
     masks = {key: up_to(time, cut_off) for key, time in times.items()}
     for node_type, nodes in graph.node_items():
-        nodes.n_id = torch.arange(nodes.num_nodes)
-        masks.setdefault(node_type, torch.ones(nodes.num_nodes, dtype=torch.bool))
+        nodes.n_id = torch.arange(nodes['num_nodes'])
+        masks.setdefault(node_type, torch.ones_like(nodes.n_id, dtype=torch.bool))
     for edges in graph.edge_stores:
         edges.e_id = torch.arange(edges.num_edges)
     return part_of(graph, masks)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from scipy.sparse import csr_array
@@ -64,7 +64,7 @@ class LinkFilters:
     def hops(self, sources: Tensor) -> Tensor:
         """``[sources, destinations]`` scores from three hops."""
         own = torch.from_numpy(self.matrix[sources.numpy()].T.toarray(order='C'))
-        return self._forth.sum(self._back.sum(own)).T * self.degree**0.25
+        return self._forth.sum(self._back.sum(own)).T * self.degree.pow(0.25)
 
     def projection(self, sources: Tensor, rank: int) -> Tensor:
         """The same from the first singular vectors."""
@@ -131,7 +131,7 @@ class Mix:
             return measure(scores * tilt + mix.network * parts[0])
 
         best = cls(network=_NETWORK_WEIGHTS[2], hops=1.0, projection=1.0)
-        grids = {
+        grids: dict[str, tuple[Any, ...]] = {
             'rank': RANKS,
             'projection': _WEIGHTS,
             'network': _NETWORK_WEIGHTS,

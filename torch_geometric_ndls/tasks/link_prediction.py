@@ -39,10 +39,10 @@ SAMPLED_CANDIDATES = 512
 INITIAL_POPULARITY = 0.5
 
 
-class _Edges(NamedTuple):
+class _Attached(NamedTuple):
     """The links of the attached graph, hidden ones included."""
 
-    index: Tensor
+    links: Tensor
     size: tuple[int, int]
     visible: Tensor
     cache: dict[str, Any]
@@ -81,7 +81,7 @@ class LinkPrediction(Task):
         torch.Size([34, 3])
     """
 
-    edges: _Edges
+    edges: _Attached
     # Every link is a row, and most of what they teach is in the history already.
     epochs = 0.25
     recommends = True
@@ -112,11 +112,11 @@ class LinkPrediction(Task):
         return split_links(self.table(graph), index, undirected, seed, time)
 
     def read_answers(self, graph: CheckedGraph, rows: Tensor) -> Tensor:
-        self.answers = Known(rows, self.edges.index[1, rows])
+        self.answers = Known(rows, self.edges.links[1, rows])
         return rows
 
     def answers_of(self, rows: Tensor, columns: Tensor) -> Tensor:
-        return self.edges.index[1, rows, None] == columns
+        return self.edges.links[1, rows, None] == columns
 
     def build_head(self, encoder: Encoder) -> None:
         scorer = encoder.scorers.get(self._scored_relation(encoder))
@@ -124,7 +124,7 @@ class LinkPrediction(Task):
         self.popularity = Parameter(torch.tensor(INITIAL_POPULARITY))
 
     def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
-        (src, dst), count = self.edges.index[:, rows], self.edges.size[1]
+        (src, dst), count = self.edges.links[:, rows], self.edges.size[1]
         rivals = torch.arange(count)
         if sampled and count > SAMPLED_CANDIDATES:
             rivals = torch.cat([dst, torch.randint(count, (SAMPLED_CANDIDATES,))])
@@ -132,7 +132,7 @@ class LinkPrediction(Task):
 
     def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
         rows, (src_type, _, dst_type) = rows.cpu(), self.relation
-        view, (src, dst) = self.views.of(rows), self.edges.index[:, rows]
+        view, (src, dst) = self.views.of(rows), self.edges.links[:, rows]
         columns = n_id_dict[dst_type].cpu()
         logits = self.scorer(
             embeddings_of(z_dict, n_id_dict, src_type, src), z_dict[dst_type]
@@ -156,12 +156,12 @@ class LinkPrediction(Task):
         index = given[self.relation].edge_index
         held_out = self.held_out[~torch.isin(self.held_out, self.known)]
         size = graph[src].num_nodes, graph[dst].num_nodes
-        self.edges = _Edges(index, size, ~mark(held_out, self.num_rows), {})
+        self.edges = _Attached(index, size, ~mark(held_out, self.num_rows), {})
         self.target.width = size[1]
         return without_edges(graph, self.hidden_edges(Incidence(graph), held_out))
 
     def hidden_edges(self, incidence: Incidence, owners: Tensor) -> EdgeIds:
-        pairs = self.edges.index[:, owners]
+        pairs = self.edges.links[:, owners]
         time = None if self.time is None else self.time[owners]
         sides = (self.relation, SOURCE), (self.reverses[self.relation], DESTINATION)
         return edges_between(incidence, sides, pairs, time)
@@ -176,7 +176,7 @@ class LinkPrediction(Task):
         splits = read_splits(self.table(graph))
         rows = owners[~torch.isin(owners, splits['train'])]
         links = self._new_links(
-            self.edges.index[:, rows], self._taken(self.views.whole)
+            self.edges.links[:, rows], self._taken(self.views.whole)
         )
         return self._find_seen(graph, encoder, links)
 
@@ -187,7 +187,7 @@ class LinkPrediction(Task):
     def calibrate(self, predictor: Predictor) -> None:
         view = self.views.of(self.split.val)
         taken = self._taken(view)
-        answers = self._new_links(self.edges.index[:, self.split.val], taken)
+        answers = self._new_links(self.edges.links[:, self.split.val], taken)
         self.mix = Mix(network=1e-3, hops=1.0)
         if answers.numel():
             recommender = self._recommender(predictor, view, max(RANKS))
@@ -213,13 +213,13 @@ class LinkPrediction(Task):
         table, labelled = self.table(graph), read_labelled_pairs(graph, self.relation)
         if labelled and str(split) in ('test', 'val') and not len(self.held_out):
             view, (pairs, is_link) = self.views.whole, labelled
-            links, earlier = pairs[:, is_link], self.edges.index
+            links, earlier = pairs[:, is_link], self.edges.links
         else:
             rows, labelled = rows_to_score(table, split, self.known), None
-            view, links = self.views.of(rows), self.edges.index[:, rows]
+            view, links = self.views.of(rows), self.edges.links[:, rows]
             test = table.split('test')
             later = rows if test is None else torch.cat([rows, test])
-            earlier = self.edges.index[:, ~mark(later, self.num_rows)]
+            earlier = self.edges.links[:, ~mark(later, self.num_rows)]
         # In time, a link that repeats an earlier one is as little new as a visible one.
         repeated = () if self.time is None else (earlier,)
         answers = self._new_links(links, self._taken(view, *repeated))
@@ -291,7 +291,7 @@ class LinkPrediction(Task):
         self, graph: CheckedGraph, encoder: Encoder, links: Tensor
     ) -> str | None:
         graph = copy.copy(graph)
-        graph[self.relation].edge_index = torch.cat([self.edges.index, links], dim=1)
+        graph[self.relation].edge_index = torch.cat([self.edges.links, links], dim=1)
         if not encoder.seen.edges(graph, self.relation)[self.num_rows :].any():
             return None
         return (
@@ -303,7 +303,7 @@ class LinkPrediction(Task):
         """What requests on the whole graph share, and all of its links."""
         view, cache = self.views.whole, self.edges.cache
         if not cache:
-            cache['taken'] = self._taken(view, self.edges.index)
+            cache['taken'] = self._taken(view, self.edges.links)
             cache['recommender'] = self._recommender(predictor, view)
         return cache['recommender'], cache['taken']
 
