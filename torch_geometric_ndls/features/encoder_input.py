@@ -135,7 +135,8 @@ class EncoderInput:
     ) -> None:
         """Sets ``x`` and ``edge_input`` on ``graph``, from the user's on ``source``."""
         own: dict[NodeType, Matrix] = {}
-        for node_type, store in graph.node_items():
+        for node_type in graph.node_types:
+            store = graph[node_type]
             width, given = schema.own_width(node_type), None
             own[node_type] = torch.empty(store.num_nodes, width)
             if width and store.num_nodes:
@@ -210,7 +211,7 @@ def _fit_structure(graph: CheckedGraph, node_type: NodeType) -> Structure:
     structure = Structure().fit(graph, node_type)
     if structure.out_channels == 0:
         return structure
-    sizes = {t: store.num_nodes for t, store in graph.node_items()}
+    sizes = {t: graph[t].num_nodes for t in graph.node_types}
     start = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
     edges = [
         store.edge_index + torch.tensor([[start[src]], [start[dst]]])

@@ -212,11 +212,11 @@ class PrepareGraph(BaseTransform):
         present = {*old.reverses, *graph.edge_types}
         added = (*old.added, *(t for t in reverses if t not in present))
         edge_given = dict(old.edge_given)
-        for edge_type, store in graph.edge_items() if self.input_stage else ():
+        for edge_type, edges in graph.edge_items() if self.input_stage else ():
             is_new = edge_type in reverses and edge_type not in old.reverses
-            if is_new and any(widths := edge_widths(store)):
-                edge_given[edge_type] = widths
-                edge_given.setdefault(reverses[edge_type], widths)
+            if is_new and any(found := edge_widths(edges)):
+                edge_given[edge_type] = found
+                edge_given.setdefault(reverses[edge_type], found)
         schema = replace(
             old,
             given=given,

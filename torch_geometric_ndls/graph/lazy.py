@@ -109,7 +109,7 @@ def as_lazy(x: object) -> LazyRows | None:
 
 def row_blocks(x: Matrix) -> tuple[Tensor, ...]:
     """All row numbers, in parts that take little memory to read."""
-    return torch.arange(len(x)).split(BLOCK_ENTRIES // max(x.shape[1], 1) + 1)
+    return torch.split(torch.arange(len(x)), BLOCK_ENTRIES // max(x.shape[1], 1) + 1)
 
 
 def from_stores(features: FeatureStore, edges: GraphStore) -> Data | HeteroData:
@@ -128,13 +128,13 @@ def from_stores(features: FeatureStore, edges: GraphStore) -> Data | HeteroData:
             store_of(group).x = StoreRows(features, group, size)
         else:
             store_of(group)[name] = features.get_tensor(whole)
-    for attr in edge_attrs:
-        row, col = map(torch.as_tensor, edges.get_edge_index(attr))
-        row = ptr2index(row) if attr.layout == EdgeLayout.CSR else row
-        col = ptr2index(col) if attr.layout == EdgeLayout.CSC else col
-        store_of(attr.edge_type).edge_index = torch.stack([row, col])
-        ends = attr.edge_type[::2] if attr.edge_type else (None, None)
-        for node_type, count in zip(ends, attr.size or (), strict=False):
+    for relation in edge_attrs:
+        row, col = map(torch.as_tensor, edges.get_edge_index(relation))
+        row = ptr2index(row) if relation.layout == EdgeLayout.CSR else row
+        col = ptr2index(col) if relation.layout == EdgeLayout.CSC else col
+        store_of(relation.edge_type).edge_index = torch.stack([row, col])
+        ends = relation.edge_type[::2] if relation.edge_type else (None, None)
+        for node_type, count in zip(ends, relation.size or (), strict=False):
             if 'x' not in store_of(node_type):
                 store_of(node_type).num_nodes = count
     return graph

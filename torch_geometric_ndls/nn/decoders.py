@@ -61,4 +61,5 @@ class CosineScorer(Module):
 def _project(z: Tensor, projection: Linear, length: float) -> Tensor:
     """Maps rows to a given length, with a cheaper gradient than ``F.normalize``."""
     z = projection(z)
-    return z * (length * (z * z).sum(dim=1, keepdim=True).clamp(min=1e-12).rsqrt())
+    factor = length * (z * z).sum(dim=1, keepdim=True).clamp(min=1e-12).rsqrt()
+    return torch.mul(z, factor)

@@ -9,9 +9,8 @@ from torch import Tensor
 from torch.nn.init import eye_, orthogonal_
 from torch_geometric.data import HeteroData
 
-from ..features.given import read_given, unread_edge_attrs
+from ..features.given import unread_edge_attrs
 from ..features.prepare import PrepareGraph
-from ..graph.derived import layout_columns
 from ..graph.hetero import (
     EDGE,
     NODE,
@@ -21,15 +20,14 @@ from ..graph.hetero import (
     NodeType,
     read_graph,
 )
-from ..graph.schema import EDGE_INPUT, KNOWN_LABEL
-from ..graph.time import DEFAULT_TIME_ATTR, SCALED_TIME
+from ..graph.time import DEFAULT_TIME_ATTR
 from ..utils.seeding import seeded
 from .encoder import Embeddings, Encoder, Masked
 from .hgt.conv import HGTConv
 from .hgt.plan import plan_rows
 from .hgt.stack import HGT
 from .hgt.transfers import upload
-from .scaling import column_stats
+from .prepared_input import amplify_means, check_prepared, edge_inputs, input_stats
 
 
 class HGTEncoder(HGT, Encoder):
@@ -109,7 +107,7 @@ class HGTEncoder(HGT, Encoder):
         self._start_as_mean()
         self.bind(self.prepare, self.channels)
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         x_dict: Any,
         edge_index_dict: Any,
@@ -142,8 +140,8 @@ class HGTEncoder(HGT, Encoder):
                 output=_by_type(NODE, output),
                 masked=_by_type(NODE, masked),
             )[NODE]
-        self._check_prepared(x_dict, edge_index_dict)
         schema = self.prepare.schema
+        check_prepared(schema, x_dict, edge_index_dict)
         edge_attrs = {  # Known labels may be left out.
             t: torch.nn.functional.pad(x, (0, schema.label_widths.get(t, 0)))
             if x.size(-1) == schema.edge_widths.get(t)
@@ -167,7 +165,7 @@ class HGTEncoder(HGT, Encoder):
     ) -> Embeddings:
         device = self.device
         x_dict = {t: upload(x[:], device) for t, x in batch.x_dict.items()}
-        edges, times, edge_attrs = self._read_edges(batch)
+        edges, times, edge_attrs = edge_inputs(self.prepare.schema, batch)
         z: Embeddings = self(
             x_dict, edges, times, edge_attr_dict=edge_attrs, output=rows, masked=masked
         )
@@ -185,7 +183,7 @@ class HGTEncoder(HGT, Encoder):
         """One layer's output for some rows of a batch, whose ``x`` are its input."""
         x_dict, dtype = batch.x_dict, next(self.parameters()).dtype
         layer: Any = self.layers[number]
-        edges = layer.conv.read_edges(x_dict, *self._read_edges(batch))
+        edges = layer.conv.read_edges(x_dict, *edge_inputs(self.prepare.schema, batch))
         plan = plan_rows(edges, {node_type: rows}, 1, dtype)
         hidden = {
             t: upload(x_dict[t].index_select(0, ids), self.device)
@@ -242,6 +240,16 @@ class HGTEncoder(HGT, Encoder):
         encoder._switch_to(prepare)
         return encoder
 
+    def _amplify_means(self, node_type: NodeType, x: Tensor) -> Tensor:
+        layout, stats = (
+            self.prepare.schema.derived.get(node_type, {}),
+            self.inputs[node_type],
+        )
+        return amplify_means(x, layout, stats.mean, stats.scale)
+
+    def _fit_input_stats(self, graph: CheckedGraph | None, node_type: NodeType) -> None:
+        self.set_input_stats(node_type, *input_stats(self.prepare, graph, node_type))
+
     @torch.no_grad()
     def _start_as_mean(self) -> None:
         """Makes each layer mix a node evenly with the plain mean of its neighbours.
@@ -255,8 +263,8 @@ class HGTEncoder(HGT, Encoder):
             lin.bias.zero_()
         for conv in (part for part in self.modules() if isinstance(part, HGTConv)):
             for node in conv.nodes.values():
-                for lin in (node.query, node.key_value, node.out):
-                    lin.bias.zero_()
+                for part in (node.query, node.key_value, node.out):
+                    part.bias.zero_()
                 node.query.weight.zero_()
                 node.skip.zero_()
                 eye_(node.key_value.weight[self.hidden_channels :])
@@ -285,90 +293,6 @@ class HGTEncoder(HGT, Encoder):
             setattr(self, name, getattr(fresh, name))
         if not trained:
             self.initial_weights = self.weights_digest()
-
-    def _read_edges(self, batch: HeteroData) -> tuple[Any, Any, Any]:
-        """The edges, the times and the edges' columns, as the layers take them."""
-        schema, attrs = self.prepare.schema, {}
-        edges = batch.collect('edge_index', allow_empty=True)
-        widths = {EDGE_INPUT: schema.edge_widths, KNOWN_LABEL: schema.label_widths}
-        for key in schema.edge_channels.keys() & edges.keys():
-            parts = [
-                batch[key].get(attr, torch.zeros(edges[key].size(1), width[key]))
-                for attr, width in widths.items()
-                if key in width
-            ]
-            attrs[key] = torch.cat([part.cpu() for part in parts], dim=1)
-        return edges, batch.collect(SCALED_TIME, allow_empty=True), attrs
-
-    def _amplify_means(self, node_type: NodeType, x: Tensor) -> Tensor:
-        """Gives each mean of neighbours about the norm of one neighbour's features.
-
-        The more neighbours, the nearer a mean is to the global one, so that hubs
-        would all look alike. A node without neighbours gets the global mean.
-        """
-        layout = self.prepare.schema.derived.get(node_type, {})
-        if not any(layout.values()):
-            return x
-        stats = self.inputs[node_type]
-        x = x - stats.mean
-        gains = []
-        for edge_type, columns, degree in layout_columns(layout):
-            energy = x[:, columns].square() @ stats.scale[columns].to(x).pow(-2)
-            linked = x[:, degree] + stats.mean[degree] > 0
-            gain = (layout[edge_type] / (energy + 1)).sqrt() * linked
-            gains += [
-                gain[:, None].expand(-1, layout[edge_type]),
-                x.new_ones(len(x), 1),
-            ]
-        return torch.addcmul(stats.mean, x, torch.cat(gains, dim=1))
-
-    def _check_prepared(
-        self, x_dict: Embeddings, edge_index_dict: Mapping[EdgeType, Tensor]
-    ) -> None:
-        schema = self.prepare.schema
-        faults = [
-            f'{node_type!r} has no features'
-            for node_type in sorted({end for t in edge_index_dict for end in t[::2]})
-            if node_type not in x_dict
-        ]
-        faults += [
-            f'{node_type!r} has features of shape {list(x.shape)}, not [*, {width}]'
-            for node_type, x in x_dict.items()
-            if (width := schema.widths.get(node_type)) and x.shape[1:] != (width,)
-        ]
-        # Some loaders leave out relations without edges, so one reverse is enough.
-        if not any(edge_type in edge_index_dict for edge_type in schema.added):
-            faults += [
-                f'{edge_type} is missing'
-                for edge_type in schema.added
-                if schema.reverses[edge_type] in edge_index_dict
-            ]
-        if faults:
-            raise ValueError(
-                f'The input is not prepared: {"; ".join(faults)}. Apply the fitted '
-                f'PrepareGraph, `model.prepare(graph)`, before sampling'
-            )
-
-    def _fit_input_stats(self, graph: CheckedGraph | None, node_type: NodeType) -> None:
-        """Scales what no input stage has scaled. Means take their sources' scale."""
-        schema = self.prepare.schema
-
-        def stats(source: NodeType) -> tuple[Tensor, Tensor]:
-            if self.prepare.input_stage or graph is None:
-                return torch.tensor(0.0), torch.tensor(1.0)
-            return column_stats(read_given(graph, source, missing=False)[:].float())
-
-        own, (mean, scale) = (
-            schema.own_width(node_type),
-            torch.ones(2, schema.widths[node_type]),
-        )
-        if own:
-            mean[:own], scale[:own] = stats(node_type)
-        layout = schema.derived.get(node_type, {})
-        for edge_type, columns, _ in layout_columns(layout, own):
-            if layout[edge_type]:
-                mean[columns], scale[columns] = stats(edge_type[0])
-        self.set_input_stats(node_type, mean, scale)
 
 
 def _by_type(key: NodeType | EdgeType, value: Any) -> Any:

@@ -44,7 +44,8 @@ class ModuleEncoder(Encoder):
         self.module = module
         self.prepare = prepare = copying.copy(prepare)
         for metadata in stock_metadata(module):
-            if [*map(sorted, metadata)] != [*map(sorted, prepare.schema.metadata)]:
+            nodes, edges = prepare.schema.metadata
+            if {*metadata[0], *metadata[1]} != {*nodes, *edges}:
                 raise ValueError(
                     f'The encoder was built for {metadata}, but must be built for '
                     f'PrepareGraph()(graph).metadata(): {prepare.schema.metadata}'

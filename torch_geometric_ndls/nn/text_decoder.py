@@ -49,7 +49,7 @@ class TextDecoder(Module):
             z = z.to(self.start.weight).index_select(0, upload(order, z.device))
             hidden, cell = self.start(z).chunk(2, dim=1)
             if len(order) == 0:
-                return hidden.sum()
+                return torch.sum(hidden)
             shifted = F.pad(tokens[order], (1, 0), value=BOUNDARY).unfold(1, 2, 1)
             pairs, sizes = pack_padded_sequence(shifted, lengths, batch_first=True)[:2]
             previous, wanted = upload(pairs, z.device).unbind(dim=1)

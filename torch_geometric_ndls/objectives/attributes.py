@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from ..nn.scaling import column_stats
+from ..nn.prepared_input import column_stats
 
 
 class AttributeGenerator(Module):

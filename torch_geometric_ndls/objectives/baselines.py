@@ -13,7 +13,7 @@ from ..graph.hetero import CheckedGraph, NodeType
 from ..nn.encoder import Encoder
 from ..nn.hgt.transfers import upload
 from ..nn.typed_dict import TypeDict
-from ..sampler.masking import MaskedBatch
+from ..sampler.batch import MaskedBatch
 from .objective import (
     EdgeScores,
     Objective,

@@ -13,7 +13,7 @@ from ..nn.module_encoder import ModuleEncoder, stock_metadata
 from ..nn.typed_dict import type_key
 from ..utils.seeding import seeded, training_scope
 from ..utils.storage import PathLike, Saved, read_folder, write_folder
-from . import version1
+from .migration import migrate
 
 History = list[dict[str, float]]
 Weights = dict[str, Tensor]
@@ -133,7 +133,7 @@ class EncoderModel(Module):
         if (name := saved.config.get('model')) != cls.__name__:
             raise ValueError(f"'{path}' holds a {name}, not a {cls.__name__}")
         is_old = saved.config['version'] == 1
-        return version1.migrate(saved, cls.upgrade) if is_old else saved
+        return migrate(saved, cls.upgrade) if is_old else saved
 
 
 def build_encoder(saved: dict[str, Any], own: Module | None) -> Encoder:

@@ -27,7 +27,7 @@ from ..nn.hgt.transfers import upload
 from ..nn.ranking import ranking_loss
 from ..nn.text_decoder import TextDecoder
 from ..nn.typed_dict import TypeDict
-from ..sampler.masking import MaskedBatch
+from ..sampler.batch import MaskedBatch
 from .attributes import AttributeGenerator
 from .objective import (
     BatchEmbeddings,

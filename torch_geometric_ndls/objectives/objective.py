@@ -23,7 +23,8 @@ from ..nn.encoder import Encoder, Masked
 from ..nn.hgt.transfers import upload
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import ModuleEncoder, find_encoder
-from ..sampler.masking import MaskedBatch, MaskTargets
+from ..sampler.batch import MaskedBatch
+from ..sampler.masking import MaskTargets
 from ..utils.metrics import mean_ranks
 from .encoder_model import EncoderModel
 

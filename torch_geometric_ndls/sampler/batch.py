@@ -1,15 +1,23 @@
-"""Gives the batches of every PyG loader one form."""
+"""The forms of a batch: sampled by any PyG loader or by us, and masked."""
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from ..graph.hetero import Graph, NodeType, graph_device, read_graph, store_items
+from ..graph.hetero import (
+    EdgeType,
+    Graph,
+    NodeType,
+    graph_device,
+    read_graph,
+    store_items,
+)
 from ..graph.lookup import locate, pair_keys
 from ..graph.schema import EDGE_INPUT, KNOWN_LABEL
 from ..graph.subgraph import keep_edges, keep_rows
@@ -19,6 +27,42 @@ from .budget import BudgetSampler
 # What an encoder reads of a prepared graph.
 EDGE_INPUTS = (SCALED_TIME, EDGE_INPUT, KNOWN_LABEL)
 _INPUTS = ('x', *EDGE_INPUTS)
+
+
+@dataclass(frozen=True)
+class MaskedBatch:
+    """A subgraph with what is to be generated from it.
+
+    Attributes:
+        graph: The encoder's input. Its ``n_id`` are ids in the whole graph.
+        node_type: The type of the targets.
+        targets: The targets' rows, in their order: the edge nodes.
+        attribute_nodes: The row of each target's attribute node. They are the last
+            rows of their type and hold zeros; empty without node separation.
+        attributes: What the attribute nodes should generate, one row per target.
+        masked: For each relation into the targets, the masked edges, as a position
+            in ``targets`` over a position in ``candidates``.
+        candidates: For each node type, the rows that edges are chosen among.
+        linked: For each node type, all the targets' neighbours in the whole graph,
+            as a position in ``targets`` over a node id. They are no negatives.
+    """
+
+    graph: HeteroData
+    node_type: NodeType
+    targets: Tensor
+    attribute_nodes: Tensor
+    attributes: Tensor
+    masked: dict[EdgeType, Tensor]
+    candidates: dict[NodeType, Tensor]
+    linked: dict[NodeType, Tensor]
+
+    def to(self, device: torch.device | str) -> Self:
+        """Moves ``x`` and ``attributes``. Row numbers and edges stay on the CPU."""
+        graph, is_cuda = copy.copy(self.graph), torch.device(device).type == 'cuda'
+        for store in graph.node_stores:
+            store.x = store.x.to(device, non_blocking=is_cuda)
+        attributes = self.attributes.to(device, non_blocking=is_cuda)
+        return replace(self, graph=graph, attributes=attributes)
 
 
 def read_batch(batch: Graph) -> HeteroData:

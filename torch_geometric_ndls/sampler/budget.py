@@ -169,7 +169,7 @@ class BudgetSampler(BaseSampler):
     def _sample(
         self, seeds: Mapping[NodeType, Indices], cut_off: float | None, seed: int
     ) -> HeteroSamplerOutput:
-        from .subgraph import sample_subgraph
+        from .growth import sample_subgraph
 
         seeds = {t: seeds.get(t, np.empty(0, np.int64)) for t in self._sizes}
         nodes, edges = sample_subgraph(

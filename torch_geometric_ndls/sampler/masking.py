@@ -3,8 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -30,43 +29,7 @@ from ..graph.lookup import (
 )
 from ..graph.subgraph import keep_edges
 from ..graph.time import SCALED_TIME
-from .batch import EDGE_INPUTS, read_batch, seeds_of
-
-
-@dataclass(frozen=True)
-class MaskedBatch:
-    """A subgraph with what is to be generated from it.
-
-    Attributes:
-        graph: The encoder's input. Its ``n_id`` are ids in the whole graph.
-        node_type: The type of the targets.
-        targets: The targets' rows, in their order: the edge nodes.
-        attribute_nodes: The row of each target's attribute node. They are the last
-            rows of their type and hold zeros; empty without node separation.
-        attributes: What the attribute nodes should generate, one row per target.
-        masked: For each relation into the targets, the masked edges, as a position
-            in ``targets`` over a position in ``candidates``.
-        candidates: For each node type, the rows that edges are chosen among.
-        linked: For each node type, all the targets' neighbours in the whole graph,
-            as a position in ``targets`` over a node id. They are no negatives.
-    """
-
-    graph: HeteroData
-    node_type: NodeType
-    targets: Tensor
-    attribute_nodes: Tensor
-    attributes: Tensor
-    masked: dict[EdgeType, Tensor]
-    candidates: dict[NodeType, Tensor]
-    linked: dict[NodeType, Tensor]
-
-    def to(self, device: torch.device | str) -> Self:
-        """Moves ``x`` and ``attributes``. Row numbers and edges stay on the CPU."""
-        graph, is_cuda = copy.copy(self.graph), torch.device(device).type == 'cuda'
-        for store in graph.node_stores:
-            store.x = store.x.to(device, non_blocking=is_cuda)
-        attributes = self.attributes.to(device, non_blocking=is_cuda)
-        return replace(self, graph=graph, attributes=attributes)
+from .batch import EDGE_INPUTS, MaskedBatch, read_batch, seeds_of
 
 
 class MaskTargets:

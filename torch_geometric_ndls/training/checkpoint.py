@@ -21,8 +21,6 @@ from ..utils.digest import digest, text_digest
 from ..utils.seeding import seeded
 from ..utils.storage import PathLike, Saved, has_saved, to_json, write_folder
 
-__all__ = ['Checkpoint', 'Progress', 'digest', 'fingerprint']
-
 START = "the encoder's starting weights"
 
 

@@ -108,7 +108,8 @@ def embed_rows(
 
 
 def _is_large(encoder: Encoder, graph: HeteroData) -> bool:
-    too_many = graph.num_nodes > MAX_WHOLE_NODES or graph.num_edges > MAX_WHOLE_EDGES
+    num_nodes = graph.num_nodes or 0
+    too_many = num_nodes > MAX_WHOLE_NODES or graph.num_edges > MAX_WHOLE_EDGES
     return isinstance(encoder, HGTEncoder) and too_many
 
 
@@ -214,7 +215,7 @@ def _with_sources(
     if sum(map(len, rows.values())) == graph.num_nodes:
         return dict(rows)
     wanted = {
-        t: torch.zeros(s.num_nodes, dtype=torch.bool) for t, s in graph.node_items()
+        t: torch.zeros(graph[t].num_nodes, dtype=torch.bool) for t in graph.node_types
     }
     for node_type, ids in rows.items():
         wanted[node_type][ids] = True

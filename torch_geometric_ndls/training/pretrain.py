@@ -19,9 +19,8 @@ from ..nn.module_encoder import find_encoder
 from ..objectives.encoder_model import build_encoder
 from ..objectives.gpt_gnn import GPTGNN
 from ..objectives.objective import NodeTypes, Objective
-from ..sampler.batch import sample_batch
+from ..sampler.batch import MaskedBatch, sample_batch
 from ..sampler.budget import BudgetSampler
-from ..sampler.masking import MaskedBatch
 from ..utils.digest import digest
 from ..utils.seeding import seeded, training_scope
 from ..utils.storage import PathLike, has_saved

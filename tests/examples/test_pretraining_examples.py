@@ -1,0 +1,15 @@
+def test_own_objective(run_example):
+    assert 'torch.Size([34, 128])' in run_example('own_objective.py')
+
+
+def test_embedding_benchmark(run_example, real_data, tmp_path):
+    options = {'graphs': 'Cora', 'max_nodes': 300, 'seeds': 1, 'steps': 2}
+    root = real_data('Planetoid').parent
+    out = run_example('benchmarks/embeddings.py', root=root, models=tmp_path, **options)
+    assert out.count('±') == 4
+
+
+def test_memory_benchmark(run_example):
+    assert 'GB added' in run_example(
+        'benchmarks/embedding_memory.py', nodes=500, width=8
+    )

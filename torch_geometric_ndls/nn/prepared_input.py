@@ -1,0 +1,119 @@
+"""Reads a prepared batch as an :class:`HGTEncoder`'s first layer takes it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from ..features.given import read_given
+from ..features.prepare import PrepareGraph
+from ..graph.derived import Layout, layout_columns
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType
+from ..graph.schema import EDGE_INPUT, KNOWN_LABEL, Schema
+from ..graph.time import SCALED_TIME
+
+
+def check_prepared(
+    schema: Schema,
+    x_dict: Mapping[NodeType, Tensor],
+    edge_index_dict: Mapping[EdgeType, Tensor],
+) -> None:
+    faults = [
+        f'{node_type!r} has no features'
+        for node_type in sorted({end for t in edge_index_dict for end in t[::2]})
+        if node_type not in x_dict
+    ]
+    faults += [
+        f'{node_type!r} has features of shape {list(x.shape)}, not [*, {width}]'
+        for node_type, x in x_dict.items()
+        if (width := schema.widths.get(node_type)) and x.shape[1:] != (width,)
+    ]
+    # Some loaders leave out relations without edges, so one reverse is enough.
+    if not any(edge_type in edge_index_dict for edge_type in schema.added):
+        faults += [
+            f'{edge_type} is missing'
+            for edge_type in schema.added
+            if schema.reverses[edge_type] in edge_index_dict
+        ]
+    if faults:
+        raise ValueError(
+            f'The input is not prepared: {"; ".join(faults)}. Apply the fitted '
+            f'PrepareGraph, `model.prepare(graph)`, before sampling'
+        )
+
+
+def edge_inputs(schema: Schema, batch: HeteroData) -> tuple[Any, Any, Any]:
+    """The edges, the times and the edges' columns, as the layers take them."""
+    attrs = {}
+    edges = batch.collect('edge_index', allow_empty=True)
+    widths = {EDGE_INPUT: schema.edge_widths, KNOWN_LABEL: schema.label_widths}
+    for key in schema.edge_channels.keys() & edges.keys():
+        parts = [
+            batch[key].get(attr, torch.zeros(edges[key].size(1), width[key]))
+            for attr, width in widths.items()
+            if key in width
+        ]
+        attrs[key] = torch.cat([part.cpu() for part in parts], dim=1)
+    return edges, batch.collect(SCALED_TIME, allow_empty=True), attrs
+
+
+def amplify_means(x: Tensor, layout: Layout, mean: Tensor, scale: Tensor) -> Tensor:
+    """Gives each mean of neighbours about the norm of one neighbour's features.
+
+    The more neighbours, the nearer a mean is to the global one, so that hubs
+    would all look alike. A node without neighbours gets the global mean.
+    """
+    if not any(layout.values()):
+        return x
+    x = x - mean
+    gains = []
+    for edge_type, columns, degree in layout_columns(layout):
+        energy = x[:, columns].square() @ scale[columns].to(x).pow(-2)
+        linked = x[:, degree] + mean[degree] > 0
+        gain = (layout[edge_type] / (energy + 1)).sqrt() * linked
+        gains += [
+            gain[:, None].expand(-1, layout[edge_type]),
+            x.new_ones(len(x), 1),
+        ]
+    return torch.addcmul(mean, x, torch.cat(gains, dim=1))
+
+
+def input_stats(
+    prepare: PrepareGraph, graph: CheckedGraph | None, node_type: NodeType
+) -> tuple[Tensor, Tensor]:
+    """Scales what no input stage has scaled. Means take their sources' scale."""
+    schema = prepare.schema
+
+    def stats(source: NodeType) -> tuple[Tensor, Tensor]:
+        if prepare.input_stage or graph is None:
+            return torch.tensor(0.0), torch.tensor(1.0)
+        return column_stats(read_given(graph, source, missing=False)[:].float())
+
+    mean, scale = torch.ones(2, schema.widths[node_type])
+    if own := schema.own_width(node_type):
+        mean[:own], scale[:own] = stats(node_type)
+    layout = schema.derived.get(node_type, {})
+    for edge_type, columns, _ in layout_columns(layout, own):
+        if layout[edge_type]:
+            mean[columns], scale[columns] = stats(edge_type[0])
+    return mean, scale
+
+
+def column_stats(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's mean and scale, which is its deviation.
+
+    Of the columns that are mostly 0, the rarer half is scaled as if it were as common
+    as their median, so that rare words are not blown up.
+    """
+    if len(x) == 0:
+        return x.new_zeros(x.size(1)), x.new_ones(x.size(1))
+    scale, mean = torch.std_mean(x, dim=0, correction=0)
+    count = x.count_nonzero(dim=0)
+    varies = x.amax(dim=0) > x.amin(dim=0)
+    unseen = 1.0
+    if (sparse := varies & (count < len(x) / 2)).any():
+        scale *= (count[sparse].median() / count).clamp(min=1).sqrt()
+        unseen = float(scale[sparse].median())
+    return mean, scale.where(varies, mean.abs().where(mean != 0, unseen))
