@@ -97,6 +97,14 @@ class OwnInput:
 
     def __call__(self, view: GraphView) -> Matrix:
         if self.structure is None:
+            given = [
+                *map(str, getattr(view.attrs(view.node_type).get('x'), 'columns', ()))
+            ]
+            if given != self.names and sorted(given) == sorted(self.names):
+                raise ValueError(
+                    f'{store_name(view.node_type)}.x must have columns in the order '
+                    f'of fit: {self.names}'
+                )
             return view.matrix(view.node_type, 'x', len(self.names))
         return view.cached('structure', partial(_structure_rows, self.structure, view))
 

@@ -105,7 +105,7 @@ class Structure(Fitted):
 
     def vectors_of(self, node_type: NodeType) -> Tensor:
         """The vectors of the fitted neighbours of one type, by id."""
-        parts = self.vectors.split(list(self.sizes.values()))
+        parts: list[Tensor] = self.vectors.split(list(self.sizes.values()))
         return dict(zip(self.sizes, parts, strict=True))[node_type]
 
     @staticmethod
