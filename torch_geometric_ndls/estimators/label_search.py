@@ -20,6 +20,7 @@ from .search import Choices, Search, Settings, Trial
 CONFIDENT_SHARE = 0.7
 # Pseudo-labels weigh no more than the labels in all, so more would only cost time.
 MAX_PSEUDO_LABELS = 4_000
+WORTH_A_ROUND = 5  # In margins.
 
 
 class Round(NamedTuple):
@@ -59,7 +60,8 @@ class LabelSearch:
         if True not in options:
             return plain, None
         known = self._choose(_narrow(self.problem, self.choices, plain), True)
-        is_gain = self.problem.is_better(known.score, plain.score, self.is_sceptical)
+        margins = self.is_sceptical or self.problem.is_large
+        is_gain = self.problem.is_better(known.score, plain.score, margins)
         return plain, known if is_gain or False not in options else None
 
     def predict(self, pipelines: list[Pipeline], rows: Tensor) -> list[Tensor]:
@@ -144,8 +146,12 @@ def train_rounds(
             is_gain = best is None or problem.is_better(plain.score, best, is_sceptical)
             if not is_gain and (is_sceptical or problem.is_large):
                 return
-            best = plain.score if is_gain else best
             yield Round(number, plain, known)
+            # On a large graph, the next round is unlikely to repay its pass over it.
+            is_slow = best and not problem.is_better(plain.score, best, WORTH_A_ROUND)
+            if problem.is_large and is_slow:
+                return
+            best = plain.score if is_gain else best
         if number < last:
             rows = problem.unlabelled()
             limit = round(max(MAX_PSEUDO_LABELS, len(labels.train)) / CONFIDENT_SHARE)
@@ -153,6 +159,8 @@ def train_rounds(
             (teacher,) = search.predict([(known or plain).result], rows)
             del search
             choices = _narrow(problem, choices, known or plain)
+            if problem.is_large and known is None:
+                choices = {**choices, 'known_labels': (False,)}
             train = _add_pseudo_labels(problem, pipeline, rows, teacher)
             val = Examples(problem.rows(stage, labels.val), labels.val_targets)
             pipeline = replace(pipeline, predictor=problem.train(model, train, val))

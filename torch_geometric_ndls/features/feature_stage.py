@@ -153,6 +153,8 @@ class FeatureStage:
 
     def _fill(self, x: Tensor) -> Tensor:
         scaling = self.scaling
+        if not x.sum().isnan():
+            return x
         if scaling.is_centred or scaling.fill is None or scaling.basis is not None:
             return x.nan_to_num_()
         return RowScaling(fill=scaling.fill)(x)

@@ -55,7 +55,8 @@ def main():
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f'Chosen: {clf.best_params_}')
-    print(f'Fit: {fit:.1f} s, or {fit / product:.0f} products; peak {peak:.2f} GB')
+    print(f'Fit: {fit:.1f} s, or {fit / product:.0f} products of {product:.2f} s')
+    print(f'Peak memory: {peak:.2f} GB')
     print(f'Validation accuracy: {clf.best_score_:.1%}')
     print(f'Test accuracy: {clf.score(data):.1%}')
 
