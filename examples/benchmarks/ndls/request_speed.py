@@ -1,12 +1,14 @@
 """What a bound classifier's answers cost, and how close those for new nodes are.
 
-The default model is fitted on a generated graph without its last thousand nodes.
+The default model is fitted on a graph without its last thousand nodes.
 """
 
 import argparse
+from pathlib import Path
 from statistics import median
 
 import torch
+from graphs import load
 from harness import print_table
 from industrial import generate, seconds
 from torch_geometric.data import Data
@@ -19,8 +21,9 @@ def take_out(data, count):
     """The graph without its last nodes, and those with their edges."""
     size = data.num_nodes - count
     for split in ('train', 'val', 'test'):
-        rows = data.pop(f'{split}_idx')
-        data[f'{split}_mask'] = index_to_mask(rows[rows < size], data.num_nodes)
+        if f'{split}_idx' in data:
+            rows = data.pop(f'{split}_idx')
+            data[f'{split}_mask'] = index_to_mask(rows[rows < size], data.num_nodes)
     touches = (data.edge_index >= size).any(dim=0)
     new = Data(data.x[size:], data.edge_index[:, touches])
     return data.subgraph(torch.arange(size)), new
@@ -50,9 +53,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--nodes', type=int, default=225_000)
     parser.add_argument('--classes', type=int, default=253)
+    parser.add_argument('--dataset', help='such as PubMed, in place of a generated one')
+    parser.add_argument('--root', type=Path, default=Path('data'))
     args = parser.parse_args()
     count = min(1000, args.nodes // 10)
-    data = generate(args.nodes + count, args.classes)
+    if args.dataset:
+        data = load(args.dataset, args.root)
+    else:
+        data = generate(args.nodes + count, args.classes)
     old, new = take_out(data, count)
     clf = NDLSClassifier().fit(old)
     print(f'Chosen: {clf.best_params_}')
@@ -63,8 +71,8 @@ def main():
     for name, predicted in (('served', served), ('a full pass', full)):
         print(f'Accuracy, {name}: {(predicted == y).float().mean():.1%}')
     header = ['Nodes', 'Full pass, ms', 'Known rows', 'New nodes', 'New nodes at hubs']
-    small = generate(args.nodes // 10, args.classes)
-    print_table(header, [timings(clf, graph) for graph in (small, old)])
+    small = [] if args.dataset else [generate(args.nodes // 10, args.classes)]
+    print_table(header, [timings(clf, graph) for graph in (*small, old)])
 
 
 if __name__ == '__main__':
