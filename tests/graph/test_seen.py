@@ -4,13 +4,12 @@ import torch
 from tests.graphs import BY, QUICK, VENUE, academic, small_encoder
 from torch_geometric_ndls import pretrain
 from torch_geometric_ndls.graph import seen as seen_module
-from torch_geometric_ndls.graph.hetero import read_graph
 from torch_geometric_ndls.graph.seen import SeenEdges
 
 
 def record(graph, *args):
     seen = SeenEdges()
-    seen.add(read_graph(graph), *args)
+    seen.add(graph, *args)
     return seen
 
 

@@ -11,7 +11,7 @@ from torch_geometric.utils import scatter
 
 from tests.graphs import CITES, QUICK, VENUE, academic, same_weights, small_encoder
 from torch_geometric_ndls import GPTGNN, CosineScorer, embed, pretrain
-from torch_geometric_ndls.graph.hetero import EDGE, read_graph
+from torch_geometric_ndls.graph.hetero import EDGE
 from torch_geometric_ndls.nn.module_encoder import as_encoder
 
 REV_VENUE = ('venue', 'rev_in', 'paper')
@@ -120,7 +120,7 @@ def test_a_module_that_was_trained_in_place_is_still_known_to_have_seen_its_edge
     encoder = as_encoder(copy.deepcopy(module), data)
     assert encoder.trained
     assert EDGE in encoder.scorers
-    assert encoder.seen.edges(read_graph(data), EDGE).all()
+    assert encoder.seen.edges(data, EDGE).all()
 
 
 def test_a_bare_module_is_no_encoder_for_a_constructor():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from .hetero import EdgeType, NodeType
+from .hetero import EdgeType, Graph, NodeType, read_graph
 from .lookup import pair_keys, search_sorted
 from .time import find_times, up_to
 
@@ -42,11 +42,12 @@ class SeenEdges:
 
     def add(
         self,
-        graph: HeteroData,
+        graph: Graph,
         edge_type: EdgeType | None = None,
         mask: Tensor | None = None,
     ) -> None:
         """Records all relations of a graph, or one, or some edges of one."""
+        graph = read_graph(graph)
         for key in graph.edge_types if edge_type is None else [edge_type]:
             hashes = _hash(*_ends(graph, key))
             hashes = hashes if mask is None else hashes[mask]
@@ -56,8 +57,9 @@ class SeenEdges:
             if len(hashes) and (key, sample.checksum) not in known:
                 self.samples.append(sample)
 
-    def edges(self, graph: HeteroData, edge_type: EdgeType) -> Tensor:
+    def edges(self, graph: Graph, edge_type: EdgeType) -> Tensor:
         """Marks edges that were seen: all of them, or in a large relation a sample."""
+        graph = read_graph(graph)
         src, dst = _ends(graph, edge_type)
         seen = torch.zeros_like(src, dtype=torch.bool)
         for step, ends in ((1, (src, dst)), (-1, (dst, src))):
