@@ -154,7 +154,7 @@ def test_an_edges_own_features_reach_the_head_only_if_named(tmp_path):
     edges = graph[RATES]
     edges.y = torch.randn(edges.num_edges)
     edges.edge_attr = 1000 * edges.y[:, None]
-    settings = {'max_steps': 20, 'eval_every': 20, 'lr': 0.02}
+    settings = {'max_steps': 40, 'eval_every': 20, 'lr': 0.02}
     for attr, low, high in ((None, -1, 0.05), ('edge_attr', 0.7, 1)):
         task = EdgeRegression(RATES, feature_attr=attr)
         tuned = finetune(small_encoder(graph, num_layers=1), graph, task, **settings)

@@ -27,7 +27,7 @@ class Fallback(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    """InputColumns, a base model and label smoothing.
+    """Features, a base model and label smoothing.
 
     Attributes:
         kind: The kind of labels.

@@ -75,6 +75,8 @@ def add_reverses(graph: HeteroData, reverses: Reverses, time_attr: str) -> Check
     for node_type, store in graph.node_items():
         out[node_type].update(dict(store.items()))
     for edge_type, reverse in reverses.items():
+        if edge_type[0] not in out.node_types:
+            out[edge_type[0]].num_nodes = 0
         store = out[edge_type]
         store.edge_index = torch.empty(2, 0, dtype=torch.long)
         if edge_type in graph.edge_types:

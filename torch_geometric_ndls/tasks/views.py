@@ -1,5 +1,6 @@
 """The graphs that a task's rows are predicted from: the time rule."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -119,9 +120,12 @@ class Views:
             yield self.of(rows[places]), places
             self._made = kept
 
-    def until(self, time: Tensor | None) -> CheckedGraph:
-        """The visible graph as it stood at the last of these times."""
+    def until(self, time: Tensor | None, edge_types: list[EdgeType]) -> CheckedGraph:
+        """Some visible relations, as they stood at the last of these times."""
+        graph = copy.copy(self.visible)
+        for edge_type in set(graph.edge_types) - set(edge_types):
+            del graph[edge_type]
         if time is None:
-            return self.visible
-        graph = with_original_ids(self.visible)
+            return graph
+        graph = with_original_ids(graph)
         return snapshot(graph, graph.collect(TIME), time.max().item())

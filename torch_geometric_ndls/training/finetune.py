@@ -157,9 +157,7 @@ def finetune(
 def _encoder_to_train(given: Encoder, graph: CheckedGraph, task: Task) -> Encoder:
     """Its scales come from what is visible up to the last validation row."""
     time = None if task.time is None else task.time[torch.cat(task.split)]
-    visible = copy.copy(task.views.until(time))
-    for edge_type in set(visible.edge_types) - set(graph.edge_types):
-        del visible[edge_type]
+    visible = task.views.until(time, graph.edge_types)
     encoder = given.fitted_to(visible, whole=graph)
     for edge_type, labels in task.views.edge_labels.items():
         encoder = encoder.with_edge_labels(edge_type, labels.size(1))
