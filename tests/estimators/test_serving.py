@@ -52,6 +52,19 @@ def test_new_nodes_get_the_class_of_a_full_pass(clf):
     assert (served.predict(new=new) == expected).float().mean() >= 0.97
 
 
+@pytest.mark.parametrize('known', [None, 'train_mask'])
+def test_old_neighbours_change_their_predictions_for_new_nodes(known):
+    data = communities(noise=4.0)
+    old, new = take_out(data, 3)
+    clf = fixed(label_eps=1e-9, label_hops=1, feature_eps=1e-9, feature_hops=2).fit(old)
+    torch.testing.assert_close(
+        clf.bind(old, known=known).predict_proba(new=new),
+        clf.predict_proba(data, known=known)[-3:],
+        atol=1e-4,
+        rtol=0,
+    )
+
+
 @pytest.mark.parametrize('featureless', [False, True])
 def test_a_new_user_of_old_items(featureless):
     graph = shop(featureless=featureless)

@@ -5,13 +5,16 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from ..features.bound_view import BoundView, NewNodeView
+from ..features.bound_view import BoundView, NeighborsView, NewNodeView
 from ..features.feature_stage import NO_LABELS
 from ..graph.hetero import Graph
 from ..graph.labels import Values
+from ..graph.lookup import search_sorted
 from ..graph.new_nodes import read_new_nodes
 from ..graph.rows import RowsLike, Table
+from ..smoothing.labels import Known
 from ..utils.seeding import without_autocast
+from .choices import SMOOTHED
 from .pipeline import FittedModel, Pipeline
 
 
@@ -84,6 +87,7 @@ class ServedRows(Served):
         pipeline: The one of its pipelines that answers.
         view: The graph, after the pipeline has predicted all its nodes.
         predictions: The answers for those nodes.
+        known: The labels that it has read, in the order of their rows.
     """
 
     def __init__(
@@ -92,9 +96,10 @@ class ServedRows(Served):
         pipeline: Pipeline,
         view: BoundView,
         predictions: Tensor,
+        known: Known,
     ) -> None:
         self._model, self._pipeline, self._view = model, pipeline, view
-        self._predictions = predictions
+        self._predictions, self._labels = predictions, known
         graph = view.graph
         self._table = Table.of(graph, view.node_type)
         self._sizes = {name: view.size(name) for name in graph.node_types}
@@ -108,11 +113,19 @@ class ServedRows(Served):
 
     def _new(self, new: Graph) -> Tensor:
         request = read_new_nodes(new, self._sizes, self._edge_types)
-        view = NewNodeView(self._view, request)
-        rows = torch.arange(view.count(view.node_type))
+        node_type, stage = self._view.node_type, self._pipeline.features
+        rows = torch.arange(request.count(node_type))
         if len(rows) == 0:
             return self._predictions[:0]
-        return self._pipeline(view, rows, NO_LABELS).to(self._predictions)
+        view, known = NewNodeView(self._view, request), NO_LABELS
+        is_spread = self._pipeline.smoothing is not None and self._model.grid is None
+        if is_spread and stage.blocks == SMOOTHED and stage.own.structure is None:
+            # New nodes change their neighbours' predictions, which then come back.
+            view = NeighborsView(self._view, request)
+            at = search_sorted(self._labels.rows, request.old[node_type])
+            neighbors = len(rows) + (at >= 0).nonzero()[:, 0]
+            known = Known(neighbors, self._labels.targets[at[at >= 0]])
+        return self._pipeline(view, rows, known).to(self._predictions)
 
     def _decode(self, values: Tensor) -> Values:
         return self._model.encoding.decode(values, self._pipeline.thresholds)

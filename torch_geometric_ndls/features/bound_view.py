@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,15 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..graph.hetero import NodeType
+from ..graph.lazy import Matrix
 from ..graph.new_nodes import NewNodes
+from ..smoothing import Smoother
+from ..smoothing.extension import Extension
 from ..smoothing.labels import Depth
-from .arrivals import estimate, relayed, walk_state
 from .paths import Step
+from .row_reader import take_rows
 from .view import GraphView
 
 
 class BoundView(GraphView):
-    """A whole graph that also keeps its smoothed rows."""
+    """A whole graph that also keeps what it has smoothed."""
 
     max_columns = sys.maxsize
 
@@ -29,17 +33,14 @@ class BoundView(GraphView):
         for step in (*self.scope.steps, *laid_out):
             self.degree(step)
         self.forget('layout', 'smoothed', 'edges', 'folds')
-        self.matrices.clear()
-        vars(self).pop('smoother', None)
 
     def smooth(
         self, x: Tensor, depths: Sequence[Depth], rows: Tensor | None, key: Hashable
     ) -> list[Tensor]:
         results = super().smooth(x, depths, None, key)
         for out, depth in zip(results, depths, strict=True):
-            state = self.cache[key, depth] = walk_state(self, out, self.hops(*depth))
-            for step in self.steps_to(self.node_type):
-                relayed(self, step, state, (key, depth))
+            hops = self.hops(*depth)
+            self.cache[key, depth] = Extension(self.smoother, x, out, hops, depth)
         return results if rows is None else [out[rows] for out in results]
 
 
@@ -47,7 +48,7 @@ class NewNodeView(GraphView):
     """New nodes and their neighbours. It only reads ``bound``, so threads can share it.
 
     A neighbour's kept mean is updated with the new edges, which makes two hops exact.
-    No neighbour's other edges are visited, so a hub costs no more than a leaf.
+    Smoothing follows a bounded walk. So a hub costs no more than a leaf.
     """
 
     max_columns = BoundView.max_columns
@@ -90,15 +91,19 @@ class NewNodeView(GraphView):
         joint = kept.lerp(added, share.to(kept))
         return joint.where(~joint.isnan(), kept.fmax(added))
 
+    @cached_property
+    def smoother(self) -> Smoother:
+        node_type, edge_types, _, r = self.scope
+        if edge_types is not None:
+            edge_types = [t for t in edge_types if t in self.graph.edge_types]
+        return Smoother.from_data(self.graph, node_type, r, edge_types)
+
     def smooth(
         self, x: Tensor, depths: Sequence[Depth], rows: Tensor | None, key: Hashable
     ) -> list[Tensor]:
-        results = []
-        for depth in depths:
-            state = self._padded(self.bound.cache[key, depth], self.node_type)
-            out = estimate(self, x.to(state), state, torch.arange(len(x)), (key, depth))
-            results.append((out if rows is None else out[rows]).to(x))
-        return results
+        request = self.smoother, self.new.old, x
+        rows = torch.arange(len(x)) if rows is None else rows
+        return [self.bound.cache[key, depth](*request, rows).to(x) for depth in depths]
 
     def _old_rows(self, values: Tensor, node_type: NodeType) -> Tensor:
         return values[self.new.old[node_type]] if node_type in self.new.old else values
@@ -106,3 +111,16 @@ class NewNodeView(GraphView):
     def _padded(self, values: Tensor, node_type: NodeType, fill: float = 0) -> Tensor:
         padding = 0, 0, self.count(node_type), 0
         return F.pad(self._old_rows(values, node_type), padding, value=fill)
+
+
+class NeighborsView(NewNodeView):
+    """Also describes the new nodes' old neighbours, by their smoothed rows alone."""
+
+    def count(self, node_type: NodeType) -> int:
+        return self.size(node_type)
+
+    def matrix(self, node_type: NodeType, attr: str, width: int | None) -> Matrix:
+        new = NewNodeView(self.bound, self.new).matrix(node_type, attr, width)
+        old = self.bound.matrix(node_type, attr, width)
+        rows = torch.arange(new.shape[0]), self.new.old[node_type]
+        return torch.cat([*map(take_rows, (new, old), rows)])

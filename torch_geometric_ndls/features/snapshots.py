@@ -12,7 +12,7 @@ from ..graph.subgraph import snapshot
 from ..graph.time import TimeGrid, Times
 from ..smoothing import Smoother
 from ..smoothing.labels import Depth, Known
-from .arrivals import estimate, walk_state
+from .arrivals import smooth_arrivals
 from .paths import Step, list_edges
 from .view import GraphView, Scope
 
@@ -79,8 +79,7 @@ class PastView(GraphView):
         late = ((time > self.cut_off) & (time <= self.end)).nonzero()[:, 0]
         results = super().smooth(x, depths, None, key)
         for out, depth in zip(results, depths, strict=True):
-            state = walk_state(self, out, self.hops(*depth))
-            out[late] = estimate(self, x[late], state, late)
+            out[late] = smooth_arrivals(self, x[late], out, self.hops(*depth), late)
         return results if rows is None else [out[rows] for out in results]
 
     def _horizon(self, node_type: NodeType, nodes: Tensor) -> Tensor:

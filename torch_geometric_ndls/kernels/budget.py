@@ -1,23 +1,16 @@
-"""The loops of budget sampling. None takes time that grows with the graph.
-
-Sets are hash tables with open addressing. A table holds positions in a list of keys,
-has a power of two as its size, and is never more than half full.
-"""
+"""The loops of budget sampling. None takes time that grows with the graph."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .hashing import EMPTY, GOLDEN, Indices, Table, find_cell, index_keys
 from .jit import kernel
 
-Indices = NDArray[np.int64]
 Scores = NDArray[np.float64]
-Table = NDArray[np.int32]
 State = NDArray[np.uint64]
 
-EMPTY = -1
 # A score that stays below zero, whatever is added to it.
 CHOSEN = -np.inf
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @kernel
@@ -28,28 +21,6 @@ def _uniform(state: State) -> float:
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
-
-
-@kernel
-def _find(table: Table, keys: Indices, key: int) -> int:
-    """The cell that holds a key's position, or the empty one where it belongs."""
-    mask = len(table) - 1
-    cell = np.int64(np.uint64(key) * GOLDEN >> np.uint64(32)) & mask
-    while table[cell] != EMPTY and keys[table[cell]] != key:
-        cell = (cell + 1) & mask
-    return int(cell)
-
-
-@kernel
-def index_keys(keys: Indices, capacity: int) -> Table:
-    """A table of each key's first position, with room for ``capacity`` keys."""
-    size = 2
-    while size < 2 * capacity:
-        size *= 2
-    table = np.full(size, EMPTY, np.int32)
-    for position in range(len(keys) - 1, -1, -1):
-        table[_find(table, keys, keys[position])] = position
-    return table
 
 
 @kernel
@@ -88,9 +59,9 @@ def pick_neighbours(
             edge = first + spare + step
             if spare:  # Floyd's algorithm for a uniform subset.
                 drawn = first + int(_uniform(state) * (spare + step + 1))
-                if table[_find(table, picked, drawn)] == EMPTY:
+                if table[find_cell(table, picked, drawn)] == EMPTY:
                     edge = drawn
-                table[_find(table, picked, edge)] = end
+                table[find_cell(table, picked, edge)] = end
             picked[end], share[end] = edge, 1 / count
             end += 1
     # In a loop of their own, these cache misses overlap.
@@ -105,7 +76,7 @@ def add_scores(
 ) -> int:
     """Adds to the scores of nodes, appending new ones. Returns the new size."""
     for index, node in enumerate(nodes):
-        cell = _find(table, keys, node)
+        cell = find_cell(table, keys, node)
         if table[cell] == EMPTY:
             table[cell], keys[size], score[size] = size, node, 0
             size += 1
@@ -163,10 +134,10 @@ def edges_among(
     found = np.empty((3, total), np.int64)
     count = 0
     for position, node in enumerate(nodes):
-        if owner_table[_find(owner_table, nodes, node)] != position:
+        if owner_table[find_cell(owner_table, nodes, node)] != position:
             continue  # A repeated seed.
         for edge in range(ptr[node], ptr[node + 1]):
-            partner = table[_find(table, keys, other[edge])]
+            partner = table[find_cell(table, keys, other[edge])]
             found[0, count], found[1, count], found[2, count] = position, partner, edge
             count += partner != EMPTY
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ..graph.hetero import EdgeType, NodeType
 from ..kernels import budget as kernels
+from ..kernels.hashing import index_keys
 from .relation import Indices, Relation
 
 
@@ -16,13 +17,13 @@ class Budget:
     def __init__(self, seeds: Indices) -> None:
         self.size = 0
         self.nodes, self.scores = np.empty(0, np.int64), np.empty(0)
-        self.table = kernels.index_keys(self.nodes, 0)
+        self.table = index_keys(self.nodes, 0)
         self.add(seeds, np.full(len(seeds), kernels.CHOSEN))
 
     def add(self, nodes: Indices, shares: NDArray[np.float64]) -> None:
         if self.size + len(nodes) > len(self.nodes):
             capacity = 2 * (self.size + len(nodes))
-            self.table = kernels.index_keys(self.nodes[: self.size], capacity)
+            self.table = index_keys(self.nodes[: self.size], capacity)
             spare = len(self.table) // 2 - self.size
             self.nodes = np.append(self.nodes[: self.size], np.empty(spare, np.int64))
             self.scores = np.append(self.scores[: self.size], np.empty(spare))
@@ -64,7 +65,7 @@ def sample_subgraph(
 
     nodes = {t: np.concatenate([chosen[t] for chosen in rounds]) for t in seeds}
     # Most look-ups miss, which is quickest in a sparse table.
-    sets = {t: (kernels.index_keys(ids, 4 * len(ids)), ids) for t, ids in nodes.items()}
+    sets = {t: (index_keys(ids, 4 * len(ids)), ids) for t, ids in nodes.items()}
     edges = {}
     for key, relation in relations.items():
         edges[key] = relation.among(sets[key[0]], sets[key[2]], limits[key])

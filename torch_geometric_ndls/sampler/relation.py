@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
 Times = NDArray[Any]  # int64 or float64
-# A hash table from `kernels.budget`, and the nodes that it indexes.
+# A hash table from `kernels.hashing`, and the nodes that it indexes.
 NodeSet = tuple[NDArray[np.int32], Indices]
 
 

@@ -1,0 +1,110 @@
+"""Extends NDLS from a smoothed graph to new nodes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..graph.hetero import NodeType
+from .adjacency import Adjacency
+from .labels import Depth
+from .smoother import Smoother
+
+if TYPE_CHECKING:
+    from ..kernels.local_walk import Part
+
+# An old node whose degree grows by less keeps its smoothed row.
+LEAST_NEW_SHARE = 1 / 32
+
+
+class Extension:
+    """Keeps the input and the result of NDLS on a graph, and never changes them.
+
+    Args:
+        smoother: The graph's operator, for one node type.
+        x: The input.
+        smoothed: The result.
+        hops: The hops that the nodes took.
+        depth: What those were found for.
+    """
+
+    def __init__(
+        self,
+        smoother: Smoother,
+        x: Tensor,
+        smoothed: Tensor,
+        hops: Tensor,
+        depth: Depth,
+    ) -> None:
+        self.smoother, self.depth = smoother, depth
+        self.dtype = torch.promote_types(x.dtype, torch.float32)
+        size = smoother.adjacency.num_nodes
+        self.has_relays = len(smoother.spans) > 1
+        x = self._on_all_nodes(x, smoother.nodes.start, size)
+        if self.has_relays:  # A walk can end at a node of any type.
+            whole = replace(smoother, nodes=range(size))
+            hops = whole.hops(*depth)
+            smoothed = whole.smooth(x, hops)
+        self.old = _part(smoother.adjacency, x, smoothed.to(x), hops)
+
+    def __call__(
+        self, request: Smoother, old: Mapping[NodeType, Tensor], x: Tensor, rows: Tensor
+    ) -> Tensor:
+        """Smooths some nodes of a request, as if it had joined the graph.
+
+        Args:
+            request: The operator of the new edges. Each type has its new nodes first.
+            old: The ids in the graph of its other nodes, by type.
+            x: The input of the new nodes of the smoothed type. Any further rows
+                replace the kept input of its old ones.
+            rows: The rows of ``x`` to return.
+        """
+        from ..kernels.local_walk import smooth_by_walks
+
+        graph, added = self.smoother.adjacency, request.adjacency
+        size = added.num_nodes
+        keys = graph.num_nodes + np.arange(size)
+        for node_type, ids in old.items():
+            stop = request.spans[node_type].stop
+            nodes = self.smoother.spans[node_type].start + ids.numpy()
+            keys[added.row_of[stop - len(ids) : stop]] = graph.row_of[nodes]
+        is_old = keys < graph.num_nodes
+        given = added.row_of[request.nodes.start : request.nodes.start + len(x)]
+        wanted = given[rows.numpy()]
+
+        values = self._on_all_nodes(x, request.nodes.start, size)
+        new = _part(added, values, values, torch.zeros(size))
+        kept = np.setdiff1d(np.flatnonzero(is_old), given, assume_unique=True)
+        new.x[kept] = self.old.x[keys[kept]]
+        new.smoothed[is_old] = self.old.smoothed[keys[is_old]]
+
+        revised = wanted[is_old[wanted]]
+        share = (added.degree[revised] - 1) / graph.degree[keys[revised]]
+        starts = np.append(np.flatnonzero(~is_old), revised[share >= LEAST_NEW_SHARE])
+        # Hubs come first, since the others' walks end at them.
+        starts = starts[np.argsort(-added.degree[starts], kind='stable')]
+        eps, max_hops = self.depth
+        smooth_by_walks(
+            self.old, new, keys, starts, float(eps), max_hops, float(request.r)
+        )
+        out = torch.from_numpy(new.smoothed[wanted])
+        return out[:, :-2] * out[:, -1:] / out[:, -2:-1] if self.has_relays else out
+
+    def _on_all_nodes(self, x: Tensor, first: int, size: int) -> Tensor:
+        """With relays, two more columns are :math:`m` and 1 of :class:`Smoother`."""
+        x = F.pad(x.to(self.dtype), (0, self.has_relays), value=1)
+        x = F.pad(x, (0, 0, first, size - first - len(x)))
+        return F.pad(x, (0, self.has_relays), value=1)
+
+
+def _part(adjacency: Adjacency, x: Tensor, smoothed: Tensor, hops: Tensor) -> 'Part':
+    from ..kernels.local_walk import Part
+
+    nodes = torch.from_numpy(adjacency.row_of.argsort())
+    weight = np.empty(0) if adjacency.weight is None else adjacency.weight
+    values = (each[nodes].contiguous().numpy() for each in (x, smoothed, hops.long()))
+    return Part(adjacency.ptr, adjacency.index, weight, adjacency.degree, *values)
