@@ -25,16 +25,16 @@ STRENGTHS = (0.1, 1, 10)
 HOPS = (2, 4, 8, 16)
 
 
-def probe(candidates, nodes):
-    """The test accuracy of the embeddings and strength that validation chooses."""
-    train, val, test = (nodes[split] for split in graphs.SPLITS)
+def probe(candidates, nodes, split='test'):
+    """The accuracy of the embeddings and strength that validation chooses."""
+    train, val, scored = (nodes[f'{name}_mask'] for name in ('train', 'val', split))
     fits = [
         (LogisticRegression(C=strength, max_iter=500).fit(z[train], nodes.y[train]), z)
         for z in map(F.normalize, candidates)
         for strength in STRENGTHS
     ]
     model, z = max(fits, key=lambda fit: fit[0].score(fit[1][val], nodes.y[val]))
-    return 100 * model.score(z[test], nodes.y[test])
+    return 100 * model.score(z[scored], nodes.y[scored])
 
 
 def scores(name, graph, seed, args):
@@ -62,16 +62,19 @@ def scores(name, graph, seed, args):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def make_parser(description, names):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument('--root', type=Path, default=Path('data'))
-    parser.add_argument('--models', type=Path)
-    parser.add_argument(
-        '--graphs', nargs='+', default=['Cora', 'CiteSeer', 'PubMed', 'AMiner', 'IMDB']
-    )
-    parser.add_argument('--seeds', type=int, default=3)
+    parser.add_argument('--graphs', nargs='+', default=names)
     parser.add_argument('--steps', type=int)
     parser.add_argument('--max-nodes', type=int)
+    return parser
+
+
+def main():
+    parser = make_parser(__doc__, ['Cora', 'CiteSeer', 'PubMed', 'AMiner', 'IMDB'])
+    parser.add_argument('--models', type=Path)
+    parser.add_argument('--seeds', type=int, default=3)
     args = parser.parse_args()
     warnings.filterwarnings('ignore', '.*(has no attributes|are means of)')
     for name in args.graphs:

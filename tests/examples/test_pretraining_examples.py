@@ -13,3 +13,10 @@ def test_memory_benchmark(run_example):
     assert 'GB added' in run_example(
         'benchmarks/embedding_memory.py', nodes=500, width=8
     )
+
+
+def test_encoder_variants(run_example, real_data):
+    options = {'graphs': 'Cora', 'max_nodes': 300, 'steps': 2}
+    root = real_data('Planetoid').parent
+    out = run_example('benchmarks/encoder_variants.py', root=root, **options)
+    assert out.count('Cora') == 9

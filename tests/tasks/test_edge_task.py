@@ -149,6 +149,18 @@ def test_directions_with_their_own_labels_stay_apart():
     assert not task.undirected
 
 
+def test_a_head_that_validation_dislikes_gives_way_to_the_bias_model(tmp_path):
+    graph = ratings()
+    user, item = graph[RATES].edge_index
+    graph[RATES].y = (user % 3 + item % 2).float()
+    task = EdgeRegression(RATES)
+    settings = {'max_steps': 2, 'eval_every': 2, 'lr': 30}  # This wrecks the network.
+    finetune(small_encoder(graph, num_layers=1), graph, task, **settings).save(tmp_path)
+    tuned = FineTuned.load(tmp_path)
+    assert tuned.task.head_share == 0
+    assert tuned.evaluate(graph, known='train_mask')['r2'] > 0.7
+
+
 def test_an_edges_own_features_reach_the_head_only_if_named(tmp_path):
     graph = ratings()
     edges = graph[RATES]

@@ -50,6 +50,7 @@ from .views import View
 
 # The most rows that the head's linear part is first fitted on.
 _FIRST_FIT_ROWS = 2**15
+_HEAD_SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ class EdgeTask(Task):
     """
 
     edges: _Edges
+    # Many edges share a node, so one epoch already shows each node several times.
+    epochs = 5
 
     def __init__(
         self,
@@ -108,7 +111,7 @@ class EdgeTask(Task):
         self.edge_type = None if edge_type is None else read_edge_type(edge_type)
         self._make_head, self.known_labels = head, known_labels
         self.feature_attr, self.feature_width = feature_attr, 0
-        self.undirected = False
+        self.undirected, self.head_share = False, 1.0
         if feature_attr is not None:
             self.input = InputStage()
 
@@ -143,8 +146,22 @@ class EdgeTask(Task):
 
     def start(self, graph: CheckedGraph, encoder: Encoder) -> None:
         super().start(graph, encoder)
+        self.head_share = 1.0
         if self.known_labels:
             self._fit_linear()
+
+    def calibrate(self, predictor: Predictor) -> None:
+        """Chooses how much of the head's output is added to the labels' effects."""
+
+        def score(share: float) -> float:
+            self.head_share = share
+            return self.target.score(
+                self.with_answers(predictor.chunks(self.split.val))
+            )
+
+        if self.known_labels and len(self.split.val):
+            self.head_share = max(_HEAD_SHARES, key=score)
+        super().calibrate(predictor)
 
     def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
         return self._seeds(self.edges.index[:, rows])
@@ -238,12 +255,14 @@ class EdgeTask(Task):
             **super().fitted(),
             'undirected': self.undirected,
             'feature_width': self.feature_width,
+            'head_share': self.head_share,
         }
 
     def restore(self, fitted: Mapping[str, Any]) -> None:
         super().restore(fitted)
         self.undirected = fitted.get('undirected', False)
         self.feature_width = fitted.get('feature_width', 0)
+        self.head_share = fitted.get('head_share', 1.0)
 
     def _pairs(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         return self.edges.index[:, rows], None if self.time is None else self.time[rows]
@@ -306,7 +325,11 @@ class EdgeTask(Task):
         logits: Tensor = self.head(
             torch.cat([src, dst, src * dst, features, effects], dim=1)
         )
-        return logits + self.linear(effects) if self.known_labels else logits
+        if not self.known_labels:
+            return logits
+        share = self.head_share if len(self.edges.known) else 1
+        total: Tensor = share * logits + self.linear(effects)
+        return total
 
     @torch.enable_grad()
     def _fit_linear(self) -> None:
@@ -332,3 +355,4 @@ class EdgeTask(Task):
 
         optimizer.step(loss)
         optimizer.zero_grad()
+        self.linear.requires_grad_(False)
