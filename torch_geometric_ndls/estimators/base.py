@@ -13,7 +13,7 @@ from ..utils.ranks import Ranks
 from ..utils.scoring import Scoring
 
 
-class Predictor(Protocol):
+class RowPredictor(Protocol):
     @property
     def model(self) -> object:
         """The fitted estimator or module."""
@@ -59,12 +59,12 @@ class Run:
 
 
 class BaseModel(Protocol):
-    def train(self, train: Examples, val: Examples, run: Run) -> Predictor:
+    def train(self, train: Examples, val: Examples, run: Run) -> RowPredictor:
         """Returns a new fitted model, which learns from ``train`` alone."""
 
 
 def predict_rows(
-    predictor: Predictor,
+    predictor: RowPredictor,
     x: RowReader,
     ranks: Ranks | None = None,
     dtype: torch.dtype | None = None,

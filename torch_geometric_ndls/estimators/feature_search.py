@@ -15,7 +15,7 @@ from ..features.row_reader import RowReader
 from ..graph.labels import Labels
 from ..graph.lookup import search_sorted
 from ..utils.scoring import Score
-from .base import Examples, Predictor, predict_rows
+from .base import Examples, RowPredictor, predict_rows
 from .choices import SMOOTHED
 from .problem import Problem
 from .search import Search, Settings, Trial
@@ -43,7 +43,7 @@ class Candidate(NamedTuple):
     """A stage, and its model if that has seen all training rows."""
 
     stage: FeatureStage
-    predictor: Predictor | None
+    predictor: RowPredictor | None
 
 
 class FeatureSearch:

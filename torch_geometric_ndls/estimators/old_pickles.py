@@ -15,7 +15,7 @@ from ..graph.labels import LabelEncoding
 from ..smoothing.labels import LabelSmoothing
 from ..utils.metrics import Kind
 from . import torch_model
-from .base import Predictor
+from .base import RowPredictor
 from .fitted_module import FittedModule
 from .pipeline import FittedModel, Pipeline
 from .sklearn_model import FittedEstimator
@@ -54,7 +54,7 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
         old.alpha,
     )
     fitted = best.predictor
-    predictor: Predictor
+    predictor: RowPredictor
     if isinstance(fitted, SimpleNamespace):
         predictor = FittedModule(fitted.model, _scaling(fitted.scaling), kind)
     else:

@@ -15,7 +15,7 @@ from ..graph.time import TimeGrid
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
 from ..utils.metrics import Kind
 from ..utils.ranks import Ranks
-from .base import Predictor, predict_rows
+from .base import RowPredictor, predict_rows
 
 
 class Fallback(NamedTuple):
@@ -41,7 +41,7 @@ class Pipeline:
 
     kind: Kind
     features: FeatureStage
-    predictor: Predictor
+    predictor: RowPredictor
     smoothing: LabelSmoothing | None = None
     spreads_known: bool = False
     fallback: Fallback | None = None

@@ -16,7 +16,7 @@ from ..features.view import GraphView
 from ..graph.labels import Labels
 from ..smoothing.labels import Known
 from ..utils.scoring import Score
-from .base import BaseModel, Examples, Predictor, Run
+from .base import BaseModel, Examples, RowPredictor, Run
 
 # Of a score from 0 to 1, a gain of this over the root of the validation rows is about
 # half the noise in a comparison. A more complex model must gain that much.
@@ -64,12 +64,12 @@ class Problem:
 
         return RowReader(lambda rows: self.snapshots.gather(rows, read), index)
 
-    def train(self, model: str | None, train: Examples, val: Examples) -> Predictor:
+    def train(self, model: str | None, train: Examples, val: Examples) -> RowPredictor:
         predictor = self.models[model].train(train, val, self.run)
         self.count_fit()
         return predictor
 
-    def train_on_all(self, model: str | None, stage: FeatureStage) -> Predictor:
+    def train_on_all(self, model: str | None, stage: FeatureStage) -> RowPredictor:
         labels = self.labels
         train = Examples(self.rows(stage, labels.train), labels.train_targets)
         val = Examples(self.rows(stage, labels.val), labels.val_targets)

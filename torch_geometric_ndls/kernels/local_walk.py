@@ -19,7 +19,7 @@ Array = NDArray[Any]
 MAX_EDGES = 2**12
 
 
-class Part(NamedTuple):
+class GraphArrays(NamedTuple):
     """The old graph or a request, by the rows of its adjacency.
 
     ``weight`` is empty if all are 1. ``x``, ``smoothed`` and ``hops`` are the input and
@@ -61,8 +61,8 @@ class _Walk(NamedTuple):
 
 @kernel
 def smooth_by_walks(
-    old: Part,
-    new: Part,
+    old: GraphArrays,
+    new: GraphArrays,
     keys: Indices,
     starts: Indices,
     eps: float,
@@ -90,8 +90,8 @@ def smooth_by_walks(
 
 @inline
 def _follow(
-    old: Part,
-    new: Part,
+    old: GraphArrays,
+    new: GraphArrays,
     rows: tuple[Table, Indices],
     walk: _Walk,
     start: int,
@@ -128,7 +128,7 @@ def _follow(
             following[node] += share
             if is_old:
                 for edge in range(old.ptr[key], old.ptr[key + 1]):
-                    other = np.int64(old.neighbor[edge])
+                    other: Any = np.int64(old.neighbor[edge])
                     at = _add(old, new, rows, walk, size, other, r)
                     size = max(size, at + 1)
                     following[at] += share * (
@@ -160,8 +160,8 @@ def _follow(
 
 @inline
 def _add(
-    old: Part,
-    new: Part,
+    old: GraphArrays,
+    new: GraphArrays,
     rows: tuple[Table, Indices],
     walk: _Walk,
     size: int,
@@ -193,7 +193,13 @@ def _distance(walk: _Walk, mass: Array, is_whole: bool) -> float:
 
 @inline
 def _sum_hops(
-    old: Part, new: Part, walk: _Walk, size: int, hops: int, r: float, total: Array
+    old: GraphArrays,
+    new: GraphArrays,
+    walk: _Walk,
+    size: int,
+    hops: int,
+    r: float,
+    total: Array,
 ) -> None:
     for node in range(size):
         key, visits, ended = walk.key[node], walk.visits[node], walk.ended[0, node]

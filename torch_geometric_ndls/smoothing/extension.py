@@ -15,7 +15,7 @@ from .labels import Depth
 from .smoother import Smoother
 
 if TYPE_CHECKING:
-    from ..kernels.local_walk import Part
+    from ..kernels.local_walk import GraphArrays
 
 # An old node whose degree grows by less keeps its smoothed row.
 LEAST_NEW_SHARE = 1 / 32
@@ -49,7 +49,7 @@ class Extension:
             whole = replace(smoother, nodes=range(size))
             hops = whole.hops(*depth)
             smoothed = whole.smooth(x, hops)
-        self.old = _part(smoother.adjacency, x, smoothed.to(x), hops)
+        self.old = _arrays(smoother.adjacency, x, smoothed.to(x), hops)
 
     def __call__(
         self, request: Smoother, old: Mapping[NodeType, Tensor], x: Tensor, rows: Tensor
@@ -68,8 +68,8 @@ class Extension:
         graph, added = self.smoother.adjacency, request.adjacency
         size = added.num_nodes
         keys = graph.num_nodes + np.arange(size)
-        for node_type, ids in old.items():
-            stop = request.spans[node_type].stop
+        for node_type in old.keys() & self.smoother.spans.keys():
+            ids, stop = old[node_type], request.spans[node_type].stop
             nodes = self.smoother.spans[node_type].start + ids.numpy()
             keys[added.row_of[stop - len(ids) : stop]] = graph.row_of[nodes]
         is_old = keys < graph.num_nodes
@@ -77,7 +77,7 @@ class Extension:
         wanted = given[rows.numpy()]
 
         values = self._on_all_nodes(x, request.nodes.start, size)
-        new = _part(added, values, values, torch.zeros(size))
+        new = _arrays(added, values, values, torch.zeros(size))
         kept = np.setdiff1d(np.flatnonzero(is_old), given, assume_unique=True)
         new.x[kept] = self.old.x[keys[kept]]
         new.smoothed[is_old] = self.old.smoothed[keys[is_old]]
@@ -101,10 +101,14 @@ class Extension:
         return F.pad(x, (0, self.has_relays), value=1)
 
 
-def _part(adjacency: Adjacency, x: Tensor, smoothed: Tensor, hops: Tensor) -> 'Part':
-    from ..kernels.local_walk import Part
+def _arrays(
+    adjacency: Adjacency, x: Tensor, smoothed: Tensor, hops: Tensor
+) -> 'GraphArrays':
+    from ..kernels.local_walk import GraphArrays
 
     nodes = torch.from_numpy(adjacency.row_of.argsort())
     weight = np.empty(0) if adjacency.weight is None else adjacency.weight
     values = (each[nodes].contiguous().numpy() for each in (x, smoothed, hops.long()))
-    return Part(adjacency.ptr, adjacency.index, weight, adjacency.degree, *values)
+    return GraphArrays(
+        adjacency.ptr, adjacency.index, weight, adjacency.degree, *values
+    )

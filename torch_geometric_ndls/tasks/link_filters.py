@@ -64,7 +64,7 @@ class LinkFilters:
     def hops(self, sources: Tensor) -> Tensor:
         """``[sources, destinations]`` scores from three hops."""
         own = torch.from_numpy(self.matrix[sources.numpy()].T.toarray(order='C'))
-        return self._forth.sum(self._back.sum(own)).T * self.degree.pow(0.25)
+        return self._forth.sum(self._back.sum(own)).T.mul(self.degree.pow(0.25))
 
     def projection(self, sources: Tensor, rank: int) -> Tensor:
         """The same from the first singular vectors."""
