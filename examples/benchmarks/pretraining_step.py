@@ -16,7 +16,20 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+import torch
+from torch_geometric.data import HeteroData
+
 STEPS_PER_TURN = 5
+
+
+def many_relations(count):
+    """The same 60,000 random edges, divided among relations."""
+    torch.manual_seed(0)
+    graph = HeteroData()
+    graph['user'].x, graph['item'].x = torch.randn(2, 5000, 32)
+    for i, edges in enumerate(torch.randint(5000, (2, 60_000)).tensor_split(count, 1)):
+        graph['user', f'relation{i}', 'item'].edge_index = edges
+    return graph
 
 
 def run_steps(args):
@@ -55,6 +68,8 @@ def run_steps(args):
         run('IMDB', IMDB(str(args.root / 'IMDB'))[0], 'movie', prepare)
     if 'Cora' in args.graphs:
         run('Cora', Planetoid(str(args.root / 'Planetoid'), 'Cora')[0], None)
+    for count in (30, 300) if 'relations' in args.graphs else ():
+        run(f'{count} relations', many_relations(count), 'user')
 
 
 def compare(args):

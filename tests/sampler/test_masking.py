@@ -100,3 +100,13 @@ def test_a_loop_added_to_a_batch_does_not_reach_an_attribute_node():
     del batch[CITES]
     batch[CITES].edge_index = torch.arange(20).repeat(2, 1)
     assert MaskTargets(graph, 'paper')(batch).graph[CITES].edge_index.numel() == 0
+
+
+def test_batches_take_turns_at_many_relations(monkeypatch):
+    monkeypatch.setattr('torch_geometric_ndls.sampler.masking.MAX_SCORED_RELATIONS', 1)
+    scored = [
+        [t for t in masked_batch(seed)[1].masked if t[0] == 'author']
+        for seed in range(8)
+    ]
+    assert {len(relations) for relations in scored} == {1}
+    assert len({relations[0] for relations in scored}) == 2

@@ -12,7 +12,7 @@ from torch_geometric.data.storage import BaseStorage
 
 from .hetero import EdgeType, NodeType
 from .lazy import BLOCK_ENTRIES, LazyRows, Matrix
-from .lookup import DESTINATION, Incidence, locate
+from .lookup import DESTINATION, Incidence, search_sorted
 
 # For each incoming relation, the width of the vectors that it averages (or 0).
 Layout = dict[EdgeType, int]
@@ -166,15 +166,18 @@ def leave_out(
         if isinstance(store.x, LazyRows):  # The whole graph as a batch.
             store.x = _without_edges(store.x, edges, graph)
             continue
-        x, n_id = store.x.clone(), store.n_id
+        x, (n_id, order) = store.x.clone(), store.n_id.sort()
         for edge_type, mean, degree in layout_columns(columns.layout, columns.own):
             if edge_type not in edges:
                 continue
             src, dst = graph[edge_type].edge_index[:, edges[edge_type]]
-            row = locate(n_id, dst)
-            src, row = src[row >= 0], row[row >= 0]
-            rows, slot, lost = row.unique(return_inverse=True, return_counts=True)
-            before = incidence.at(edge_type, DESTINATION).size[n_id[rows]]
+            at = search_sorted(n_id, dst)
+            src, at = src[at >= 0], at[at >= 0]
+            at, slot, lost = at.unique(return_inverse=True, return_counts=True)
+            rows, before = (
+                order[at],
+                incidence.at(edge_type, DESTINATION).size[n_id[at]],
+            )
             after = before - lost
             x[rows, degree] = after.log1p().to(x)
             if width := columns.layout[edge_type]:

@@ -31,6 +31,9 @@ from ..graph.subgraph import keep_edges
 from ..graph.time import SCALED_TIME
 from .batch import EDGE_INPUTS, MaskedBatch, read_batch, seeds_of
 
+# Each scorer reads all candidates, so a batch scores a sample of a type's relations.
+MAX_SCORED_RELATIONS = 32
+
 
 class MaskTargets:
     """Turns a batch from any PyG loader into a :class:`MaskedBatch`.
@@ -38,7 +41,8 @@ class MaskTargets:
     The targets are the batch's seeds. They come last, in random order, and send
     messages only to later targets. Each link from a target to an earlier node is
     masked with every copy and reverse of it. Derived features lose the targets and
-    the masked edges. Randomness comes from torch's global generator.
+    the masked edges. Of more than 32 relations from one type, a batch predicts a random
+    32. Randomness comes from torch's global generator.
 
     Args:
         graph: The prepared graph that the batches are sampled from.
@@ -163,9 +167,8 @@ class MaskTargets:
             if node_type == self.node_type:
                 earlier = locate(targets, node) < target
             coin = torch.rand(len(pairs)) < self.mask_ratio
-            links[node_type] = _Links(
-                pairs, target, node, earlier & coin, earlier & ~coin
-            )
+            observed = pairs[earlier & ~coin]
+            links[node_type] = _Links(pairs, target, node, earlier & coin, observed)
         return links
 
     def _choose_candidates(
@@ -188,12 +191,17 @@ class MaskTargets:
                 continue
             extra = torch.randperm(len(n_id))[: self.num_negatives]
             candidates[node_type] = torch.cat([row[scored], extra]).unique()
-            for edge_type, edges in incoming.items():
-                if edge_type[0] == node_type:
-                    chosen = scored & (locate(edges.keys, link.keys) >= 0)
-                    if chosen.any():
-                        column = torch.searchsorted(candidates[node_type], row[chosen])
-                        masked[edge_type] = torch.stack([link.target[chosen], column])
+            relations = [t for t in incoming if t[0] == node_type]
+            if len(relations) > MAX_SCORED_RELATIONS:
+                relations = [relations[i] for i in torch.randperm(len(relations))]
+            limit = len(masked) + MAX_SCORED_RELATIONS
+            for edge_type in relations:
+                chosen = scored & (locate(incoming[edge_type].keys, link.keys) >= 0)
+                if chosen.any():
+                    column = torch.searchsorted(candidates[node_type], row[chosen])
+                    masked[edge_type] = torch.stack([link.target[chosen], column])
+                if len(masked) == limit:
+                    break
         return masked, candidates
 
     def _drop_edges(
@@ -256,11 +264,11 @@ class _Links:
     target: Tensor
     node: Tensor
     masked: Tensor
-    observed: Tensor
+    observed_keys: Tensor
 
     def is_observed(self, keys: Tensor) -> Tensor:
         """Edges that were added to a batch have no link, and count as hidden."""
-        return search_sorted(self.keys[self.observed], keys) >= 0
+        return search_sorted(self.observed_keys, keys) >= 0
 
 
 def _separate(graph: HeteroData, node_type: NodeType, rows: Tensor) -> Tensor:
