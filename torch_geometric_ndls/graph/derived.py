@@ -174,10 +174,8 @@ def leave_out(
             at = search_sorted(n_id, dst)
             src, at = src[at >= 0], at[at >= 0]
             at, slot, lost = at.unique(return_inverse=True, return_counts=True)
-            rows, before = (
-                order[at],
-                incidence.at(edge_type, DESTINATION).size[n_id[at]],
-            )
+            rows = order[at]
+            before = incidence.at(edge_type, DESTINATION).size[n_id[at]]
             after = before - lost
             x[rows, degree] = after.log1p().to(x)
             if width := columns.layout[edge_type]:
