@@ -57,12 +57,10 @@ def test_old_neighbours_change_their_predictions_for_new_nodes(known):
     data = communities(noise=4.0)
     old, new = take_out(data, 3)
     clf = fixed(label_eps=1e-9, label_hops=1, feature_eps=1e-9, feature_hops=2).fit(old)
-    torch.testing.assert_close(
-        clf.bind(old, known=known).predict_proba(new=new),
-        clf.predict_proba(data, known=known)[-3:],
-        atol=1e-4,
-        rtol=0,
-    )
+    served, expected = clf.bind(old, known=known), clf.predict_proba(data, known=known)
+    old.x.zero_()
+    out = served.predict_proba(new=new)
+    torch.testing.assert_close(out, expected[-3:], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize('featureless', [False, True])

@@ -8,8 +8,23 @@ import pytest
 import torch
 
 from tests.graphs import academic
-from tests.stored.cases import CHECKPOINT, VENUE, citations, library, own_encoder
-from torch_geometric_ndls import GPTGNN, HGTEncoder, PrepareGraph, embed, pretrain
+from tests.stored.cases import (
+    CHECKPOINT,
+    FINETUNING,
+    VENUE,
+    citations,
+    library,
+    own_encoder,
+)
+from torch_geometric_ndls import (
+    GPTGNN,
+    HGTEncoder,
+    NodeClassification,
+    PrepareGraph,
+    embed,
+    finetune,
+    pretrain,
+)
 
 TESTS = Path(__file__).parents[1]
 STORED = TESTS / 'stored' / 'v1'
@@ -67,3 +82,16 @@ def test_an_unfinished_run_resumes(tmp_path, width):
         return
     for _ in range(2):
         assert_same(embed(resume(), graph, 'paper'), EXPECTED['resumed'])
+
+
+@pytest.mark.parametrize('name', FINETUNING)
+def test_unfinished_fine_tuning_resumes(tmp_path, name):
+    folder, steps = shutil.copytree(STORED / name, tmp_path / 'run'), []
+    options = {**CHECKPOINT, 'checkpoint_dir': folder, 'blend': False}
+    for _ in range(2):
+        job = FINETUNING[name](), citations(), NodeClassification()
+        tuned = finetune(*job, **options, callback=lambda e: steps.append(e['step']))
+        assert [entry['step'] for entry in tuned.history] == [2, 4]
+    assert steps == [4]
+    with pytest.raises(ValueError, match='lr was'):
+        finetune(*job, **options, lr=0.5)

@@ -81,3 +81,17 @@ def test_a_hub_is_not_walked_through_and_loses_little(is_new):
     out = kept(joined, request.old, x[size:], torch.tensor([last - size]))
     expected = Smoother.from_edge_index(index).smooth(x, 8)[-1:]
     torch.testing.assert_close(out, expected, atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize('r', [0, 0.5])
+@pytest.mark.parametrize(
+    ('old_leaves', 'new_leaves'), [(1000, 1), (1000, 50), (9, 999)]
+)
+def test_walks_end_where_a_hub_holds_much_of_the_limit(r, old_leaves, new_leaves):
+    torch.manual_seed(0)
+    size, leaves = 1 + old_leaves, 1 + torch.arange(old_leaves + new_leaves)
+    x, index = torch.randn(len(leaves) + 1, 2), torch.stack([0 * leaves, leaves])
+    old = Data(x[:size], index[:, :old_leaves])
+    out = extend(old, Data(x[size:], index[:, old_leaves:]), 'node', x, (0.05, 200), r)
+    expected = full_pass(Data(x, index), None, x, (0.05, 200), r)[size:]
+    torch.testing.assert_close(out, expected, atol=0.15, rtol=0)  # A hop more or less.

@@ -1,5 +1,7 @@
 """The graphs and settings of the stored models. Changing them voids the fixtures."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch_geometric.data import Data, HeteroData
@@ -62,3 +64,16 @@ def citations():
 
 def own_encoder():
     return GraphSAGE(6, 4, num_layers=2)
+
+
+def new_encoder():
+    torch.manual_seed(0)
+    return ndls.HGTEncoder.for_graph(citations(), hidden_channels=4, heads=2)
+
+
+def stored_encoder():
+    folder = Path(__file__).parent / 'v1' / 'own_encoder'
+    return ndls.GPTGNN.load(folder, encoder=own_encoder()).encoder
+
+
+FINETUNING = {'finetuning_new': new_encoder, 'finetuning_trained': stored_encoder}

@@ -106,21 +106,26 @@ class ServedRows(Served):
         steps = view.scope.steps
         listed = [edge_type for step in steps for edge_type in step[:2] if edge_type]
         self._edge_types = list(dict.fromkeys(graph.edge_types + listed))
-        view.freeze()
+        # New nodes change their neighbours' predictions, which smoothing brings back.
+        self._revises = (
+            pipeline.smoothing is not None
+            and model.grid is None
+            and pipeline.features.blocks == SMOOTHED
+            and pipeline.features.own.structure is None
+        )
+        view.freeze(keep_features=self._revises)
 
     def _known(self, rows: RowsLike | None) -> Tensor:
         return self._predictions[self._table.rows(rows)]
 
     def _new(self, new: Graph) -> Tensor:
         request = read_new_nodes(new, self._sizes, self._edge_types)
-        node_type, stage = self._view.node_type, self._pipeline.features
+        node_type = self._view.node_type
         rows = torch.arange(request.count(node_type))
         if len(rows) == 0:
             return self._predictions[:0]
         view, known = NewNodeView(self._view, request), NO_LABELS
-        is_spread = self._pipeline.smoothing is not None and self._model.grid is None
-        if is_spread and stage.blocks == SMOOTHED and stage.own.structure is None:
-            # New nodes change their neighbours' predictions, which then come back.
+        if self._revises:
             view = NeighborsView(self._view, request)
             at = search_sorted(self._labels.rows, request.old[node_type])
             neighbors = len(rows) + (at >= 0).nonzero()[:, 0]

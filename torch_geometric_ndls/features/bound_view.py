@@ -25,8 +25,13 @@ class BoundView(GraphView):
 
     max_columns = sys.maxsize
 
-    def freeze(self) -> None:
+    def freeze(self, keep_features: bool = False) -> None:
         """Finds the degrees that requests may need, and drops what they do not."""
+        self.matrices = {  # Copies, since the user may change theirs.
+            key: x.clone() if isinstance(x, Tensor) else x
+            for key, x in self.matrices.items()
+            if keep_features
+        }
         laid_out = [
             k[1] for k in self.cache if isinstance(k, tuple) and k[0] == 'layout'
         ]

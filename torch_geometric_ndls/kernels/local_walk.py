@@ -17,6 +17,8 @@ Array = NDArray[Any]
 
 # The most edges of one hop, and nodes of one walk, beside the start's own neighbours.
 MAX_EDGES = 2**12
+# A whole walk takes no more edges than this many such hops.
+FULL_HOPS = 8
 
 
 class GraphArrays(NamedTuple):
@@ -64,6 +66,7 @@ def smooth_by_walks(
     old: GraphArrays,
     new: GraphArrays,
     keys: Indices,
+    components: Array,
     starts: Indices,
     eps: float,
     max_hops: int,
@@ -72,6 +75,8 @@ def smooth_by_walks(
     """Writes ``new.smoothed`` and ``new.hops`` of the rows ``starts``, one by one.
 
     ``keys`` has the key of each row of the request, whose ``x`` replaces the old one.
+    ``components`` has two sums over each row's component: of the degrees, and of the
+    degrees to the power of ``2 - 2r``.
     """
     room = MAX_EDGES + np.diff(new.ptr).max() + 1
     ids, real = np.empty((2, room), np.int64), np.empty((7, room))
@@ -79,7 +84,9 @@ def smooth_by_walks(
     walk = _Walk(table, ids[0], ids[1], real[0], real[1], real[2:4], real[4], real[5:])
     rows = index_keys(keys, len(keys)), keys
     for start in starts:
-        size, hops = _follow(old, new, rows, walk, keys[start], eps, max_hops, r)
+        size, hops = _follow(
+            old, new, rows, walk, keys[start], components[start], eps, max_hops, r
+        )
         total = np.zeros(old.x.shape[1])
         _sum_hops(old, new, walk, size, hops, r, total)
         new.smoothed[start] = total / ((hops + 1) * walk.scale[0])
@@ -95,14 +102,15 @@ def _follow(
     rows: tuple[Table, Indices],
     walk: _Walk,
     start: int,
+    component: Array,
     eps: float,
     max_hops: int,
     r: float,
 ) -> tuple[int, int]:
     """Walks up to the start's LSI, and returns the number of nodes reached and it."""
     _add(old, new, rows, walk, 0, start, r)
-    walk.mass[0, 0] = 1
-    size, hops, is_found = 1, max_hops, False
+    walk.mass[0, 0], bound = 1, (eps * walk.scale[0]) ** 2
+    size, hops, is_found, budget = 1, max_hops, False, FULL_HOPS * len(walk.key)
     # Of the walks that have ended: their share, their last nodes' hops, squared norm.
     ended = ended_hops = ended_norm = 0.0
     for hop in range(max_hops + 1):
@@ -116,7 +124,7 @@ def _follow(
             edges = old.ptr[key + 1] - old.ptr[key] if is_old else 0
             edges += 0 if row == EMPTY else new.ptr[row + 1] - new.ptr[row]
             is_thin = p * MAX_EDGES < edges and (hop > 0 or is_old)
-            if is_thin or size + edges > len(walk.key):
+            if is_thin or edges > min(len(walk.key) - size, budget):
                 walk.ended[0, node] += p
                 walk.ended[1, node] += p * hop
                 ended += p
@@ -124,6 +132,7 @@ def _follow(
                 ended_norm += (p * walk.scale[node]) ** 2
                 continue
             walk.visits[node] += p
+            budget -= edges
             share = p / walk.degree[node]
             following[node] += share
             if is_old:
@@ -131,28 +140,18 @@ def _follow(
                     other: Any = np.int64(old.neighbor[edge])
                     at = _add(old, new, rows, walk, size, other, r)
                     size = max(size, at + 1)
-                    following[at] += share * (
-                        old.weight[edge] if len(old.weight) else 1
-                    )
+                    following[at] += share * _weight(old, edge)
             if row != EMPTY:
                 for edge in range(new.ptr[row], new.ptr[row + 1]):
-                    at = _add(
-                        old, new, rows, walk, size, rows[1][new.neighbor[edge]], r
-                    )
+                    other = rows[1][new.neighbor[edge]]
+                    at = _add(old, new, rows, walk, size, other, r)
                     size = max(size, at + 1)
-                    following[at] += share * (
-                        new.weight[edge] if len(new.weight) else 1
-                    )
+                    following[at] += share * _weight(new, edge)
 
-        bound = (eps * walk.scale[0]) ** 2
-        is_whole = size == reached and ended == 0
-        if not is_found and _distance(walk, mass[:reached], is_whole) < bound:
+        if not is_found and _distance(walk, mass[:reached], ended, component) < bound:
             hops, is_found = hop, True
-            if (
-                ended > 0
-            ):  # As far as they might have mattered, their nodes' hops count.
-                doubt = ended_norm / (ended_norm + bound)
-                hops += round(doubt * max(ended_hops / ended - hop, 0))
+            if ended_norm > bound:  # Too much has ended to tell.
+                hops = max(round(ended_hops / ended), hop)
         if hop == hops:
             break
     return size, hops
@@ -182,13 +181,20 @@ def _add(
 
 
 @inline
-def _distance(walk: _Walk, mass: Array, is_whole: bool) -> float:
-    """The squared distance from the limit, which is about 0 in a large component."""
-    inverse_volume = 1 / walk.degree[: len(mass)].sum() if is_whole else 0.0
-    total = 0.0
+def _weight(graph: GraphArrays, edge: int) -> float:
+    return float(graph.weight[edge]) if len(graph.weight) else 1.0
+
+
+@inline
+def _distance(walk: _Walk, mass: Array, ended: float, component: Array) -> float:
+    """The squared distance from the limit, where the ``ended`` mass is taken to be."""
+    volume, unreached = component[0], component[1]
+    level, squares = (1 - ended) / volume, 0.0
     for node, p in enumerate(mass):
-        total += ((p - walk.degree[node] * inverse_volume) * walk.scale[node]) ** 2
-    return total
+        squares += ((p - level * walk.degree[node]) * walk.scale[node]) ** 2
+        unreached -= (walk.degree[node] * walk.scale[node]) ** 2
+    is_whole = unreached < 1e-12 * component[1]  # But for rounding.
+    return squares if is_whole else squares + level**2 * unreached
 
 
 @inline

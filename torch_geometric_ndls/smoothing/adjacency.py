@@ -129,6 +129,14 @@ class Adjacency:
         """The most that :meth:`operands` allocates for the weights."""
         return 0 if self.weight is None else 4 * len(self.weight)
 
+    def components(self) -> Array:
+        """The first row of each row's connected component."""
+        from ..kernels.adjacency import label_components
+
+        label = np.arange(self.num_nodes, dtype=np.int32)
+        label_components(self.ptr, self.index, label)
+        return label
+
     def checksum(self) -> int:
         """A number that tells this graph from others."""
         return checksum(self._arrays())

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from ..graph.hetero import NodeType
-from .adjacency import Adjacency
+from .adjacency import Adjacency, Array
 from .labels import Depth
 from .smoother import Smoother
 
@@ -50,6 +52,8 @@ class Extension:
             hops = whole.hops(*depth)
             smoothed = whole.smooth(x, hops)
         self.old = _arrays(smoother.adjacency, x, smoothed.to(x), hops)
+        self.component = smoother.adjacency.components()
+        self.sums = self._sums(self.component, smoother.adjacency.degree, size)
 
     def __call__(
         self, request: Smoother, old: Mapping[NodeType, Tensor], x: Tensor, rows: Tensor
@@ -87,12 +91,35 @@ class Extension:
         starts = np.append(np.flatnonzero(~is_old), revised[share >= LEAST_NEW_SHARE])
         # Hubs come first, since the others' walks end at them.
         starts = starts[np.argsort(-added.degree[starts], kind='stable')]
-        eps, max_hops = self.depth
+        (eps, max_hops), sums = self.depth, self._joint_sums(added, keys)
         smooth_by_walks(
-            self.old, new, keys, starts, float(eps), max_hops, float(request.r)
+            self.old, new, keys, sums, starts, float(eps), max_hops, float(request.r)
         )
         out = torch.from_numpy(new.smoothed[wanted])
         return out[:, :-2] * out[:, -1:] / out[:, -2:-1] if self.has_relays else out
+
+    def _sums(self, group: Array, degree: Array, size: int) -> Array:
+        """What the limit needs of each group: its sums of two powers of the degrees."""
+        powers = degree, degree ** (2 - 2 * self.smoother.r)
+        return np.stack([np.bincount(group, each, size) for each in powers], 1)
+
+    def _joint_sums(self, added: Adjacency, keys: Array) -> Array:
+        """Those of each request row's component, once the request has joined."""
+        size, old = len(keys), np.flatnonzero(keys < len(self.component))
+        components, first, which = np.unique(
+            self.component[keys[old]], return_index=True, return_inverse=True
+        )
+        local = added.components()
+        links = np.append(np.arange(size), old), np.append(local, old[first][which])
+        joins = coo_array((np.ones(len(links[0])), links), (size, size))
+        group = connected_components(joins, directed=False)[1]
+        before = np.ones(size)
+        before[old] = self.old.degree[keys[old]]
+        sums = self._sums(group, before + added.degree - 1, size)
+        # An old component brings all its nodes, of which some are counted already.
+        sums -= self._sums(group[old], before[old], size)
+        np.add.at(sums, group[old[first]], self.sums[components])
+        return sums[group]
 
     def _on_all_nodes(self, x: Tensor, first: int, size: int) -> Tensor:
         """With relays, two more columns are :math:`m` and 1 of :class:`Smoother`."""

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..kernels import influence as kernels
-from ..kernels.adjacency import label_components, rank_in_components
+from ..kernels.adjacency import rank_in_components
 from ..kernels.memory import allocate, check_fits
 from ..kernels.threads import ThreadPool
 from .adjacency import Adjacency, Array, spans
@@ -31,9 +31,7 @@ class Influence:
     def __init__(
         self, adjacency: Adjacency, r: float, num_probes: int | None, seed: int
     ) -> None:
-        num_nodes = adjacency.num_nodes
-        label = np.arange(num_nodes, dtype=np.int32)
-        label_components(adjacency.ptr, adjacency.index, label)
+        num_nodes, label = adjacency.num_nodes, adjacency.components()
         self.rank, sizes = np.zeros((2, num_nodes), np.int32)
         rank_in_components(adjacency.row_of, label, self.rank, sizes)
         self.size = sizes[label]

@@ -15,8 +15,9 @@ from ..features.encoder_input import X_DIGEST
 from ..graph.hetero import store_items, store_name
 from ..graph.schema import EDGE_INPUT
 from ..nn.encoder import Encoder
-from ..nn.module_encoder import ModuleEncoder
-from ..objectives.encoder_model import EncoderModel, History
+from ..nn.hgt_encoder import HGTEncoder
+from ..nn.module_encoder import ModuleEncoder, find_encoder
+from ..objectives.encoder_model import EncoderModel, History, build_encoder
 from ..utils.digest import digest, text_digest
 from ..utils.seeding import seeded
 from ..utils.storage import PathLike, Saved, has_saved, to_json, write_folder
@@ -111,8 +112,7 @@ class Checkpoint:
             raise ValueError(f"'{self.folder}' holds a saved model, not a checkpoint")
         saved = config['run']
         if config['version'] == 1:  # It recorded less.
-            saved = {**{key: config[key] for key in ('encoder', 'settings')}, **saved}
-            saved = _with_gaps_from(json.loads(to_json(saved)), self.run)
+            saved = _with_gaps_from(_version_1_run(config), self.run)
         if any(self._has_weights(tensors[part]) for part in ('current', 'weights')):
             self.run[START] = saved[START]  # This very run trained it, in place.
         if differences := list(_differences(saved, self.run)):
@@ -121,6 +121,10 @@ class Checkpoint:
                 f'{"; ".join(differences)}. Undo that or choose a new folder'
             )
 
+        if config['version'] == 1:  # Its fine-tuning kept no scorers.
+            own = self.model.state_dict()
+            scorers = {k: own[k] for k in own if k.startswith('encoder.scorers.')}
+            tensors |= {k: scorers | tensors[k] for k in ('current', 'weights')}
         self.model.load_state_dict(tensors['current'])
         history = config['history']
         if 'progress' not in config:
@@ -148,6 +152,27 @@ class Checkpoint:
             place: saved[name] for place, name in enumerate(order) if name in saved
         }
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {'state': state})
+
+
+def begun_by_version_1(
+    kind: type[EncoderModel], folder: PathLike | None, encoder: Module | None
+) -> tuple[Module | None, dict[str, Any]]:
+    """The encoder and settings to go on with, if release 0.1.0 began this run."""
+    if folder is None or not has_saved(folder):
+        return encoder, {}
+    config = kind.read(folder).config
+    saved = config['encoder']
+    if 'run' not in config or not (config['version'] == 1 or 'hgt' in saved):
+        return encoder, {}
+    if saved['prepare']['input_stage']:
+        return encoder, {}
+    given = None if encoder is None else find_encoder(encoder)
+    is_new = isinstance(given, HGTEncoder) and not given.trained
+    is_same = is_new and given and given.describe() == {'hgt': saved.get('hgt')}
+    if 'hgt' in saved and (encoder is None or is_same):
+        with seeded(0):
+            encoder = build_encoder(saved, None)
+    return encoder, config['run']
 
 
 def fingerprint(graph: HeteroData, attrs: tuple[str, ...]) -> dict[str, str]:
@@ -188,6 +213,20 @@ def _is_drawn_like(own: Tensor, new: Tensor) -> bool:
     bound = new.abs().max()
     is_uniform = bound < 2 * new.square().mean().sqrt()
     return bool(own.abs().max() <= bound * (1 + 25 / own.numel() if is_uniform else 3))
+
+
+def _version_1_run(config: dict[str, Any]) -> Any:
+    """What it recorded in the same way as now."""
+    run = {
+        'encoder': config['encoder'],
+        'settings': config['settings'],
+        **config['run'],
+    }
+    if 'task' in config['settings']:
+        kept = 'task', 'arguments', 'time_grid'
+        run['settings'] = {key: config['settings'][key] for key in kept}
+        del run['the labels']
+    return json.loads(to_json(run))
 
 
 def _with_gaps_from(saved: Any, now: Any) -> Any:

@@ -14,6 +14,7 @@ from ..tasks import Task
 from ..utils.seeding import seeded, training_scope
 from ..utils.storage import PathLike
 from .batching import Sampling, default_steps
+from .checkpoint import begun_by_version_1
 from .fine_tuned import FineTuned
 from .inference import NetworkPredictor
 from .label_smoothing import NO_HOPS
@@ -79,8 +80,8 @@ def finetune(
         blend: Whether to fit an :class:`NDLSClassifier` or :class:`NDLSRegressor` on
             the labels of nodes too, and try a weighted mean with it. By default as
             ``smooth_labels``.
-        max_steps: The most batches. By default 20 epochs, or a quarter of the links,
-            but from 400 to 10,000, with 20 evaluations.
+        max_steps: The most batches. By default 20 epochs, 5 over labelled edges or a
+            quarter of the links, but from 400 to 10,000, with 20 evaluations.
         encoder_lr_share: By default 0.3 for an encoder that was trained, and else 1.
 
     Raises:
@@ -119,7 +120,8 @@ def finetune(
     )
     with training_scope(), seeded(seed):
         checked, task = read_graph(graph), copy.deepcopy(task)
-        given = as_encoder(encoder, checked, time_attr, copy=True, refit=True)
+        begun, old_run = begun_by_version_1(FineTuned, checkpoint_dir, encoder)
+        given = as_encoder(begun or encoder, checked, time_attr, copy=True, refit=True)
         given = given.adapted(checked, time_attr)
         task.read_splits(checked, given.prepare, seed, transductive)
         model = FineTuned(_encoder_to_train(given, checked, task), task)
@@ -128,6 +130,7 @@ def finetune(
 
     if max_steps is None:
         steps = default_steps(int(task.epochs * len(loader.parts)), MIN_STEPS)
+        steps = old_run.get('max_steps', steps)
         every = eval_every or steps // EVALUATIONS
         trainer = replace(trainer, max_steps=steps, eval_every=every)
     if encoder_lr_share is None and given.trained:

@@ -14,18 +14,16 @@ from ..graph.reverse import check_reverses
 from ..graph.seen import ORIGINAL_ID, original_ids
 from ..graph.subgraph import masks_until, part_of
 from ..graph.time import SCALED_TIME, TimeLike, read_cut_off
-from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import find_encoder
-from ..objectives.encoder_model import build_encoder
 from ..objectives.gpt_gnn import GPTGNN
 from ..objectives.objective import NodeTypes, Objective
 from ..sampler.batch import MaskedBatch, sample_batch
 from ..sampler.budget import BudgetSampler
 from ..utils.digest import digest
 from ..utils.seeding import seeded, training_scope
-from ..utils.storage import PathLike, has_saved
+from ..utils.storage import PathLike
 from .batching import Sampling, ShuffledRows, default_steps, even_parts
-from .checkpoint import fingerprint
+from .checkpoint import begun_by_version_1, fingerprint
 from .trainer import Trainer
 
 HELD_OUT_SHARE = 0.05
@@ -125,7 +123,7 @@ def pretrain(
     with training_scope():
         graph = _without_labels(read_graph(graph))
         check_reverses(graph)
-        encoder, old_run = _begun_by_version_1(objective, checkpoint_dir, encoder)
+        encoder, old_run = begun_by_version_1(objective, checkpoint_dir, encoder)
         prepare = _options(graph, encoder, time_attr, replace_features)
         if max_time is not None:
             graph = _until(graph, prepare.time_attr, max_time)
@@ -255,23 +253,3 @@ def _until(graph: CheckedGraph, time_attr: str | None, time: TimeLike) -> Checke
         store[ORIGINAL_ID] = original_ids(graph, node_type)
     cut_off = read_cut_off(graph, time_attr, time)
     return part_of(graph, masks_until(graph, time_attr, cut_off))
-
-
-def _begun_by_version_1(
-    objective: type[Objective], folder: PathLike | None, encoder: Module | None
-) -> tuple[Module | None, dict[str, Any]]:
-    """The encoder and settings to go on with, if release 0.1.0 began this run."""
-    if folder is None or not has_saved(folder):
-        return encoder, {}
-    config = objective.read(folder).config
-    saved = config['encoder']
-    if 'run' not in config or not (config['version'] == 1 or 'hgt' in saved):
-        return encoder, {}
-    if saved['prepare']['input_stage']:
-        return encoder, {}
-    given = None if encoder is None else find_encoder(encoder)
-    is_same = isinstance(given, HGTEncoder) and given.settings == saved.get('hgt')
-    if 'hgt' in saved and (encoder is None or is_same):
-        with seeded(0):
-            encoder = build_encoder(saved, None)
-    return encoder, config['run']
