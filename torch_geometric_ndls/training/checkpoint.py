@@ -122,9 +122,10 @@ class Checkpoint:
             )
 
         if config['version'] == 1:  # Its fine-tuning kept no scorers.
-            own = self.model.state_dict()
-            scorers = {k: own[k] for k in own if k.startswith('encoder.scorers.')}
-            tensors |= {k: scorers | tensors[k] for k in ('current', 'weights')}
+            for name, value in self.model.state_dict().items():
+                if name.startswith('encoder.scorers.'):
+                    tensors['current'].setdefault(name, value)
+                    tensors['weights'].setdefault(name, value)
         self.model.load_state_dict(tensors['current'])
         history = config['history']
         if 'progress' not in config:
@@ -148,6 +149,9 @@ class Checkpoint:
         if by_position:  # Version 1 counted in the order of its state dict.
             old_order = [name for name in tensors['current'] if name in order]
             saved = {old_order[place]: state for place, state in saved.items()}
+        for p, name in names.items():  # The fused optimiser would write out of bounds.
+            if name in saved and saved[name]['exp_avg'].shape != p.shape:
+                raise ValueError(f"The optimiser's state in '{self.folder}' is damaged")
         state = {
             place: saved[name] for place, name in enumerate(order) if name in saved
         }
