@@ -76,6 +76,7 @@ def transfer_split(
         seed: Picks that share, and a random split.
 
     Example:
+        >>> import torch
         >>> from torch_geometric.datasets import KarateClub
         >>> data = KarateClub()[0]
         >>> data.time = torch.arange(34)
