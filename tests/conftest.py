@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+if 'PYTEST_XDIST_WORKER' in os.environ:  # The workers share the cores.
+    os.environ.setdefault('OMP_NUM_THREADS', '1')
+
 settings.register_profile(
     'seeded', derandomize=True, database=None, deadline=None, max_examples=50
 )
