@@ -178,7 +178,8 @@ class MaskTargets:
         links: dict[NodeType, '_Links'],
         held_out: Mapping[NodeType, Tensor],
     ) -> tuple[dict[EdgeType, Tensor], dict[NodeType, Tensor]]:
-        masked, candidates = {}, {}
+        masked: dict[EdgeType, Tensor] = {}
+        candidates = {}
         for node_type, link in links.items():
             if node_type not in graph.node_types:
                 continue
