@@ -119,7 +119,8 @@ class Extension:
         # An old component brings all its nodes, of which some are counted already.
         sums -= self._sums(group[old], before[old], size)
         np.add.at(sums, group[old[first]], self.sums[components])
-        return sums.take(group, axis=0)
+        by_row: Array = sums[group]
+        return by_row
 
     def _on_all_nodes(self, x: Tensor, first: int, size: int) -> Tensor:
         """With relays, two more columns are :math:`m` and 1 of :class:`Smoother`."""
