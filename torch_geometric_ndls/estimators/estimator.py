@@ -257,10 +257,8 @@ class RowEstimator(BaseEstimator):
         pipeline, rows, view = self._pipeline(known), table.rows(None), snapshots.whole
         assert isinstance(view, BoundView)
         predictions = self._predict(snapshots, rows, known, table)
-        predictions, labels = (
-            predictions.to(graph_device(data)),
-            self._known(known, table),
-        )
+        predictions = predictions.to(graph_device(data))
+        labels = self._known(known, table)
         if snapshots.time is not None:  # New nodes are later than all of the graph.
             with torch.no_grad(), without_autocast():
                 pipeline(view, rows, labels)

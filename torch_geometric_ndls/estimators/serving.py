@@ -124,9 +124,9 @@ class ServedRows(Served):
         rows = torch.arange(request.count(node_type))
         if len(rows) == 0:
             return self._predictions[:0]
-        view, known = NewNodeView(self._view, request), NO_LABELS
+        kind = NeighborsView if self._revises else NewNodeView
+        view, known = kind(self._view, request), NO_LABELS
         if self._revises:
-            view = NeighborsView(self._view, request)
             at = search_sorted(self._labels.rows, request.old[node_type])
             neighbors = len(rows) + (at >= 0).nonzero()[:, 0]
             known = Known(neighbors, self._labels.targets[at[at >= 0]])

@@ -171,8 +171,11 @@ def begun_by_version_1(
     if saved['prepare']['input_stage']:
         return encoder, {}
     given = None if encoder is None else find_encoder(encoder)
-    is_new = isinstance(given, HGTEncoder) and not given.trained
-    is_same = is_new and given and given.describe() == {'hgt': saved.get('hgt')}
+    is_same = (
+        isinstance(given, HGTEncoder)
+        and not given.trained
+        and given.settings == saved.get('hgt')
+    )
     if 'hgt' in saved and (encoder is None or is_same):
         with seeded(0):
             encoder = build_encoder(saved, None)
