@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch_geometric.datasets import IMDB
 
-from torch_geometric_ndls.features.prepare import PrepareGraph
+from torch_geometric_ndls.features.encoder.prepare import PrepareGraph
 
 sys.path.append(str(Path(__file__).parents[1]))
 from acl import load_acl

@@ -14,7 +14,7 @@ from torch_geometric.nn import MLP
 from tests.estimators.problems import changed, communities, fixed, small_mlp
 from torch_geometric_ndls import NDLSClassifier, TorchModel
 from torch_geometric_ndls.estimators import feature_search, stages, torch_model
-from torch_geometric_ndls.features import row_reader
+from torch_geometric_ndls.features.columns import reader as row_reader
 
 
 def mapped(data, folder):

@@ -16,7 +16,7 @@ from tests.estimators.problems import (
     with_blocks,
 )
 from torch_geometric_ndls import NeighborhoodFeatures
-from torch_geometric_ndls.features import label_block
+from torch_geometric_ndls.features.neighborhood import label_block
 
 KNOWN = {'known': 'train_mask'}
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from torch_geometric_ndls.features.inputs import InputStage
+from torch_geometric_ndls.features.columns.inputs import InputStage
 
 
 def randn(*shape):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.graphs import BY, CITES, VENUE, academic
-from torch_geometric_ndls.features.structure import Structure
+from torch_geometric_ndls.features.columns.structure import Structure
 from torch_geometric_ndls.graph.hetero import read_graph
 from torch_geometric_ndls.graph.subgraph import snapshot
 

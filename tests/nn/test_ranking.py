@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from sklearn.metrics import ndcg_score
 
+from torch_geometric_ndls.labels.metrics import ranking_metrics
 from torch_geometric_ndls.nn.ranking import ranking_loss
-from torch_geometric_ndls.utils.metrics import ranking_metrics
 
 
 def test_the_loss_is_a_cross_entropy_over_one_positive_and_the_negatives():

@@ -7,10 +7,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..features.row_reader import RowReader
-from ..utils.metrics import Kind
+from ..features.columns.reader import RowReader
+from ..labels.metrics import Kind
+from ..labels.scoring import Scoring
 from ..utils.ranks import Ranks
-from ..utils.scoring import Scoring
 
 
 class RowPredictor(Protocol):

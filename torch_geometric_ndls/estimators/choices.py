@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from torch import nn
 
-from ..features.feature_stage import read_blocks
-from ..features.row_scaling import SCALINGS
+from ..features.columns.scaling import SCALINGS
+from ..features.neighborhood.stage import read_blocks
 from ..utils.checks import MAX_HOPS, check_count, check_eps, check_fraction
 from .base import BaseModel
 from .sklearn_model import SklearnModel, boosted_trees

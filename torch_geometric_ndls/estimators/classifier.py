@@ -8,9 +8,9 @@ from sklearn.base import ClassifierMixin
 from torch import Tensor
 
 from ..graph.hetero import Graph
-from ..graph.labels import MinusOne, Values
 from ..graph.rows import RowsLike
-from ..utils.metrics import ClassWeight
+from ..labels.encoding import MinusOne, Values
+from ..labels.metrics import ClassWeight
 from .estimator import RowEstimator
 from .old_pickles import upgrade
 

@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from ..features.bound_view import BoundView
-from ..features.feature_stage import NO_LABELS
-from ..features.snapshots import Snapshots, known_in
-from ..features.view import GraphView
+from ..features.neighborhood.bound_view import BoundView
+from ..features.neighborhood.snapshots import Snapshots, known_in
+from ..features.neighborhood.stage import NO_LABELS
+from ..features.neighborhood.view import GraphView
 from ..graph.hetero import (
     CheckedGraph,
     EdgeType,
@@ -23,16 +23,16 @@ from ..graph.hetero import (
     graph_device,
     read_graph,
 )
-from ..graph.labels import Labels, Values
 from ..graph.rows import RowsLike, Table
 from ..graph.splits import rows_to_score
+from ..labels.encoding import Labels, Values
+from ..labels.metrics import report
+from ..labels.scoring import ScoringLike
 from ..smoothing.labels import Known
-from ..utils.metrics import report
+from ..storage.folder import PathLike, Saved, read_folder, write_folder
 from ..utils.progress import progress_bar
 from ..utils.ranks import Ranks
-from ..utils.scoring import ScoringLike
 from ..utils.seeding import training_scope, without_autocast
-from ..utils.storage import PathLike, Saved, read_folder, write_folder
 from .choices import read_choices, read_models
 from .pipeline import FittedModel, Pipeline
 from .preparation import open_snapshots, pose_problem, read_training_labels

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..features.feature_stage import FeatureStage
-from ..features.fitted import sample_rows
-from ..features.node_inputs import MAX_WIDTH
-from ..features.row_reader import RowReader
-from ..graph.labels import Labels
+from ..features.columns.projection import sample_rows
+from ..features.columns.reader import RowReader
+from ..features.neighborhood.inputs import MAX_WIDTH
+from ..features.neighborhood.stage import FeatureStage
 from ..graph.lookup import search_sorted
-from ..utils.scoring import Score
+from ..labels.encoding import Labels
+from ..labels.scoring import Score
 from .base import Examples, RowPredictor, predict_rows
 from .choices import SMOOTHED
 from .problem import Problem

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..features.row_reader import RowReader
-from ..features.row_scaling import RowScaling
-from ..utils.metrics import LEAST_PROBABILITY, Kind, squared_error
+from ..features.columns.reader import RowReader
+from ..features.columns.scaling import RowScaling
+from ..labels.metrics import LEAST_PROBABILITY, Kind, squared_error
 from .base import Run
 
 # Training goes on while the validation loss falls by this share, plus this amount.

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..features.fitted import sample_rows
-from ..features.snapshots import known_in
-from ..features.view import GraphView
+from ..features.columns.projection import sample_rows
+from ..features.neighborhood.snapshots import known_in
+from ..features.neighborhood.view import GraphView
+from ..labels.metrics import choose_thresholds, decide
 from ..smoothing.labels import LabelSmoothing
-from ..utils.metrics import choose_thresholds, decide
 from .base import Examples
 from .pipeline import Pipeline
 from .problem import Problem

@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import Linear
 
 from ..nn.dropout import fast_dropout
-from ..nn.linear import Linear
 
 
 class MLP(nn.Module):

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from ..features.feature_stage import FeatureStage
-from ..features.node_inputs import OwnInput, numbered
-from ..features.row_scaling import RowScaling
-from ..features.view import Scope
-from ..graph.labels import LabelEncoding
+from ..features.columns.scaling import RowScaling
+from ..features.neighborhood.inputs import OwnInput, numbered
+from ..features.neighborhood.stage import FeatureStage
+from ..features.neighborhood.view import Scope
+from ..labels.encoding import LabelEncoding
+from ..labels.metrics import Kind
 from ..smoothing.labels import LabelSmoothing
-from ..utils.metrics import Kind
 from . import torch_model
 from .base import RowPredictor
 from .fitted_module import FittedModule

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..features.feature_stage import NO_LABELS, FeatureStage
-from ..features.row_reader import RowReader
-from ..features.view import GraphView, Scope
-from ..graph.labels import LabelEncoding
+from ..features.columns.reader import RowReader
+from ..features.neighborhood.stage import NO_LABELS, FeatureStage
+from ..features.neighborhood.view import GraphView, Scope
 from ..graph.time import TimeGrid
+from ..labels.encoding import LabelEncoding
+from ..labels.metrics import Kind
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
-from ..utils.metrics import Kind
 from ..utils.ranks import Ranks
 from .base import RowPredictor, predict_rows
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..features.paths import list_steps
-from ..features.snapshots import Snapshots, view_until
-from ..features.view import GraphView, Scope
+from ..features.neighborhood.paths import list_steps
+from ..features.neighborhood.snapshots import Snapshots, view_until
+from ..features.neighborhood.view import GraphView, Scope
 from ..graph.hetero import (
     CheckedGraph,
     EdgeType,
@@ -18,18 +18,18 @@ from ..graph.hetero import (
     resolve_node_type,
     store_name,
 )
-from ..graph.labels import Labels, read_labels
 from ..graph.lazy import as_lazy
-from ..graph.leaks import check_no_label_copy
 from ..graph.reverse import check_reverses
 from ..graph.rows import Table, split_attrs
 from ..graph.splits import follow_in_time
 from ..graph.time import TimeGrid, Times, find_times, read_times
+from ..labels.encoding import Labels, read_labels
+from ..labels.leaks import check_no_label_copy
+from ..labels.metrics import class_weights
+from ..labels.scoring import Scoring
 from ..smoothing.adjacency import checksum
 from ..utils.checks import check_count, check_fraction
-from ..utils.metrics import class_weights
 from ..utils.ranks import Ranks
-from ..utils.scoring import Scoring
 from .base import BaseModel, Run
 from .pipeline import FittedModel
 from .problem import Problem

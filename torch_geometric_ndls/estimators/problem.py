@@ -8,14 +8,14 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..features.feature_stage import NO_LABELS, FeatureStage
-from ..features.node_inputs import MAX_WIDTH
-from ..features.row_reader import RowReader
-from ..features.snapshots import Snapshots, known_in
-from ..features.view import GraphView
-from ..graph.labels import Labels
+from ..features.columns.reader import RowReader
+from ..features.neighborhood.inputs import MAX_WIDTH
+from ..features.neighborhood.snapshots import Snapshots, known_in
+from ..features.neighborhood.stage import NO_LABELS, FeatureStage
+from ..features.neighborhood.view import GraphView
+from ..labels.encoding import Labels
+from ..labels.scoring import Score
 from ..smoothing.labels import Known
-from ..utils.scoring import Score
 from .base import BaseModel, Examples, RowPredictor, Run
 
 # Of a score from 0 to 1, a gain of this over the root of the validation rows is about

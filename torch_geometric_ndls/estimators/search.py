@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..utils.scoring import Score
+from ..labels.scoring import Score
 
 Settings = dict[str, Any]
 Choices = Mapping[str, Sequence[Any]]

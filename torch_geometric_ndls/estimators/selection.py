@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..features.snapshots import known_in
-from ..features.view import GraphView
+from ..features.neighborhood.snapshots import known_in
+from ..features.neighborhood.view import GraphView
 from .choices import SMOOTHED
 from .feature_search import Candidate, FeatureSearch
 from .label_search import LabelSearch, train_rounds, with_thresholds

@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from ..features.bound_view import BoundView, NeighborsView, NewNodeView
-from ..features.feature_stage import NO_LABELS
+from ..features.neighborhood.bound_view import BoundView, NeighborsView, NewNodeView
+from ..features.neighborhood.stage import NO_LABELS
 from ..graph.hetero import Graph
-from ..graph.labels import Values
 from ..graph.lookup import search_sorted
 from ..graph.new_nodes import read_new_nodes
 from ..graph.rows import RowsLike, Table
+from ..labels.encoding import Values
 from ..smoothing.labels import Known
 from ..utils.seeding import without_autocast
 from .choices import SMOOTHED

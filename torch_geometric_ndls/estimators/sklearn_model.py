@@ -10,7 +10,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
-from ..utils.metrics import UNSEEN_CLASS, Kind, indicators
+from ..labels.metrics import UNSEEN_CLASS, Kind, indicators
 from .base import Examples, Run
 
 Data = tuple[Tensor, Tensor]

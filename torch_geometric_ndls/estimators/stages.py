@@ -5,19 +5,19 @@ from functools import cache, cached_property
 import torch
 from torch import Tensor
 
-from ..features.blocks import Neighborhood
-from ..features.feature_stage import BLOCKS, FeatureStage, find_gaps
-from ..features.fitted import sample_rows
-from ..features.label_block import LabelBlock
-from ..features.node_inputs import (
+from ..features.columns.projection import sample_rows
+from ..features.columns.reader import RowReader, take_rows
+from ..features.columns.scaling import RowScaling
+from ..features.neighborhood.blocks import Neighborhood
+from ..features.neighborhood.inputs import (
     BASIS_ROWS,
     MAX_WIDTH,
     InputColumns,
     OwnInput,
 )
-from ..features.row_reader import RowReader, take_rows
-from ..features.row_scaling import RowScaling
-from ..features.view import GraphView
+from ..features.neighborhood.label_block import LabelBlock
+from ..features.neighborhood.stage import BLOCKS, FeatureStage, find_gaps
+from ..features.neighborhood.view import GraphView
 from ..graph.hetero import store_name
 from .choices import AUTO, OPEN, SMOOTHED
 from .problem import Problem

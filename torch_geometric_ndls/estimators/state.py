@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..features.blocks import Neighborhood
-from ..features.feature_stage import FeatureStage
-from ..features.inputs import InputStage
-from ..features.label_block import LabelBlock
-from ..features.node_inputs import InputColumns, OwnInput
-from ..features.paths import Step
-from ..features.row_scaling import RowScaling
-from ..features.structure import Structure
-from ..features.view import Scope
-from ..graph.labels import LabelEncoding
+from ..features.columns.inputs import InputStage
+from ..features.columns.scaling import RowScaling
+from ..features.columns.structure import Structure
+from ..features.neighborhood.blocks import Neighborhood
+from ..features.neighborhood.inputs import InputColumns, OwnInput
+from ..features.neighborhood.label_block import LabelBlock
+from ..features.neighborhood.paths import Step
+from ..features.neighborhood.stage import FeatureStage
+from ..features.neighborhood.view import Scope
 from ..graph.time import TimeGrid
+from ..labels.encoding import LabelEncoding
 from ..smoothing.labels import LabelSmoothing
 from .fitted_module import FittedModule
 from .mlp import MLP

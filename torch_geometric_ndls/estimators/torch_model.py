@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..features.row_reader import RowReader
-from ..features.row_scaling import RowScaling
+from ..features.columns.reader import RowReader
+from ..features.columns.scaling import RowScaling
 from ..utils.checks import check_count, check_fraction
 from ..utils.seeding import seeded
 from .base import Examples, Run, predict_rows

@@ -3,9 +3,7 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import GELU, Module, Sequential
-
-from .linear import Linear
+from torch.nn import GELU, Linear, Module, Sequential
 
 
 class VectorDecoder(Module):

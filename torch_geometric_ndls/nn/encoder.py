@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 from torch_geometric.data import HeteroData
 
-from ..features.prepare import PrepareGraph
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type, read_graph
 from ..graph.seen import SeenEdges
 from ..utils.digest import digest

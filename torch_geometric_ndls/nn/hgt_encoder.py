@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.init import eye_, orthogonal_
 from torch_geometric.data import HeteroData
 
-from ..features.given import unread_edge_attrs
-from ..features.prepare import PrepareGraph
+from ..features.encoder.given import unread_edge_attrs
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import (
     EDGE,
     NODE,

@@ -12,7 +12,7 @@ from torch.nn import Module
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import HGTConv
 
-from ..features.prepare import PrepareGraph
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import EDGE, NODE, CheckedGraph, Graph, NodeType, read_graph
 from ..graph.reverse import check_reverses
 from ..utils.digest import text_digest

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from ..features.given import read_given
-from ..features.prepare import PrepareGraph
+from ..features.encoder.given import read_given
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.derived import Layout, layout_columns
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType
 from ..graph.schema import EDGE_INPUT, KNOWN_LABEL, Schema

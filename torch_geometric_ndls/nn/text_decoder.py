@@ -5,11 +5,10 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import LSTM, Embedding, Module
+from torch.nn import LSTM, Embedding, Linear, Module
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 from .hgt.transfers import upload
-from .linear import Linear
 from .ranking import log_sum_exp
 
 # Token ids are shifted by one, so that this marks both the start and the end.

@@ -6,13 +6,13 @@ from typing import Any, Self
 from torch import Tensor
 from torch.nn import Module
 
-from ..features.prepare import PrepareGraph
+from ..features.encoder.prepare import PrepareGraph
 from ..nn.encoder import Encoder
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import ModuleEncoder, stock_metadata
 from ..nn.typed_dict import type_key
+from ..storage.folder import PathLike, Saved, read_folder, write_folder
 from ..utils.seeding import seeded, training_scope
-from ..utils.storage import PathLike, Saved, read_folder, write_folder
 from .migration import migrate
 
 History = list[dict[str, float]]

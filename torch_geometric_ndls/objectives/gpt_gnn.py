@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import HeteroData
 
-from ..features.fitted import sample_rows
-from ..features.given import read_given
-from ..features.prepare import PrepareGraph
+from ..features.columns.projection import sample_rows
+from ..features.encoder.given import read_given
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import (
     CheckedGraph,
     EdgeType,

@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
-from ..features.prepare import PrepareGraph
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.seen import SeenEdges
 from ..nn.encoder import pack_state
 from ..nn.typed_dict import type_key
-from ..utils.storage import Saved
+from ..storage.folder import Saved
 
 Weights = dict[str, Tensor]
 Upgrade = Callable[[dict[str, Any], Weights], tuple[dict[str, Any], Weights]]

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import HeteroData
 
-from ..features.prepare import PrepareGraph
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import (
     CheckedGraph,
     EdgeType,
@@ -19,13 +19,13 @@ from ..graph.hetero import (
     store_name,
 )
 from ..graph.lookup import locate
+from ..labels.metrics import mean_ranks
 from ..nn.encoder import Encoder, Masked
 from ..nn.hgt.transfers import upload
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import ModuleEncoder, find_encoder
 from ..sampler.batch import MaskedBatch
 from ..sampler.masking import MaskTargets
-from ..utils.metrics import mean_ranks
 from .encoder_model import EncoderModel
 
 NodeTypes = NodeType | Sequence[NodeType] | None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..utils.metrics import UNSEEN_CLASS, Kind, indicators
+from ..labels.metrics import UNSEEN_CLASS, Kind, indicators
 
 # An eps and a cap on the hops.
 Depth = tuple[float, int]

@@ -1,9 +1,9 @@
 from collections.abc import Iterable
 
 from ..graph.hetero import EdgeType, NodeType
-from ..graph.labels import MinusOne
-from ..utils.metrics import ClassWeight
-from ..utils.scoring import ScoringLike
+from ..labels.encoding import MinusOne
+from ..labels.metrics import ClassWeight
+from ..labels.scoring import ScoringLike
 from .edge_task import EdgeTask
 from .node_task import NodeTask
 from .targets import Classes

@@ -24,11 +24,11 @@ from ..graph.hetero import (
 from ..graph.lookup import DESTINATION, SOURCE, Groups, Incidence, locate
 from ..graph.splits import Split, read_split
 from ..graph.time import row_times
+from ..labels.metrics import ranking_metrics
 from ..nn.decoders import CosineScorer
 from ..nn.encoder import Encoder
 from ..nn.ranking import ranking_loss
 from ..smoothing.labels import Known
-from ..utils.metrics import ranking_metrics
 from .heads import distinct_seeds, embeddings_of
 from .hiding import (
     TIME,

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import GELU, Linear, Module, Sequential
 from torch_geometric.data import HeteroData
 
-from ..features.inputs import InputStage
+from ..features.columns.inputs import InputStage
 from ..graph.features import read_features
 from ..graph.hetero import (
     CheckedGraph,

@@ -9,7 +9,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from ..features.fitted import leading_directions
+from ..features.columns.projection import leading_directions
 from ..graph.lookup import pair_keys
 from ..smoothing.aggregation import Aggregation
 

@@ -18,11 +18,11 @@ from ..graph.hetero import (
 from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
 from ..graph.rows import RowsLike, Table
 from ..graph.splits import Split, read_splits, rows_to_score
+from ..labels.metrics import area, top_k_metrics
 from ..nn.decoders import CosineScorer
 from ..nn.encoder import Encoder
 from ..smoothing.labels import Known
 from ..utils.checks import check_count
-from ..utils.metrics import area, top_k_metrics
 from .edge_ranking import Ranking
 from .heads import distinct_seeds, embeddings_of
 from .hiding import EdgeIds, edges_between, mark, without_edges

@@ -16,8 +16,8 @@ from ..graph.hetero import (
     resolve_edge_type,
     resolve_node_type,
 )
-from ..graph.leaks import check_no_label_copy, find_label_copies
 from ..graph.splits import Split
+from ..labels.leaks import check_no_label_copy, find_label_copies
 from ..nn.encoder import Encoder
 from .heads import HeadFactory, embeddings_of
 from .hiding import without_edges

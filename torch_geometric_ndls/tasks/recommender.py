@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..graph.lookup import Groups
-from ..utils.metrics import top_k_metrics
+from ..labels.metrics import top_k_metrics
 from .link_filters import LinkFilters, Mix, score_parts
 
 # The mix is chosen on this many sources, among each part's best candidates. Random

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 
 from ..graph.hetero import EdgeType, NodeType
-from ..utils.scoring import ScoringLike
+from ..labels.scoring import ScoringLike
 from .edge_task import EdgeTask
 from .node_task import NodeTask
 from .targets import Amounts

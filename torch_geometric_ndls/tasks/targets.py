@@ -9,7 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph.labels import (
+from ..graph.rows import Table
+from ..graph.splits import Split, read_split
+from ..labels.encoding import (
     LabelEncoding,
     Labels,
     MinusOne,
@@ -17,9 +19,7 @@ from ..graph.labels import (
     read_labels,
     read_values,
 )
-from ..graph.rows import Table
-from ..graph.splits import Split, read_split
-from ..utils.metrics import (
+from ..labels.metrics import (
     UNSEEN_CLASS,
     ClassWeight,
     Kind,
@@ -28,7 +28,7 @@ from ..utils.metrics import (
     indicators,
     report,
 )
-from ..utils.scoring import Scoring, ScoringLike
+from ..labels.scoring import Scoring, ScoringLike
 
 # Predictions and their labels, part by part.
 Parts = Iterable[tuple[Tensor, Tensor]]

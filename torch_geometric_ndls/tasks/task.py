@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ..features.prepare import PrepareGraph
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import (
     CheckedGraph,
     Graph,
@@ -15,11 +15,11 @@ from ..graph.hetero import (
     read_graph,
     to_user,
 )
-from ..graph.labels import Values
 from ..graph.lookup import locate
 from ..graph.rows import RowsLike
 from ..graph.splits import Split, follow_in_time, rows_to_score
 from ..graph.time import TimeGrid, row_times, up_to
+from ..labels.encoding import Values
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
 from ..smoothing.labels import Known

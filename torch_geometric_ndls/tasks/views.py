@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from ..features.prepare import PrepareGraph
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.derived import leave_out
 from ..graph.hetero import CheckedGraph, EdgeType, read_graph
 from ..graph.lookup import Incidence, locate, pair_keys

@@ -11,16 +11,16 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import HeteroData
 
-from ..features.encoder_input import X_DIGEST
+from ..features.encoder.input import X_DIGEST
 from ..graph.hetero import store_items, store_name
 from ..graph.schema import EDGE_INPUT
 from ..nn.encoder import Encoder
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import ModuleEncoder, find_encoder
 from ..objectives.encoder_model import EncoderModel, History, build_encoder
+from ..storage.folder import PathLike, Saved, has_saved, to_json, write_folder
 from ..utils.digest import digest, text_digest
 from ..utils.seeding import seeded
-from ..utils.storage import PathLike, Saved, has_saved, to_json, write_folder
 
 START = "the encoder's starting weights"
 

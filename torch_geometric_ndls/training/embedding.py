@@ -21,9 +21,9 @@ from ..nn.encoder import Embeddings, Encoder, evaluating
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import as_encoder
 from ..sampler.batch import EDGE_INPUTS, whole_batch
+from ..storage.folder import PathLike
 from ..utils.progress import progress_bar
 from ..utils.seeding import without_autocast
-from ..utils.storage import PathLike
 
 # A graph with more nodes or edges goes layer by layer.
 MAX_WHOLE_NODES, MAX_WHOLE_EDGES = 2**18, 2**22

@@ -12,17 +12,17 @@ from torch import Tensor
 from .. import tasks
 from ..estimators import NDLSClassifier, NDLSRegressor
 from ..graph.hetero import CheckedGraph, Graph, graph_device, read_graph
-from ..graph.labels import Values
 from ..graph.rows import RowsLike
 from ..graph.time import TimeGrid
+from ..labels.encoding import Values
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
 from ..objectives.encoder_model import EncoderModel
 from ..smoothing.labels import LabelSmoothing
+from ..storage.folder import to_json
 from ..tasks import Task
 from ..tasks.predictor import Chunk
 from ..utils.seeding import without_autocast
-from ..utils.storage import to_json
 from .refinement import Refined, Refinement, RowModel
 from .served_network import ServedNetwork
 from .task_batches import TaskBatches

@@ -10,9 +10,9 @@ from torch.nn import Module
 from ..graph.hetero import CheckedGraph, Graph, read_graph
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
+from ..storage.folder import PathLike
 from ..tasks import Task
 from ..utils.seeding import seeded, training_scope
-from ..utils.storage import PathLike
 from .batching import Sampling, default_steps
 from .checkpoint import begun_by_version_1
 from .fine_tuned import FineTuned

@@ -6,9 +6,9 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from ..features.paths import list_steps
-from ..features.snapshots import Snapshots
-from ..features.view import GraphView, Scope
+from ..features.neighborhood.paths import list_steps
+from ..features.neighborhood.snapshots import Snapshots
+from ..features.neighborhood.view import GraphView, Scope
 from ..graph.time import up_to
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
 from ..tasks import Task

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ..features.prepare import PrepareGraph
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import CheckedGraph, Graph, NodeType, read_graph, store_name
 from ..graph.reverse import check_reverses
 from ..graph.seen import ORIGINAL_ID, original_ids
@@ -19,9 +19,9 @@ from ..objectives.gpt_gnn import GPTGNN
 from ..objectives.objective import NodeTypes, Objective
 from ..sampler.batch import MaskedBatch, sample_batch
 from ..sampler.budget import BudgetSampler
+from ..storage.folder import PathLike
 from ..utils.digest import digest
 from ..utils.seeding import seeded, training_scope
-from ..utils.storage import PathLike
 from .batching import Sampling, ShuffledRows, default_steps, even_parts
 from .checkpoint import begun_by_version_1, fingerprint
 from .trainer import Trainer

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from ..features.given import read_edge_given, read_given, staged
+from ..features.encoder.given import read_edge_given, read_given, staged
 from ..graph.derived import layout_columns, read_columns
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
 from ..graph.lookup import DESTINATION, locate

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from ..estimators.serving import Served
-from ..features.bound_view import BoundView, NewNodeView
+from ..features.neighborhood.bound_view import BoundView, NewNodeView
 from ..graph.hetero import Graph
-from ..graph.labels import Values
 from ..graph.new_nodes import read_new_nodes
 from ..graph.rows import RowsLike
+from ..labels.encoding import Values
 from ..utils.seeding import without_autocast
 from .inference import NetworkPredictor
 from .label_smoothing import Smoothed, smooth_on

@@ -14,11 +14,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..nn.encoder import evaluating
 from ..objectives.encoder_model import EncoderModel, History
+from ..storage.folder import PathLike
 from ..utils.checks import check_count
 from ..utils.progress import progress_bar
 from ..utils.ranks import Ranks
 from ..utils.seeding import seeded, training_scope
-from ..utils.storage import PathLike
 from .checkpoint import Checkpoint, Progress
 from .interrupts import deferred_interrupt
 from .stream import stream_batches

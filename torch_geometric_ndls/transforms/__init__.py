@@ -1,6 +1,6 @@
 """Transforms for data set pipelines."""
 
-from ..features.prepare import PrepareGraph
+from ..features.encoder.prepare import PrepareGraph
 from .ndls import NDLSFeatures, NDLSLabels
 from .neighborhood import NeighborhoodFeatures
 

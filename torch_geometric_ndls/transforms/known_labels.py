@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType
-from ..graph.labels import LabelEncoding, Labels, MinusOne, read_values
-from ..graph.leaks import check_no_label_copy
 from ..graph.rows import Table
+from ..labels.encoding import LabelEncoding, Labels, MinusOne, read_values
+from ..labels.leaks import check_no_label_copy
+from ..labels.metrics import Kind
 from ..smoothing.labels import Known, write_known
-from ..utils.metrics import Kind
 
 ROUNDING = 1e-2
 

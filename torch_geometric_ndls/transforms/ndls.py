@@ -22,7 +22,7 @@ from ..graph.hetero import (
     read_graph,
     store_name,
 )
-from ..graph.labels import MinusOne
+from ..labels.encoding import MinusOne
 from ..smoothing import Smoother
 from ..smoothing.ranges import Ranges
 from ..utils import checks

@@ -12,14 +12,19 @@ from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
 from ..estimators.preparation import check_relations
-from ..features.blocks import MakeColumns, Neighborhood
-from ..features.feature_stage import NO_LABELS, FeatureStage, find_gaps, read_blocks
-from ..features.label_block import LabelBlock
-from ..features.node_inputs import InputColumns, OwnInput
-from ..features.paths import list_steps
-from ..features.row_scaling import RowScaling
-from ..features.snapshots import Snapshots, known_in, view_until
-from ..features.view import GraphView, Scope
+from ..features.columns.scaling import RowScaling
+from ..features.neighborhood.blocks import MakeColumns, Neighborhood
+from ..features.neighborhood.inputs import InputColumns, OwnInput
+from ..features.neighborhood.label_block import LabelBlock
+from ..features.neighborhood.paths import list_steps
+from ..features.neighborhood.snapshots import Snapshots, known_in, view_until
+from ..features.neighborhood.stage import (
+    NO_LABELS,
+    FeatureStage,
+    find_gaps,
+    read_blocks,
+)
+from ..features.neighborhood.view import GraphView, Scope
 from ..graph.hetero import (
     CheckedGraph,
     EdgeType,
@@ -30,10 +35,10 @@ from ..graph.hetero import (
     read_graph,
     resolve_node_type,
 )
-from ..graph.labels import MinusOne, read_labels
 from ..graph.rows import Table, split_attrs
 from ..graph.splits import follow_in_time
 from ..graph.time import TimeGrid, find_times, read_times
+from ..labels.encoding import MinusOne, read_labels
 from ..smoothing.labels import Known
 from ..utils import checks
 from .ndls import write_node_attr

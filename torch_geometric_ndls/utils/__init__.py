@@ -1,1 +1,1 @@
-"""Argument checks, seeding, ranks, progress, storage and metrics."""
+"""Argument checks, seeding, ranks and progress."""

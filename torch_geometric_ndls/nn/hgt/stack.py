@@ -5,11 +5,10 @@ from typing import cast
 
 import torch
 from torch import Tensor
-from torch.nn import LayerNorm, Module, ModuleList
+from torch.nn import LayerNorm, Linear, Module, ModuleList
 
 from ...graph.hetero import EdgeType, NodeType
 from ..dropout import fast_dropout
-from ..linear import Linear
 from ..typed_dict import TypeDict
 from .conv import HGTConv, check_types, check_width
 from .pieces import map_rows

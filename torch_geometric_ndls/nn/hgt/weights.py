@@ -4,10 +4,9 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn import Module, Parameter
+from torch.nn import LazyLinear, Linear, Module, Parameter
 from torch.nn.parameter import is_lazy
 
-from ..linear import LazyLinear, Linear
 from .plan import TIME_BASIS_SIZE
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..graph.hetero import CheckedGraph, NodeType
-from ..graph.subgraph import snapshot
-from ..graph.time import TimeGrid, Times
-from ..smoothing import Smoother
-from ..smoothing.labels import Depth, Known
+from ...graph.hetero import CheckedGraph, NodeType
+from ...graph.subgraph import snapshot
+from ...graph.time import TimeGrid, Times
+from ...smoothing import Smoother
+from ...smoothing.labels import Depth, Known
 from .arrivals import smooth_arrivals
 from .paths import Step, list_edges
 from .view import GraphView, Scope

@@ -8,8 +8,8 @@ import torch
 from torch_geometric.data import Data
 
 from torch_geometric_ndls.graph.hetero import NODE, read_graph
-from torch_geometric_ndls.graph.labels import LabelEncoding, read_labels
 from torch_geometric_ndls.graph.rows import Table
+from torch_geometric_ndls.labels.encoding import LabelEncoding, read_labels
 
 NAN = float('nan')
 

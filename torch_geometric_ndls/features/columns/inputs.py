@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .fitted import Fitted, leading_directions, sample_rows
-from .scaling import RobustScaling
+from .projection import Fitted, leading_directions, sample_rows
+from .robust import RobustScaling
 
 COMPONENTS = 128
 # This many columns that are mostly 0 and never negative make a bag of words.

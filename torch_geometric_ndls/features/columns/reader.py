@@ -8,8 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..graph.features import check_finite, read_matrix
-from ..graph.lazy import BLOCK_ENTRIES, Matrix, as_lazy
+from ...graph.features import check_finite, read_matrix
+from ...graph.lazy import BLOCK_ENTRIES, Matrix, as_lazy
 
 MAX_ROWS_PER_BATCH = 2**13
 

@@ -9,8 +9,8 @@ from torch_geometric.data import HeteroData
 from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
-from ..graph.derived import derive_features, layout_width, own_features
-from ..graph.hetero import (
+from ...graph.derived import derive_features, layout_width, own_features
+from ...graph.hetero import (
     CheckedGraph,
     Graph,
     NodeType,
@@ -21,12 +21,12 @@ from ..graph.hetero import (
     store_name,
     to_user,
 )
-from ..graph.lazy import LazyRows
-from ..graph.reverse import add_reverses, check_reverses, find_reverses
-from ..graph.schema import EDGE_INPUT, Schema, time_scale
-from ..graph.time import DEFAULT_TIME_ATTR, SCALED_TIME, Times, find_times, read_times
-from .encoder_input import X_DIGEST, EncoderInput
+from ...graph.lazy import LazyRows
+from ...graph.reverse import add_reverses, check_reverses, find_reverses
+from ...graph.schema import EDGE_INPUT, Schema, time_scale
+from ...graph.time import DEFAULT_TIME_ATTR, SCALED_TIME, Times, find_times, read_times
 from .given import edge_widths, find_neighbor_means, given_width
+from .input import X_DIGEST, EncoderInput
 
 
 @functional_transform('prepare_graph')

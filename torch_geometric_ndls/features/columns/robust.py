@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from .fitted import Fitted
+from .projection import Fitted
 
 # Scaled values grow linearly up to about KNEE, then as a logarithm up to BOUND.
 KNEE, BOUND = 4.0, 12.0

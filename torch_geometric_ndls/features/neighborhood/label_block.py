@@ -13,9 +13,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..graph.labels import LabelEncoding
-from ..smoothing.labels import Known
-from ..utils.metrics import UNSEEN_CLASS, indicators
+from ...labels.encoding import LabelEncoding
+from ...labels.metrics import UNSEEN_CLASS, indicators
+from ...smoothing.labels import Known
 from .blocks import Neighborhood, Part, follow
 from .paths import Path, path_name
 from .view import GraphView

@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph.hetero import NodeType
-from ..graph.lazy import Matrix
-from ..graph.new_nodes import NewNodes
-from ..smoothing import Smoother
-from ..smoothing.extension import Extension
-from ..smoothing.labels import Depth
+from ...graph.hetero import NodeType
+from ...graph.lazy import Matrix
+from ...graph.new_nodes import NewNodes
+from ...smoothing import Smoother
+from ...smoothing.extension import Extension
+from ...smoothing.labels import Depth
+from ..columns.reader import take_rows
 from .paths import Step
-from .row_reader import take_rows
 from .view import GraphView
 
 

@@ -3,8 +3,8 @@ import pytest
 import torch
 from sklearn import metrics
 
-from torch_geometric_ndls.utils.metrics import choose_thresholds, class_weights, report
-from torch_geometric_ndls.utils.scoring import Scoring
+from torch_geometric_ndls.labels.metrics import choose_thresholds, class_weights, report
+from torch_geometric_ndls.labels.scoring import Scoring
 
 
 def problem(num_classes, rows=300):

@@ -8,9 +8,9 @@ import torch
 from scipy.sparse import csr_array, diags_array
 from torch import Tensor
 
-from ..graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
-from ..graph.lookup import pair_keys, search_sorted
-from .fitted import Fitted, leading_directions, sample_rows
+from ...graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
+from ...graph.lookup import pair_keys, search_sorted
+from .projection import Fitted, leading_directions, sample_rows
 
 COMPONENTS = 128
 # A graph is the fitted one, perhaps grown or thinned, if it has this share of a sample

@@ -6,10 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..graph.lazy import Matrix
-from .fitted import leading_directions
+from ...graph.lazy import Matrix
 from .inputs import LEAST_WORDS, InputStage
-from .row_reader import RowReader
+from .projection import leading_directions
+from .reader import RowReader
 
 SCALINGS = ('rows', 'columns', None)
 

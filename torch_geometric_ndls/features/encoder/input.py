@@ -12,17 +12,17 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data.storage import BaseStorage
 
-from ..graph.derived import LAYOUT_ATTR, Columns, Layout, derive_features, read_columns
-from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type
-from ..graph.lazy import LazyRows, Matrix, row_blocks
-from ..graph.schema import EDGE_INPUT, Schema
-from ..graph.seen import original_ids
-from ..smoothing.functional import smooth
-from ..utils.digest import digest, text_digest
+from ...graph.derived import LAYOUT_ATTR, Columns, Layout, derive_features, read_columns
+from ...graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type
+from ...graph.lazy import LazyRows, Matrix, row_blocks
+from ...graph.schema import EDGE_INPUT, Schema
+from ...graph.seen import original_ids
+from ...smoothing.functional import smooth
+from ...utils.digest import digest, text_digest
+from ..columns.inputs import InputStage
+from ..columns.robust import RobustScaling
+from ..columns.structure import Structure
 from .given import edge_widths, read_edge_given, read_given, staged
-from .inputs import InputStage
-from .scaling import RobustScaling
-from .structure import Structure
 
 # On a prepared store: a function that hashes the user's features. Unlike the prepared
 # ones, they do not depend on the machine's rounding.

@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph.lazy import Matrix
-from ..smoothing.labels import Depth, Known
+from ...graph.lazy import Matrix
+from ...smoothing.labels import Depth, Known
+from ..columns.reader import RowReader, take_rows
+from ..columns.scaling import RowScaling
 from .blocks import Neighborhood, Part
+from .inputs import InputColumns, OwnInput, scaled_names
 from .label_block import LabelBlock
-from .node_inputs import InputColumns, OwnInput, scaled_names
-from .row_reader import RowReader, take_rows
-from .row_scaling import RowScaling
 from .view import GraphView
 
 BLOCKS = (

@@ -6,7 +6,7 @@ import pytest
 
 from tests.graphs import QUICK, StockHGT, academic, same_weights, small_encoder
 from torch_geometric_ndls import GPTGNN, FineTuned, embed, pretrain
-from torch_geometric_ndls.utils.storage import Saved, read_folder, write_folder
+from torch_geometric_ndls.storage.folder import Saved, read_folder, write_folder
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..graph.hetero import EdgeType, NodeType, store_name
-from ..graph.lazy import Matrix
-from ..graph.lookup import pair_keys
-from ..smoothing.aggregation import Aggregation
-from .node_inputs import MAX_WIDTH, InputColumns, has_features, numbered
+from ...graph.hetero import EdgeType, NodeType, store_name
+from ...graph.lazy import Matrix
+from ...graph.lookup import pair_keys
+from ...smoothing.aggregation import Aggregation
+from ..columns.reader import open_matrix
+from .inputs import MAX_WIDTH, InputColumns, has_features, numbered
 from .paths import Path, Step, is_directed, list_paths, path_name
-from .row_reader import open_matrix
 from .view import GraphView
 
 # The most columns of a block, whatever the number of relations.

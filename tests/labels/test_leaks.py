@@ -3,9 +3,9 @@ import torch
 from torch_geometric.data import HeteroData
 
 from torch_geometric_ndls.graph.hetero import read_graph
-from torch_geometric_ndls.graph.labels import read_labels
-from torch_geometric_ndls.graph.leaks import find_label_copies
 from torch_geometric_ndls.graph.rows import Table
+from torch_geometric_ndls.labels.encoding import read_labels
+from torch_geometric_ndls.labels.leaks import find_label_copies
 
 IDS = torch.arange(400)
 Y = IDS % 4

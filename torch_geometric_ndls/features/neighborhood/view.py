@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import coalesce
 
-from ..graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
-from ..graph.lazy import Matrix
-from ..smoothing import Smoother
-from ..smoothing.aggregation import Aggregation
-from ..smoothing.labels import MAX_COLUMNS, Depth
+from ...graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
+from ...graph.lazy import Matrix
+from ...smoothing import Smoother
+from ...smoothing.aggregation import Aggregation
+from ...smoothing.labels import MAX_COLUMNS, Depth
+from ..columns.reader import open_matrix
 from .paths import Step, list_edges
-from .row_reader import open_matrix
 
 T = TypeVar('T')
 

@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..utils.metrics import UNSEEN_CLASS, Kind, decide
-from .features import check_finite, read_column
-from .rows import Table
-from .splits import hold_out, read_given_split
+from ..graph.features import check_finite, read_column
+from ..graph.rows import Table
+from ..graph.splits import hold_out, read_given_split
+from .metrics import UNSEEN_CLASS, Kind, decide
 
 MinusOne = Literal['class', 'unlabelled'] | None
 # Numbers are tensors and strings are arrays.

@@ -6,14 +6,14 @@ from typing import Any, Literal, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from ..graph.hetero import (
+from ...graph.hetero import (
     EDGE,
     CheckedGraph,
     EdgeType,
     NodeType,
 )
-from ..graph.lookup import pair_keys
-from ..graph.reverse import find_reverses
+from ...graph.lookup import pair_keys
+from ...graph.reverse import find_reverses
 
 # With more paths of one length, only those that go along a relation and back are kept.
 MAX_PATHS_PER_LENGTH = 32

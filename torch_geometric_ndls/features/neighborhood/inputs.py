@@ -7,13 +7,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..graph.hetero import NodeType, store_name
-from ..graph.lazy import Matrix
-from .fitted import sample_rows
-from .inputs import InputStage
-from .row_reader import RowReader, take_rows
-from .row_scaling import RowScaling
-from .structure import Structure
+from ...graph.hetero import NodeType, store_name
+from ...graph.lazy import Matrix
+from ..columns.inputs import InputStage
+from ..columns.projection import sample_rows
+from ..columns.reader import RowReader, take_rows
+from ..columns.scaling import RowScaling
+from ..columns.structure import Structure
 from .view import GraphView
 
 MAX_WIDTH = 128

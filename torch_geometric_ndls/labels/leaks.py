@@ -8,10 +8,10 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from ..utils.metrics import indicators
-from .hetero import CheckedGraph, EdgeType, NodeType
-from .labels import Labels
-from .lookup import search_sorted
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType
+from ..graph.lookup import search_sorted
+from .encoding import Labels
+from .metrics import indicators
 
 # A copy may have a few stale edges, but is too large to match by chance.
 _LEAST_AGREEMENT, _LEAST_BITS = 0.98, 16

@@ -11,14 +11,14 @@ from torch_geometric.data.storage import BaseStorage
 from torch_geometric.typing import SparseTensor
 from torch_geometric.utils import scatter
 
-from ..graph.derived import own_features, read_columns
-from ..graph.features import check_finite, is_finite, read_features, read_matrix
-from ..graph.hetero import EdgeType, NodeType, store_name
-from ..graph.lazy import LazyRows, Matrix, as_lazy
-from ..graph.lookup import pair_keys
-from ..graph.schema import Schema
-from .fitted import sample_rows
-from .inputs import InputStage
+from ...graph.derived import own_features, read_columns
+from ...graph.features import check_finite, is_finite, read_features, read_matrix
+from ...graph.hetero import EdgeType, NodeType, store_name
+from ...graph.lazy import LazyRows, Matrix, as_lazy
+from ...graph.lookup import pair_keys
+from ...graph.schema import Schema
+from ..columns.inputs import InputStage
+from ..columns.projection import sample_rows
 
 EDGE_ATTRS = 'edge_weight', 'edge_attr'
 # Means are looked for on this many nodes, of at most this degree, and the share of

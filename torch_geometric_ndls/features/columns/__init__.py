@@ -1,0 +1,1 @@
+"""Scales and projects the columns of a table."""

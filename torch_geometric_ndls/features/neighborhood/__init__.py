@@ -1,0 +1,1 @@
+"""Blocks of columns that describe a node by its neighbourhood."""

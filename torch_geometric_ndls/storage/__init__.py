@@ -1,0 +1,1 @@
+"""The one door to disk: plain values and arrays, under names of the format's own."""
