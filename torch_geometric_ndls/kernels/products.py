@@ -18,8 +18,6 @@ SomeRows = tuple[Floats, Indices]  # A matrix, and row numbers in it.
 
 LANES = 16
 NARROW, WIDE = (np.float32(0),) * LANES, (np.float32(0),) * (2 * LANES)
-# A large product works on pieces of this many rows, terms and columns in the cache.
-PIECE = 256, 128, 256
 
 
 @kernel
@@ -34,23 +32,6 @@ def multiply(out: SomeRows, a: SomeRows, b: SomeRows, columns: int, add: bool) -
             _eight_rows(out, a, b, first, column, add, WIDE)
         if columns % (2 * LANES):
             _eight_rows(out, a, b, first, columns - LANES, add, NARROW)
-
-
-@kernel
-def product(out: Floats, a: Floats, b: Floats, bias: Floats) -> None:
-    """``out = a @ b + bias``."""
-    depth, width = b.shape
-    for first in range(0, len(a), PIECE[0]):
-        rows = np.arange(first, min(first + PIECE[0], len(a)))
-        for row in rows:
-            for column in range(0, width, LANES):
-                store(out, (row, column), load(bias, column, NARROW))
-        for j in range(0, width, PIECE[2]):
-            target, right = (out[:, j:], rows), b[:, j:]
-            for k in range(0, depth, PIECE[1]):
-                terms = np.arange(k, min(k + PIECE[1], depth))
-                left = a[0:, k:], rows
-                multiply(target, left, (right, terms), min(PIECE[2], width - j), True)
 
 
 @kernel

@@ -17,11 +17,5 @@ def ranking_loss(logits: Tensor, positives: Tensor, is_negative: Tensor) -> Tens
     """
     logits = logits.float()
     row, column = positives
-    rivals = log_sum_exp(logits.where(is_negative, _EXCLUDED))
+    rivals = logits.where(is_negative, _EXCLUDED).logsumexp(dim=1)
     return F.softplus(rivals[row] - logits[row, column]).sum() / max(len(row), 1)
-
-
-def log_sum_exp(logits: Tensor) -> Tensor:
-    """Through the fused ``log_softmax``, which is faster than ``logsumexp``."""
-    best = logits.detach().argmax(dim=1, keepdim=True)
-    return (logits.gather(1, best) - logits.log_softmax(dim=1).gather(1, best))[:, 0]

@@ -9,7 +9,6 @@ from torch.nn import LSTM, Embedding, Linear, Module
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 from .hgt.transfers import upload
-from .ranking import log_sum_exp
 
 # Token ids are shifted by one, so that this marks both the start and the end.
 BOUNDARY = 0
@@ -75,8 +74,8 @@ class TextDecoder(Module):
             gates = torch.addmm(gates, hidden[: len(gates)], from_hidden.t())
             enter, forget, update, leave = gates.chunk(4, dim=1)
             kept = forget.sigmoid() * cell[: len(gates)]
-            cell = torch.addcmul(kept, enter.sigmoid(), _tanh(update))
-            states.append(hidden := leave.sigmoid() * _tanh(cell))
+            cell = torch.addcmul(kept, enter.sigmoid(), update.tanh())
+            states.append(hidden := leave.sigmoid() * cell.tanh())
         return torch.cat(states)
 
     def _sampled_loss(self, states: Tensor, wanted: Tensor) -> Tensor:
@@ -89,9 +88,4 @@ class TextDecoder(Module):
         logits = F.linear(states, weight.index_select(0, words), bias[words] + offset)
         own = (states * weight.index_select(0, wanted)).sum(dim=1) + bias[wanted]
         rivals = logits.float().masked_fill(words == wanted[:, None], -torch.inf)
-        return F.softplus(log_sum_exp(rivals) - own).mean()
-
-
-def _tanh(x: Tensor) -> Tensor:
-    """Several times faster on the CPU than torch's."""
-    return (2 * x).sigmoid().mul(2).sub_(1)
+        return F.softplus(rivals.logsumexp(dim=1) - own).mean()

@@ -12,7 +12,7 @@ from torch.autograd.function import once_differentiable
 from torch_geometric.utils import softmax
 
 from ...kernels.memory import allocate_tensor
-from ...kernels.openmp import map_on_torch_threads
+from ...kernels.threads import ThreadPool
 from .plan import Messages
 from .transfers import upload
 from .typed_edges import Indices, never_compiled
@@ -99,7 +99,8 @@ class _Attention(torch.autograd.Function):
             return weight
 
         runs = _share_heads(len(edges.src), *out.shape[1:])
-        weights = map(torch.from_numpy, map_on_torch_threads(run, runs))
+        with ThreadPool() as pool:
+            weights = map(torch.from_numpy, pool.map(run, runs))
         ctx.edges, ctx.starts = edges, [heads[0] for heads in runs]
         ctx.key_matrix_t = torch.from_numpy(key_matrix_t)
         ctx.save_for_backward(*inputs, out, *weights)
@@ -119,10 +120,11 @@ class _Attention(torch.autograd.Function):
             _arrays(key_matrix, ctx.key_matrix_t, value_matrix.mT),
             _arrays(*gradients),
         )
-        map_on_torch_threads(
-            lambda run: attention_gradients(ctx.edges, *run, *shared),
-            list(zip(ctx.starts, _arrays(*weights), strict=True)),
-        )
+        with ThreadPool() as pool:
+            pool.map(
+                lambda run: attention_gradients(ctx.edges, *run, *shared),
+                zip(ctx.starts, _arrays(*weights), strict=True),
+            )
         return None, *gradients
 
 

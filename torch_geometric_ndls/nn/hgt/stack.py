@@ -182,8 +182,7 @@ class _Input(Module):
             dtype = self.mean.dtype
             copy = copy.to(torch.promote_types(copy.dtype, dtype))
             out: Tensor = self.lin(copy.sub_(self.mean).div_(self.scale).to(dtype))
-            # This is tanh, which torch is far slower at.
-            return out.to(dtype).mul(2).sigmoid_().mul(2).sub_(1)
+            return out.to(dtype).tanh()
 
         out = map_rows((lambda piece: project(x.index_select(0, piece)), [rows]))
         if masked is None:
