@@ -135,6 +135,50 @@ def test_random_link_split_works_as_it_comes(split_labels):
         tuned.evaluate(train)
 
 
+@pytest.mark.parametrize('is_undirected', [False, True])
+@pytest.mark.parametrize('edge_type', [None, ('user', 'knows', 'user')])
+def test_random_undirected_links_have_an_auc_of_chance(edge_type, is_undirected):
+    ends = torch.randint(200, (2, 1500), generator=torch.Generator().manual_seed(0))
+    graph = T.ToUndirected()(Data(edge_index=ends, num_nodes=200))
+    if edge_type:
+        graph = graph.to_heterogeneous(None, None, ['user'], [edge_type])
+        graph['user'].num_nodes = 200
+    options = {'num_val': 0.2, 'is_undirected': is_undirected}
+    train, val, test = link_split(graph, edge_types=edge_type, **options)
+    tuned = tune(train, edge_type)
+    for held_out in (val, test):
+        metrics = tuned.evaluate(held_out)
+        assert metrics['roc_auc'] == pytest.approx(0.5, abs=0.07)
+        assert metrics['recall@10'] < 0.12
+        assert (metrics['share'] > 0.9) == is_undirected
+
+
+def test_a_non_link_that_is_a_link_is_not_scored(masked):
+    _, tuned = masked
+    graph, edges = shop(), masked[0][BUYS]
+    visible, held_out = (edges.edge_index[:, edges.test_mask == b] for b in (0, 1))
+    graph[BUYS].edge_index, graph[BUYS].pos_edge_label_index = visible, held_out
+    others = torch.stack([torch.arange(89), torch.arange(89) + 1])
+    graph[BUYS].neg_edge_label_index = others
+    expected = tuned.evaluate(graph)
+    graph[BUYS].neg_edge_label_index = torch.cat([others, edges.edge_index], dim=1)
+    assert tuned.evaluate(graph) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize('ratio', [0.0, 1.0])
+def test_a_rating_of_zero_is_a_link(ratio):
+    graph, options = shop(), {'edge_types': BUYS, 'neg_sampling_ratio': ratio}
+    train, _, plain = link_split(graph, **options)
+    graph[BUYS].edge_label = torch.arange(graph.num_edges) % 6
+    rated = link_split(graph, **options)[2]
+    rated[BUYS].edge_label_index = plain[BUYS].edge_label_index
+    tuned = tune(train)
+    assert tuned.evaluate(rated) == tuned.evaluate(plain)
+    rated[BUYS].edge_label = torch.arange(len(rated[BUYS].edge_label)) % 2
+    with pytest.raises(ValueError, match='a rating or no link'):
+        tuned.evaluate(rated)
+
+
 def test_an_undirected_link_is_hidden_both_ways():
     generator = torch.Generator().manual_seed(0)
     data = T.ToUndirected()(

@@ -28,7 +28,7 @@ from .heads import distinct_seeds, embeddings_of
 from .hiding import EdgeIds, edges_between, mark, without_edges
 from .link_filters import RANKS, LinkFilters, Mix
 from .link_splits import read_labelled_pairs, split_links, with_training_split
-from .pairs import read_pairs
+from .pairs import is_listed_both_ways, read_pairs
 from .predictor import Predictor
 from .recommender import Links, Recommender
 from .task import ByType, Scores, Task
@@ -222,7 +222,12 @@ class LinkPrediction(Task):
             earlier = self.edges.links[:, ~mark(later, self.num_rows)]
         # In time, a link that repeats an earlier one is as little new as a visible one.
         repeated = () if self.time is None else (earlier,)
-        answers = self._new_links(links, self._taken(view, *repeated))
+        if labelled and self.relation[0] == self.relation[2]:
+            # RandomLinkSplit parts the two directions of an undirected link.
+            if is_listed_both_ways(torch.cat([earlier, links], dim=1), share=0.5):
+                repeated = earlier, earlier.flip(0)
+        given_away = self._taken(view, *repeated)
+        answers = self._new_links(links, given_away)
         if answers.size(1) == 0:
             raise ValueError(
                 f'{table.name} has no link to score in {split!r}: they must be held '
@@ -235,13 +240,17 @@ class LinkPrediction(Task):
         earlier = self._new_links(earlier, Links(answers, self.edges.size))
         recommender = self._recommender(predictor, view)
         sources, counts = answers[0].unique(return_counts=True)
-        taken = self._taken(view, earlier)
+        taken = self._taken(view, earlier, *repeated[1:])
         best, _ = recommender.top_k(sources, self.k, taken)
         hits = torch.isin(pair_keys(sources[:, None], best), pair_keys(*answers))
         metrics = {
             f'{name}@{self.k}': value
             for name, value in top_k_metrics(hits, counts).items()
         }
+        if labelled:
+            is_answer = Links(answers, self.edges.size).has(pairs)
+            is_fair = ~given_away.has(pairs) & (is_link == is_answer)
+            pairs, is_link = pairs[:, is_fair], is_link[is_fair]
         if labelled and not is_link.all():
             scores = recommender.score_pairs(pairs)[:, None]
             for name in ('roc_auc', 'average_precision'):
@@ -282,10 +291,7 @@ class LinkPrediction(Task):
         links = self._both_ways(links)
         keys = pair_keys(*links)
         is_first = locate(keys, keys) == torch.arange(len(keys))
-        is_loop = (links[0] == links[1]) & others.loops
-        return links[
-            :, is_first & ~is_loop & ~torch.isin(keys, pair_keys(*others.links))
-        ]
+        return links[:, is_first & ~others.has(links)]
 
     def _find_seen(
         self, graph: CheckedGraph, encoder: Encoder, links: Tensor

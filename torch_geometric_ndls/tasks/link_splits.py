@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,8 @@ from .pairs import first_copies, with_copies_together
 
 # Few links are held out, since the mix should suit the history at its full length.
 HELD_OUT_SHARE, MAX_HELD_OUT = 0.1, 20_000
+# Ratings are taken for sampled non-links in one of a million splits.
+_LEAST_CHANCE = 1e-6
 
 
 def with_training_split(table: Table) -> Table:
@@ -65,5 +68,22 @@ def read_labelled_pairs(
         label = read_column(attrs['edge_label'], f'{name}.edge_label')
         if label.shape != marks[0].shape:
             raise ValueError(f'{name}.edge_label must hold one number for each pair')
-        marks[0] = label != 0
+        marks[0] = torch.arange(len(label)) < count_links(label)
+        if marks[0].all() and label.unique().tolist() == [0, 1]:
+            raise ValueError(
+                f'A 0 in {name}.edge_label may be a rating or no link. Delete '
+                f'edge_label if all pairs are links, and else list the links first'
+            )
     return (torch.cat(pairs, dim=1), torch.cat(marks)) if pairs else None
+
+
+def count_links(label: Tensor) -> int:
+    """How many of ``RandomLinkSplit``'s pairs are links.
+
+    It shuffles the links, whose label may be a rating of 0, and appends the non-links
+    that it samples. So those are a last run of zeros that is too long to be chance.
+    """
+    count = len(np.trim_zeros(label.numpy(), 'b'))
+    share_of_zeros = int((label[:count] == 0).sum()) / max(count, 1)
+    is_chance = share_of_zeros ** (len(label) - count) > _LEAST_CHANCE
+    return len(label) if is_chance else count

@@ -30,9 +30,9 @@ def first_copies(edge_index: Tensor, time: Tensor | None, unordered: bool) -> Te
     return locate(keys, keys)
 
 
-def is_listed_both_ways(edge_index: Tensor) -> bool:
+def is_listed_both_ways(edge_index: Tensor, share: float = LEAST_AGREEMENT) -> bool:
     has_flip = torch.isin(pair_keys(*edge_index.flip(0)), pair_keys(*edge_index))
-    return bool(has_flip.float().mean() >= LEAST_AGREEMENT)
+    return bool(has_flip.float().mean() >= share)
 
 
 def share_labels(first: Tensor, y: Tensor) -> bool | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..graph.lookup import Groups
+from ..graph.lookup import Groups, pair_keys
 from ..labels.metrics import top_k_metrics
 from .link_filters import LinkFilters, Mix, score_parts
 
@@ -25,6 +25,11 @@ class Links:
     ) -> None:
         self.links, self.size, self.loops = links, size, loops
         self._by_source = Groups(links[0], size[0])
+
+    def has(self, pairs: Tensor) -> Tensor:
+        """Marks the pairs that are in the set."""
+        is_loop = (pairs[0] == pairs[1]) & self.loops
+        return is_loop | torch.isin(pair_keys(*pairs), pair_keys(*self.links))
 
     def mask(self, sources: Tensor) -> Tensor:
         """``[sources, destinations]``; with ``loops``, each source itself too."""
