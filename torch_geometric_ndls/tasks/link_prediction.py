@@ -222,10 +222,10 @@ class LinkPrediction(Task):
             earlier = self.edges.links[:, ~mark(later, self.num_rows)]
         # In time, a link that repeats an earlier one is as little new as a visible one.
         repeated = () if self.time is None else (earlier,)
-        if labelled and self.relation[0] == self.relation[2]:
-            # RandomLinkSplit parts the two directions of an undirected link.
-            if is_listed_both_ways(torch.cat([earlier, links], dim=1), share=0.5):
-                repeated = earlier, earlier.flip(0)
+        # RandomLinkSplit parts the two directions of an undirected link.
+        may_be_parted = labelled and self.relation[0] == self.relation[2]
+        if may_be_parted and is_listed_both_ways(torch.cat([earlier, links], 1), 0.5):
+            repeated = earlier, earlier.flip(0)
         given_away = self._taken(view, *repeated)
         answers = self._new_links(links, given_away)
         if answers.size(1) == 0:
