@@ -1,5 +1,6 @@
 import json
 from dataclasses import asdict
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -97,8 +98,31 @@ def test_holding_out_leaves_every_class_a_training_row():
         (torch.tensor([[1, 2], [0, 1]]), 'only 0, 1 and NaN'),
         (torch.zeros(2, 2, 2), 'shape'),
         (['a', 1], 'numbers, or one string'),
+        ([date(2024, 1, 1), date(2024, 1, 2)], 'got date'),
+        (torch.tensor([2.0**60, 1], dtype=torch.double), 'too large'),
+        ([2**64, 1, None], 'too large'),
     ],
 )
 def test_bad_labels_are_refused(y, message):
     with pytest.raises(ValueError, match=f'data.y .*{message}'):
         read(y)
+
+
+def test_rare_labels_that_never_meet_are_several_labels():
+    y = torch.zeros(400, 3)
+    y[:30] = torch.eye(3).repeat(10, 1)
+    assert read(y).encoding.kind == 'multilabel'
+    y[:300] = torch.eye(3).repeat(100, 1)
+    with pytest.raises(ValueError, match='100 all-zero rows'):
+        read(y)
+
+
+@pytest.mark.parametrize(
+    'y',
+    [
+        np.array([2**63 - 1, 2**63 - 2], dtype=np.uint64),
+        pd.Series([2**63 - 1, 2**63 - 2, None], dtype='Int64').astype(object),
+    ],
+)
+def test_long_class_ids_keep_their_digits(y):
+    assert read(y).encoding.classes == [2**63 - 2, 2**63 - 1]

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
@@ -20,6 +21,8 @@ def test_texts_become_words_then_a_boundary():
 
 def test_texts_are_read_as_tables_give_them():
     assert read_texts(['a', None, float('nan')], 3, 'title') == ['a', '', '']
+    assert read_texts(pd.Series(['a', pd.NA], dtype='string'), 2, 'title') == ['a', '']
+    assert read_texts(np.array([b'a', b'b']), 2, 'title') == ['a', 'b']
     assert read_texts(np.array(['a', 'b']), 2, 'title') == ['a', 'b']
     with pytest.raises(ValueError, match='title must be a list of 3 strings'):
         read_texts(['a'], 3, 'title')

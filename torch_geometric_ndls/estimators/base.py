@@ -55,7 +55,7 @@ class Run:
 
     @property
     def kind(self) -> Kind:
-        return self.scoring.kind
+        return self.scoring.encoding.kind
 
 
 class BaseModel(Protocol):

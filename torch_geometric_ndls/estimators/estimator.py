@@ -26,7 +26,6 @@ from ..graph.hetero import (
 from ..graph.rows import RowsLike, Table
 from ..graph.splits import rows_to_score
 from ..labels.encoding import Labels, Values
-from ..labels.metrics import report
 from ..labels.scoring import ScoringLike
 from ..smoothing.labels import Known
 from ..storage.folder import PathLike, Saved, read_folder, write_folder
@@ -244,7 +243,7 @@ class RowEstimator(BaseEstimator):
         if len(rows) == 0:
             raise ValueError(f'None of the rows to score has a label in {table.name}.y')
         out = self._predict(snapshots, rows, known, table)
-        return report(out, targets, encoding.kind, self._pipeline(known).thresholds)
+        return encoding.report(out, targets, self._pipeline(known).thresholds)
 
     def bind(self, data: Graph, *, known: RowsLike | None = None) -> Served:
         """Does all the work that depends on a graph, to answer requests quickly.

@@ -241,7 +241,12 @@ def _on_few_classes(problem: Problem) -> Problem:
     return replace(
         problem,
         labels=Labels(labels.encoding, *rows, train[train >= 0], val[val >= 0]),
-        run=replace(run, num_outputs=count, class_weight=weights),
+        run=replace(
+            run,
+            num_outputs=count,
+            scoring=run.scoring.among(classes),
+            class_weight=weights,
+        ),
     )
 
 

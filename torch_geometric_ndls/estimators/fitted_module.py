@@ -1,15 +1,13 @@
-"""A trained module's output, its loss, and when to stop training it."""
+"""A trained module's output, and when to stop training it."""
 
 import math
 from dataclasses import dataclass
-from typing import Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..features.columns.reader import RowReader
 from ..features.columns.scaling import RowScaling
+from ..labels.kinds import KINDS, Units, standardise
 from ..labels.metrics import LEAST_PROBABILITY, Kind, squared_error
 from .base import Run
 
@@ -28,49 +26,13 @@ class FittedModule:
     model: nn.Module
     scaling: RowScaling
     kind: Kind
-    units: tuple[Tensor, Tensor] | None = None
-
-    @classmethod
-    def around(
-        cls, module: nn.Module, scaling: RowScaling, kind: Kind, targets: Tensor
-    ) -> Self:
-        if kind != 'regression':
-            return cls(module, scaling, kind)
-        mean, variance = RowReader.of(targets).moments()
-        return cls(module, scaling, kind, (mean, variance.sqrt()))
-
-    def encode(self, values: Tensor) -> Tensor:
-        """Targets or predictions in the units that the module learns."""
-        if self.units is None:
-            return values
-        mean, deviation = self.units
-        return ((values - mean) / deviation.where(deviation > 0, 1)).float()
+    units: Units | None = None
 
     @torch.no_grad()
     def __call__(self, x: Tensor) -> Tensor:
         device = next(self.model.parameters()).device
         out: Tensor = self.model(self.scaling(x).to(device)).float().cpu()
-        if self.units is not None:
-            return self.units[0] + self.units[1] * out
-        return out.sigmoid() if self.kind == 'multilabel' else out.softmax(dim=1)
-
-
-def training_loss(out: Tensor, targets: Tensor, run: Run) -> Tensor:
-    """The mean loss of a row. Entries of NaN have none."""
-    weight = None if run.class_weight is None else run.class_weight.to(out)
-    if run.kind == 'multiclass':
-        if weight is None:
-            return F.cross_entropy(out, targets)
-        # Not over the batch's own weight, which depends on whether it has a rare row.
-        return F.cross_entropy(out, targets, weight, reduction='sum') / len(out)
-    present, targets = ~targets.isnan(), targets.nan_to_num()
-    if run.kind == 'regression':
-        losses = (out - targets).square()
-    else:
-        losses = F.binary_cross_entropy_with_logits(
-            out, targets, pos_weight=weight, reduction='none'
-        )
-    return (losses * present).sum() / len(out)
+        return KINDS[self.kind].activate(out, self.units)
 
 
 class EarlyStopping:
@@ -83,7 +45,10 @@ class EarlyStopping:
 
     def is_best(self, network: FittedModule, predictions: Tensor) -> bool:
         """Records a check."""
-        loss = self._loss(network.encode(predictions), network.encode(self.targets))
+        loss = self._loss(
+            standardise(predictions, network.units),
+            standardise(self.targets, network.units),
+        )
         score = -loss
         if self.run.is_scoring_given:
             score = self.run.scoring(predictions, self.targets).soft
@@ -99,12 +64,10 @@ class EarlyStopping:
 
     def _loss(self, predictions: Tensor, targets: Tensor) -> float:
         run = self.run
-        has_rare = len(run.scoring.measures) > 1
-        if run.class_weight is None and not has_rare:
+        if run.class_weight is None and not run.scoring.has_rare:
             return squared_error(predictions, targets)
         # The squared error barely sees a rare class, and knows no weights.
+        logits = predictions.clamp(min=LEAST_PROBABILITY).log()
         if run.kind == 'multilabel':
             logits = predictions.logit(LEAST_PROBABILITY)
-            return float(training_loss(logits, targets, run))
-        logits, seen = predictions.clamp(min=LEAST_PROBABILITY).log(), targets >= 0
-        return float(training_loss(logits[seen], targets[seen], run).nan_to_num())
+        return float(KINDS[run.kind].loss(logits, targets, run.class_weight))

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..features.columns.projection import sample_rows
 from ..features.neighborhood.snapshots import known_in
 from ..features.neighborhood.view import GraphView
-from ..labels.metrics import choose_thresholds, decide
+from ..labels.kinds import KINDS
 from ..smoothing.labels import LabelSmoothing
 from .base import Examples
 from .pipeline import Pipeline
@@ -166,16 +166,18 @@ def train_rounds(
             pipeline = replace(pipeline, predictor=problem.train(model, train, val))
 
 
-def with_thresholds(problem: Problem, pipeline: Pipeline) -> Pipeline:
-    """If multi-label, the pipeline with thresholds that suit the validation rows."""
-    labels = problem.labels
-    if pipeline.kind != 'multilabel' or len(labels.val) == 0:
-        return pipeline
+def with_thresholds(problem: Problem, trial: Trial[Pipeline]) -> Trial[Pipeline]:
+    """The trial with thresholds that suit the validation rows, if it needs any."""
+    labels, scoring, pipeline = problem.labels, problem.run.scoring, trial.result
+    if not scoring.needs_thresholds or len(labels.val) == 0:
+        return trial
     out = problem.snapshots.gather(
         labels.val,
         lambda view, rows: pipeline(view, rows, known_in(view, problem.known)),
     )
-    return replace(pipeline, thresholds=choose_thresholds(out, labels.val_targets))
+    thresholds = scoring.choose_thresholds(out, labels.val_targets)
+    score = scoring(out, labels.val_targets, thresholds)
+    return Trial(trial.settings, score, replace(pipeline, thresholds=thresholds))
 
 
 def _add_pseudo_labels(
@@ -192,7 +194,7 @@ def _add_pseudo_labels(
         confidence = probabilities.amax(dim=1)
     count = round(CONFIDENT_SHARE * len(rows))
     kept = confidence.argsort(descending=True, stable=True)[:count]
-    guesses = decide(probabilities[kept], pipeline.kind)
+    guesses = KINDS[pipeline.kind].decide(probabilities[kept])
 
     weights = torch.ones(len(labels.train) + count)
     weights[len(labels.train) :] = min(len(labels.train) / max(count, 1), 1)

@@ -24,8 +24,8 @@ from ..graph.rows import Table, split_attrs
 from ..graph.splits import follow_in_time
 from ..graph.time import TimeGrid, Times, find_times, read_times
 from ..labels.encoding import Labels, read_labels
+from ..labels.kinds import class_weights
 from ..labels.leaks import check_no_label_copy
-from ..labels.metrics import class_weights
 from ..labels.scoring import Scoring
 from ..smoothing.adjacency import checksum
 from ..utils.checks import check_count, check_fraction
@@ -109,7 +109,7 @@ def pose_problem(
     width, scoring = len(encoding.classes), params['scoring']
     run = Run(
         width,
-        Scoring.choose(scoring, encoding.kind, targets, width),
+        Scoring.choose(scoring, encoding, targets),
         scoring is not None,
         class_weights(params['class_weight'], targets, encoding.classes),
         int(params['seed']),

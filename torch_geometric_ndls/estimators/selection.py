@@ -70,10 +70,8 @@ def select(problem: Problem, stages: Stages) -> Selection:
         if is_gain or len(choices['blocks']) == 1:
             informed = trial._replace(settings=labelled.settings | trial.settings)
 
-    def finish(trial: Trial[Pipeline]) -> Trial[Pipeline]:
-        return trial._replace(result=with_thresholds(problem, trial.result))
-
-    return Selection(finish(best), informed and finish(informed), trials)
+    informed = informed and with_thresholds(problem, informed)
+    return Selection(with_thresholds(problem, best), informed, trials)
 
 
 def _retrain(

@@ -111,8 +111,8 @@ class SklearnModel:
         x, y = (part.numpy() for part in val)
         val_weights = None
         if run.class_weight is not None and run.kind == 'multiclass':
-            each = torch.zeros(run.num_outputs).scatter_reduce(
-                0, train[1], weights.float(), 'amax'
+            each = weights.new_zeros(run.num_outputs).scatter_reduce(
+                0, train[1], weights, 'amax'
             )
             val_weights = each[val[1]].numpy()
         if params.get('early_stopping_rounds') and has_fit_parameter(

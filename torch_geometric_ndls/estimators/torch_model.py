@@ -14,10 +14,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..features.columns.reader import RowReader
 from ..features.columns.scaling import RowScaling
+from ..labels.kinds import KINDS, standardise
 from ..utils.checks import check_count, check_fraction
 from ..utils.seeding import seeded
 from .base import Examples, Run, predict_rows
-from .fitted_module import EarlyStopping, FittedModule, training_loss
+from .fitted_module import EarlyStopping, FittedModule
 from .mlp import MLP
 
 STEPS_PER_CHECK = 10
@@ -93,8 +94,10 @@ class TorchModel(BaseEstimator):
         scaling = RowScaling.fit_overall(x)
         with seeded(run.seed, device=device):
             module = self._build(scaling(x.take(slice(2))), run.num_outputs)
-        start = FittedModule.around(module, scaling, run.kind, train.targets)
-        train = Examples(_load(x.map(scaling)), start.encode(train.targets), train[2])
+        units = KINDS[run.kind].units(train.targets)
+        start = FittedModule(module, scaling, run.kind, units)
+        targets = standardise(train.targets, units)
+        train = Examples(_load(x.map(scaling)), targets, train.weights)
         stopping, best = EarlyStopping(self.patience or 0, val.targets, run), None
         with seeded(run.seed, run.ranks.rank, device=device):
             for average in self._optimise(module, train, run):
@@ -152,7 +155,8 @@ class TorchModel(BaseEstimator):
         for epoch in range(1, self.epochs + 1):
             for batch in _batches(train, steps, run, generator):
                 out = module(train.x.take(batch).to(self.device))
-                loss = training_loss(out, train.targets[batch].to(self.device), run)
+                targets = train.targets[batch].to(self.device)
+                loss = KINDS[run.kind].loss(out, targets, run.class_weight)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()

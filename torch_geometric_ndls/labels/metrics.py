@@ -5,7 +5,7 @@ are class positions, or rows like the predictions in which NaN entries are skipp
 scikit-learn is imported late, as it is slow to load.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from statistics import fmean
 from typing import Any, Literal
 
@@ -17,51 +17,8 @@ ClassWeight = Literal['balanced'] | Mapping[Any, float] | None
 
 # The target of a class that no training row has.
 UNSEEN_CLASS = -1
+# Keeps logarithms finite where a model is certain.
 LEAST_PROBABILITY = 1e-6
-# A label with this many validation positives has an equal say in its own threshold.
-_POSITIVES_FOR_OWN_THRESHOLD = 50
-
-
-def report(
-    predictions: Tensor, targets: Tensor, kind: Kind, thresholds: Tensor | float = 0.5
-) -> dict[str, float]:
-    """The metrics that ``evaluate`` returns."""
-    from sklearn import metrics
-
-    if kind == 'regression':
-        return {
-            'r2': column_mean(metrics.r2_score, predictions, targets),
-            'rmse': column_mean(metrics.root_mean_squared_error, predictions, targets),
-            'mae': column_mean(metrics.mean_absolute_error, predictions, targets),
-        }
-    decided = decide(predictions, kind, thresholds)
-    out: dict[str, Any] = {}
-    if kind == 'multiclass':
-        out['accuracy'] = (decided == targets).double().mean()
-        truth = targets
-    else:
-        present = ~targets.isnan()
-        truth, decided = targets.nan_to_num().long(), decided * present
-        ranked = ranking_metrics(predictions.where(present, -1), truth.bool())
-        out |= {name: value.mean().nan_to_num() for name, value in ranked.items()}
-        out['micro_f1'] = metrics.f1_score(
-            truth, decided, average='micro', zero_division=0
-        )
-    out['macro_f1'] = metrics.f1_score(truth, decided, average='macro', zero_division=0)
-    if kind == 'multilabel' or predictions.size(1) == 2:
-        for name in ('roc_auc', 'average_precision'):
-            if (value := area(name, predictions, targets)) is not None:
-                out[name] = value
-    return {name: float(value) for name, value in out.items()}
-
-
-def decide(
-    probabilities: Tensor, kind: Kind, thresholds: Tensor | float = 0.5
-) -> Tensor:
-    """Each row's likeliest position, or a row of 0 and 1 if multi-label."""
-    if kind == 'multilabel':
-        return (probabilities > torch.as_tensor(thresholds).to(probabilities)).long()
-    return probabilities.argmax(dim=1)
 
 
 def indicators(targets: Tensor, num_classes: int) -> Tensor:
@@ -72,23 +29,14 @@ def indicators(targets: Tensor, num_classes: int) -> Tensor:
     return (targets[:, None] == columns).float()
 
 
-def with_positive_second(proba: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Swaps two classes if the first is far rarer, as 'fraud' is beside 'legit'."""
-    is_binary = targets.dim() == 1 and proba.size(1) == 2
-    if is_binary and 3 * (targets == 0).sum() < (targets == 1).sum():
-        return proba.flip(1), (1 - targets).where(targets != UNSEEN_CLASS, targets)
-    return proba, targets
-
-
 def area(name: str, probabilities: Tensor, targets: Tensor) -> float | None:
     """``'roc_auc'`` or ``'average_precision'``, as the mean over classes.
 
-    Of two classes, only the positive one counts. Classes that all rows or none have are
-    left out, and if that leaves nothing, the result is ``None``.
+    Of two classes, only the second counts. Classes that all rows or none have are left
+    out, and if that leaves nothing, the result is ``None``.
     """
     from sklearn import metrics
 
-    probabilities, targets = with_positive_second(probabilities, targets)
     truth = indicators(targets, probabilities.size(1))
     if targets.dim() == 1 and truth.size(1) == 2:
         probabilities, truth = probabilities[:, 1:], truth[:, 1:]
@@ -98,6 +46,15 @@ def area(name: str, probabilities: Tensor, targets: Tensor) -> float | None:
         if column.min() < column.max()
     ]
     return fmean(values) if values else None
+
+
+def areas(probabilities: Tensor, targets: Tensor) -> dict[str, float]:
+    """Those of ROC AUC and average precision that are defined on these rows."""
+    return {
+        name: value
+        for name in ('roc_auc', 'average_precision')
+        if (value := area(name, probabilities, targets)) is not None
+    }
 
 
 def column_mean(
@@ -113,61 +70,6 @@ def squared_error(predictions: Tensor, targets: Tensor) -> float:
     truth = indicators(targets, predictions.size(1))
     errors = (predictions - truth).where(~truth.isnan(), 0)
     return float(errors.square().sum(dim=1).mean())
-
-
-def choose_thresholds(probabilities: Tensor, targets: Tensor) -> Tensor:
-    """For each of several labels, the threshold with the best F1 on these rows.
-
-    Close calls count in part, and a label with few positives leans on the mean F1 of
-    all labels, so that a small split does not fit its noise.
-    """
-    present, truth = ~targets.isnan(), targets.nan_to_num()
-    if not truth.any():
-        return torch.full((targets.size(1),), 0.5)
-    logits, positives = probabilities.logit(LEAST_PROBABILITY), truth.sum(dim=0)
-    # Softer calls would raise the count of a rare label's false positives too far.
-    sharpness = 2 * max(len(targets), 16) ** 0.25
-    grid = torch.linspace(-7, 3, 101)
-    scores = []
-    for cut in grid:
-        called = ((logits - cut) * sharpness).sigmoid() * present
-        hits = (called * truth).sum(dim=0)
-        scores.append(2 * hits / (called.sum(dim=0) + positives).clamp(min=1))
-    f1 = torch.stack(scores)
-    shared = f1.mean(dim=1, keepdim=True) * _POSITIVES_FOR_OWN_THRESHOLD
-    return grid[(f1 * positives + shared).argmax(dim=0)].sigmoid()
-
-
-def class_weights(
-    class_weight: ClassWeight, targets: Tensor, classes: Sequence[Any]
-) -> Tensor | None:
-    """The weight of each class or, if multi-label, of each label's positives.
-
-    Args:
-        class_weight: ``'balanced'``, or weights by class id, which default to 1.
-        targets: The training targets.
-        classes: The class ids.
-    """
-    if class_weight is None:
-        return None
-    if class_weight == 'balanced':
-        if targets.dim() == 2:
-            negatives, positives = (
-                (targets == v).sum(dim=0).clamp(min=1) for v in (0, 1)
-            )
-            return negatives / positives
-        counts = targets.bincount(minlength=len(classes))
-        return len(targets) / (counts.count_nonzero() * counts.clamp(min=1))
-    if not (
-        isinstance(class_weight, Mapping)
-        and set(class_weight) <= set(classes)
-        and all(0 <= weight < torch.inf for weight in class_weight.values())
-    ):
-        raise ValueError(
-            f"class_weight must be 'balanced', or map some of the classes "
-            f'{list(classes)} to weights from 0 up (got {class_weight!r})'
-        )
-    return torch.tensor([float(class_weight.get(name, 1)) for name in classes])
 
 
 @torch.no_grad()

@@ -2,26 +2,26 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 from torch import Tensor
 
+from .encoding import LabelEncoding
+from .kinds import KINDS, Thresholds
 from .metrics import (
     LEAST_PROBABILITY,
     UNSEEN_CLASS,
-    Kind,
     area,
     column_mean,
-    decide,
     indicators,
     squared_error,
-    with_positive_second,
 )
 
 ScoringLike = str | Callable[..., float] | None
@@ -32,6 +32,12 @@ RARE = 0.2
 SOFTNESS = 2.0
 # The weight of the squared error, which is just enough to break ties.
 _TIE_BREAK = 1e-6
+# Measures that leave out a class without rows, where scikit-learn's are undefined.
+_AREAS = {
+    'roc_auc': 'roc_auc',
+    'roc_auc_ovr': 'roc_auc',
+    'average_precision': 'average_precision',
+}
 
 
 class Score(NamedTuple):
@@ -50,18 +56,23 @@ class Score(NamedTuple):
 class Scoring:
     """Scores predictions against targets, in the forms of :mod:`.metrics`.
 
+    A name such as ``'f1'`` is about the encoding's positive class. A scorer gets the
+    user's own classes, so it names its own ``pos_label``.
+
     Attributes:
-        kind: The kind of labels.
+        encoding: What the targets mean.
         measures: scikit-learn's scorers or their names. The first is the score, and
             the mean of all makes the choices.
+        has_rare: Whether a class is rare among the training rows.
     """
 
-    kind: Kind
+    encoding: LabelEncoding
     measures: tuple[str | Callable[..., float], ...]
+    has_rare: bool = False
 
     @classmethod
     def choose(
-        cls, scoring: ScoringLike, kind: Kind, targets: Tensor, num_columns: int
+        cls, scoring: ScoringLike, encoding: LabelEncoding, targets: Tensor
     ) -> Self:
         """The user's ``scoring``, or one that suits the training ``targets``.
 
@@ -72,78 +83,120 @@ class Scoring:
         Raises:
             ValueError: If ``scoring`` is unknown, or does not apply to such labels.
         """
-        if scoring is not None:
-            if not callable(scoring) and scoring not in get_scorer_names():
-                raise ValueError(
-                    f'scoring must be one of {get_scorer_names()} (got {scoring!r})'
-                )
-            chosen = cls(kind, (scoring,))
-            chosen._check(targets, num_columns)
-            return chosen
-        if kind != 'multiclass':
-            return cls(kind, ('r2' if kind == 'regression' else 'average_precision',))
-        counts = targets.unique(return_counts=True)[1]
-        usual = 'roc_auc' if num_columns == 2 else 'accuracy'
-        has_rare = counts.min() < RARE * counts.float().mean()
-        return cls(kind, (usual, 'average_precision') if has_rare else (usual,))
+        usual = 'r2' if encoding.kind == 'regression' else 'average_precision'
+        has_rare = False
+        if encoding.kind == 'multiclass':
+            usual = 'roc_auc' if len(encoding.classes) == 2 else 'accuracy'
+            counts = targets.unique(return_counts=True)[1]
+            has_rare = bool(counts.min() < RARE * counts.float().mean())
+        if scoring is None:
+            measures = (usual, 'average_precision') if has_rare else (usual,)
+            return cls(encoding, measures, has_rare)
+        if not callable(scoring) and scoring not in get_scorer_names():
+            raise ValueError(
+                f'scoring must be one of {get_scorer_names()} (got {scoring!r})'
+            )
+        chosen = cls(encoding, (scoring,), has_rare)
+        try:
+            chosen(indicators(targets, len(encoding.classes)).nan_to_num(), targets)
+        except (AttributeError, ValueError) as error:
+            raise ValueError(
+                f'scoring={scoring!r} does not apply to these {encoding.kind} labels '
+                f'({error})'
+            ) from error
+        return chosen
 
     @property
     def name(self) -> str:
         """What to call the score."""
         return self.measures[0] if isinstance(self.measures[0], str) else 'score'
 
-    def __call__(self, predictions: Tensor, targets: Tensor) -> Score:
+    @property
+    def needs_thresholds(self) -> bool:
+        """Whether there are several labels, or two classes of which one is rare."""
+        is_binary = len(self.encoding.classes) == 2
+        return self.encoding.kind == 'multilabel' or (is_binary and self.has_rare)
+
+    def choose_thresholds(self, predictions: Tensor, targets: Tensor) -> Tensor:
+        """Those with the best F1 on validation rows, unless they lower the score."""
+        plain = torch.tensor(0.5)
+        proba, truth, _ = self.encoding.positive_second(predictions, targets)
+        if not (truth == 1).any():
+            return plain
+        tuned = KINDS[self.encoding.kind].choose_thresholds(proba, truth)
+        # The same swap puts the thresholds back in the order of the classes.
+        *_, tuned = self.encoding.positive_second(predictions, targets, tuned)
+        return max(tuned, plain, key=lambda each: self(predictions, targets, each).soft)
+
+    def among(self, positions: Tensor) -> Self:
+        """The scoring of a problem that has only some of the classes."""
+        classes = [self.encoding.classes[at] for at in positions.tolist()]
+        return replace(self, encoding=replace(self.encoding, classes=classes))
+
+    def __call__(
+        self, predictions: Tensor, targets: Tensor, thresholds: Thresholds = 0.5
+    ) -> Score:
         """Scores predictions. Without rows, all of them tie."""
         if len(targets) == 0:
             return Score(0.0, 0.0)
-        predictions, targets = predictions.detach().cpu(), targets.cpu()
-        scores = [self._measure(each, predictions, targets) for each in self.measures]
+        given = predictions.detach().cpu(), targets.cpu(), torch.as_tensor(thresholds)
+        scores = [self._measure(each, *given) for each in self.measures]
         soft = fmean(score.soft for score in scores)
-        if self.kind != 'regression':
-            soft -= _TIE_BREAK * squared_error(predictions, targets)
+        if self.encoding.kind != 'regression':
+            soft -= _TIE_BREAK * squared_error(*given[:2])
         return Score(soft, scores[0].value)
 
-    def _measure(self, measure: Any, predictions: Tensor, targets: Tensor) -> Score:
+    def _measure(
+        self, measure: Any, predictions: Tensor, targets: Tensor, thresholds: Tensor
+    ) -> Score:
+        kind, classes = self.encoding.kind, np.asarray(self.encoding.class_ids)
+        if isinstance(measure, str):
+            predictions, targets, thresholds = self.encoding.positive_second(
+                predictions, targets, thresholds
+            )
+            classes = np.arange(len(classes))
         value: float | None
-        if measure == 'accuracy' and self.kind == 'multiclass':
-            return _accuracy(predictions, targets)
-        if measure in ('roc_auc', 'average_precision') and self.kind != 'regression':
-            value = area(measure, predictions, targets)
-        elif self.kind == 'regression':
+        if kind == 'regression':
             scorer = get_scorer(measure)
             value = column_mean(
                 lambda truth, predicted: scorer(_Values(), predicted, truth),
                 predictions,
                 targets,
             )
-        else:
-            value = self._score_classes(measure, predictions, targets)
+        elif measure == 'accuracy' and kind == 'multiclass':
+            return _accuracy(predictions / (2 * thresholds), targets)
+        elif isinstance(measure, str) and measure in _AREAS:
+            value = area(_AREAS[measure], predictions, targets)
+        elif kind == 'multiclass':
+            model = _Probabilities(classes, thresholds)
+            value = _score_classes(get_scorer(measure), model, predictions, targets)
+        else:  # As true negatives, NaN entries leave F1 alone.
+            model = _Probabilities(np.tile([0, 1], (len(classes), 1)), thresholds)
+            proba = predictions.where(~targets.isnan(), 0).numpy()
+            value = get_scorer(measure)(model, proba, (targets == 1).long().numpy())
         if value is None or math.isnan(value):  # Too few rows for this measure.
             return Score(-squared_error(predictions, targets), math.nan)
-        return Score(value, value)
+        return Score(float(value), float(value))
 
-    def _score_classes(self, measure: Any, proba: Tensor, targets: Tensor) -> float:
-        if self.kind == 'multilabel':  # As true negatives, NaN entries leave F1 alone.
-            proba, targets = proba.where(~targets.isnan(), 0), targets.nan_to_num()
-        else:
-            proba, targets = (t[targets != UNSEEN_CLASS] for t in (proba, targets))
-            proba, targets = with_positive_second(proba, targets)
-            proba = proba.double() / proba.double().sum(dim=1, keepdim=True)
-            if measure == 'neg_log_loss':  # scikit-learn's needs rows of every class.
-                own = proba.gather(1, targets[:, None]).clamp(min=LEAST_PROBABILITY)
-                return float(own.log().mean())
-        model = _Probabilities(self.kind, proba.size(1))
-        return float(get_scorer(measure)(model, proba.numpy(), targets.long().numpy()))
 
-    def _check(self, targets: Tensor, num_columns: int) -> None:
-        guess = indicators(targets, num_columns).nan_to_num()
-        try:
-            self(guess, targets)
-        except (AttributeError, ValueError) as error:
-            raise ValueError(
-                f'scoring={self.measures[0]!r} does not apply to {self.kind} labels '
-                f'({error})'
-            ) from error
+def _score_classes(
+    scorer: Any, model: '_Probabilities', proba: Tensor, targets: Tensor
+) -> float | None:
+    """A scorer's result on the rows whose class the model knows, if there are any."""
+    seen = targets != UNSEEN_CLASS
+    if not seen.any():
+        return None
+    proba = torch.nn.functional.normalize(proba[seen].double(), p=1)
+    given = model, proba.numpy(), model.classes_[targets[seen].numpy()]
+    try:
+        return float(scorer(*given))
+    except ValueError:
+        if len(targets[seen].unique()) == len(model.classes_):
+            raise
+    # Where rows lack a class, metrics of probabilities must be told the columns'.
+    # Others must not be, or F1 would count the absent class as 0.
+    with config_context(enable_metadata_routing=True):
+        return float(scorer(*given, labels=model.classes_))
 
 
 def _accuracy(probabilities: Tensor, targets: Tensor) -> Score:
@@ -166,14 +219,15 @@ class _Values(RegressorMixin, BaseEstimator):
 class _Probabilities(ClassifierMixin, BaseEstimator):
     """The same for probabilities."""
 
-    def __init__(self, kind: Kind, num_columns: int) -> None:
-        self.kind, self.num_columns = kind, num_columns
-        self.classes_: Any = np.arange(num_columns)
-        if kind == 'multilabel':
-            self.classes_ = np.tile([0, 1], (num_columns, 1))
+    def __init__(self, classes: Any, thresholds: Tensor) -> None:
+        self.classes, self.thresholds = classes, thresholds
+        self.classes_ = classes  # With several labels, a row of 0 and 1 for each.
 
     def predict_proba(self, probabilities: Any) -> Any:
         return probabilities
 
     def predict(self, probabilities: Any) -> Any:
-        return decide(torch.from_numpy(probabilities), self.kind).numpy()
+        proba = torch.from_numpy(probabilities)
+        if self.classes_.ndim == 2:
+            return KINDS['multilabel'].decide(proba, self.thresholds).numpy()
+        return self.classes_[KINDS['multiclass'].decide(proba, self.thresholds).numpy()]

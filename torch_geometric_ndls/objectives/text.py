@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -26,15 +27,15 @@ _WORD = rf'[{_CJK}]|[^\s!-/:-@\[-`{{-~{_CJK}]+'
 
 
 def read_texts(values: object, num_nodes: int, name: str) -> list[str]:
-    """Returns one string per node; ``None`` and NaN count as missing, like ``''``."""
+    """Returns one string per node, with ``''`` for ``None``, NaN and ``pandas.NA``."""
     texts = np.asarray(values, dtype=object)
     if texts.shape != (num_nodes,):
         raise ValueError(f'{name} must be a list of {num_nodes} strings, one per node')
-    texts = np.where((texts != texts) | np.equal(texts, np.array(None)), '', texts)
+    texts = np.where(pd.isna(texts), '', texts)
     for text in texts:
-        if not isinstance(text, str):
+        if not isinstance(text, str | bytes):
             raise ValueError(f'{name} must hold strings (got {text!r})')
-    return list(texts)
+    return [text.decode() if isinstance(text, bytes) else text for text in texts]
 
 
 def train_tokenizer(texts: Iterable[str]) -> 'Tokenizer':

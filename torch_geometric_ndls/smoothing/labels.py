@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..labels.kinds import KINDS
 from ..labels.metrics import UNSEEN_CLASS, Kind, indicators
 
 # An eps and a cap on the hops.
@@ -105,9 +106,6 @@ def smooth_predictions(
                 if residuals:
                     outs[setting][:, part] += own[wanted]
 
-    if kind != 'regression':
-        for out in outs.values():
-            out.clamp_(0, 1)
-            if kind == 'multiclass':
-                out /= out.sum(dim=1, keepdim=True).clamp_(min=torch.finfo(dtype).tiny)
+    for out in outs.values():
+        KINDS[kind].clip_(out)
     return [outs[setting] for setting in settings]

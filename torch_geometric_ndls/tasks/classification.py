@@ -6,7 +6,7 @@ from ..labels.metrics import ClassWeight
 from ..labels.scoring import ScoringLike
 from .edge_task import EdgeTask
 from .node_task import NodeTask
-from .targets import Classes
+from .targets import LabelTarget
 
 
 class NodeClassification(NodeTask):
@@ -35,7 +35,7 @@ class NodeClassification(NodeTask):
         class_weight: ClassWeight = None,
         minus_one: MinusOne = None,
     ) -> None:
-        target = Classes(label_attr, scoring, class_weight, minus_one)
+        target = LabelTarget(label_attr, scoring, class_weight, minus_one)
         super().__init__(target, node_type, edge_types=edge_types)
 
 
@@ -64,7 +64,7 @@ class EdgeClassification(EdgeTask):
         class_weight: ClassWeight = None,
         minus_one: MinusOne = None,
     ) -> None:
-        target = Classes(label_attr, scoring, class_weight, minus_one)
+        target = LabelTarget(label_attr, scoring, class_weight, minus_one)
         super().__init__(
             target, edge_type, feature_attr=feature_attr, known_labels=known_labels
         )

@@ -182,7 +182,7 @@ class EdgeTask(Task):
         at, flipped = (
             locate(keys, pair_keys(*ends)) for ends in (pairs, pairs.flip(0))
         )
-        out = torch.empty(len(at), self.target.width)
+        out = torch.empty(len(at), self.target.width, dtype=self.target.dtype)
         out[at >= 0] = predictor.dense(latest[at[at >= 0]])
         # The reverse of an edge is embedded where that edge is hidden.
         is_flip = (at < 0) & (flipped >= 0) & (self.relation[0] == self.relation[2])

@@ -4,7 +4,7 @@ from ..graph.hetero import EdgeType, NodeType
 from ..labels.scoring import ScoringLike
 from .edge_task import EdgeTask
 from .node_task import NodeTask
-from .targets import Amounts
+from .targets import LabelTarget
 
 
 class NodeRegression(NodeTask):
@@ -27,7 +27,8 @@ class NodeRegression(NodeTask):
         edge_types: Iterable[EdgeType] | None = None,
         scoring: ScoringLike = None,
     ) -> None:
-        super().__init__(Amounts(label_attr, scoring), node_type, edge_types=edge_types)
+        target = LabelTarget(label_attr, scoring, regression=True)
+        super().__init__(target, node_type, edge_types=edge_types)
 
 
 class EdgeRegression(EdgeTask):
@@ -54,7 +55,7 @@ class EdgeRegression(EdgeTask):
         known_labels: bool = True,
         scoring: ScoringLike = None,
     ) -> None:
-        target = Amounts(label_attr, scoring)
+        target = LabelTarget(label_attr, scoring, regression=True)
         super().__init__(
             target, edge_type, feature_attr=feature_attr, known_labels=known_labels
         )

@@ -1,5 +1,6 @@
 """What a task predicts: its labels, their loss and their metrics."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
@@ -19,15 +20,8 @@ from ..labels.encoding import (
     read_labels,
     read_values,
 )
-from ..labels.metrics import (
-    UNSEEN_CLASS,
-    ClassWeight,
-    Kind,
-    choose_thresholds,
-    class_weights,
-    indicators,
-    report,
-)
+from ..labels.kinds import KINDS, class_weights, standardise
+from ..labels.metrics import ClassWeight, Kind, indicators
 from ..labels.scoring import Scoring, ScoringLike
 
 # Predictions and their labels, part by part.
@@ -111,6 +105,11 @@ class Target(ABC):
         """What the columns of a prediction stand for."""
         return torch.arange(self.width)
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of what :meth:`predict` returns."""
+        return self.predict(torch.zeros(0, self.width, dtype=torch.float)).dtype
+
     def options(self) -> dict[str, Any]:
         """The arguments that the row models have too."""
         return {}
@@ -125,15 +124,33 @@ class Target(ABC):
 
 
 class LabelTarget(Target):
-    """Labels that are read, scored and reported as the row models do it."""
+    """Classes, several labels or amounts, treated as the row models treat them.
+
+    Args:
+        label_attr: The attribute that holds the labels.
+        scoring: The scorer that validation chooses by, or its name.
+        class_weight: ``'balanced'``, or the loss's weight for each class.
+        minus_one: What negative classes mean.
+        regression: Whether the labels are amounts.
+    """
 
     kind: Kind
-    minus_one: MinusOne = None
 
-    def __init__(self, label_attr: str, scoring: ScoringLike) -> None:
+    def __init__(
+        self,
+        label_attr: str,
+        scoring: ScoringLike,
+        class_weight: ClassWeight = None,
+        minus_one: MinusOne = None,
+        *,
+        regression: bool = False,
+    ) -> None:
         super().__init__(label_attr)
         self.scoring = scoring
-        self.thresholds: list[float] | float = 0.5
+        self.class_weight = class_weight
+        self.minus_one = minus_one
+        self.regression = regression
+        self._weights: Tensor | None = None
 
     def fit(self, table: Table, seed: int, time: Tensor | None) -> Split:
         labels = read_labels(
@@ -141,13 +158,18 @@ class LabelTarget(Target):
             seed,
             self.label_attr,
             minus_one=self.minus_one,
-            regression=isinstance(self, Amounts),
+            regression=self.regression,
             time=time,
         )
         y, encoding = labels.train_targets, labels.encoding
-        scoring = Scoring.choose(self.scoring, encoding.kind, y, len(encoding.classes))
-        self._set(encoding, scoring)
-        self._learn(y)
+        self._set(Scoring.choose(self.scoring, encoding, y))
+        self._weights = class_weights(self.class_weight, y, encoding.classes)
+        self.thresholds = torch.tensor(0.5)
+        # Classes have no units, but as input they are centred too.
+        shares = indicators(y, self.width).nanmean(dim=0).nan_to_num().double()
+        self.units = KINDS[self.kind].units(y) or (shares, torch.ones_like(shares))
+        dtype = getattr(table.attrs[self.label_attr], 'dtype', None)
+        self.is_double = self.regression and dtype != torch.float32
         return Split(labels.train, labels.val)
 
     def read(self, table: Table, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -158,113 +180,80 @@ class LabelTarget(Target):
         (train, y), (val, val_y) = (self.read(table, rows) for rows in split)
         return Labels(self.encoding, train, val, y, val_y)
 
-    def decide(self, predictions: Tensor, columns: Tensor) -> Values:
-        return self.encoding.decode(predictions, torch.tensor(self.thresholds))
+    def encode(self, y: Tensor) -> Tensor:
+        return standardise(y, self.units) if self.regression else y
 
     def as_input(self, y: Tensor) -> Tensor:
-        mean, scale = torch.tensor([self.mean, self.scale], dtype=torch.double)
-        return indicators(y, self.width).sub(mean).div(scale).nan_to_num().float()
+        return standardise(indicators(y, self.width), self.units).nan_to_num()
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        return KINDS[self.kind].loss(out, y, self._weights)
+
+    def predict(self, out: Tensor) -> Tensor:
+        predictions = KINDS[self.kind].activate(out, self.units)
+        return predictions if self.is_double else predictions.to(out)
+
+    def decide(self, predictions: Tensor, columns: Tensor) -> Values:
+        return self.encoding.decode(predictions, self.thresholds)
 
     def metrics(self, predictions: Tensor, y: Tensor) -> dict[str, float]:
-        metrics = report(predictions, y, self.kind, torch.tensor(self.thresholds))
+        metrics = self.encoding.report(predictions, y, self.thresholds)
         if self.monitor not in metrics:
-            value = self._scoring(predictions, y).value
-            metrics |= {self.monitor: value} if value == value else {}
+            value = self._scoring(predictions, y, self.thresholds).value
+            metrics |= {} if math.isnan(value) else {self.monitor: value}
         return metrics
 
     def score(self, parts: Parts) -> float:
         return self._scoring(*_join(parts)).soft
+
+    def calibrate(self, parts: Parts) -> None:
+        if self._scoring.needs_thresholds:
+            self.thresholds = self._scoring.choose_thresholds(*_join(parts))
 
     @property
     def classes(self) -> Values:
         return self.encoding.class_ids
 
     def options(self) -> dict[str, Any]:
-        return {'scoring': self.scoring}
+        weights = {} if self.regression else {'class_weight': self.class_weight}
+        return {'scoring': self.scoring, **weights}
 
     def fitted(self) -> dict[str, Any]:
+        weights = self.class_weight
         return {
             'encoding': asdict(self.encoding),
             # A scorer of the user's own is code, which is never saved.
             'measures': [m for m in self._scoring.measures if isinstance(m, str)],
-            **{name: getattr(self, name) for name in ('mean', 'scale', 'thresholds')},
+            'scoring': None if callable(self.scoring) else self.scoring,
+            # As pairs, since JSON would turn class ids into strings.
+            'class_weight': [*weights.items()]
+            if isinstance(weights, Mapping)
+            else weights,
+            'mean': self.units[0].tolist(),
+            'scale': self.units[1].tolist(),
+            'is_double': self.is_double,
+            'thresholds': self.thresholds.tolist(),
         }
 
     def restore(self, fitted: Mapping[str, Any]) -> None:
         encoding = LabelEncoding(**fitted['encoding'])
-        usual = 'r2' if encoding.kind == 'regression' else 'accuracy'
-        self._set(encoding, Scoring(encoding.kind, (*(fitted['measures'] or [usual]),)))
-        self.mean, self.scale = fitted['mean'], fitted['scale']
-        self.thresholds = fitted['thresholds']
+        usual = 'r2' if self.regression else 'accuracy'
+        self._set(Scoring(encoding, tuple(fitted['measures'] or [usual])))
+        self.minus_one = encoding.minus_one
+        self.scoring = fitted.get('scoring') or self.scoring
+        weights = fitted.get('class_weight', self.class_weight)
+        self.class_weight = dict(weights) if isinstance(weights, list) else weights
+        units = torch.tensor([fitted['mean'], fitted['scale']], dtype=torch.double)
+        self.units = units[0], units[1]
+        self.is_double = fitted.get('is_double', False)
+        self.thresholds = torch.tensor(fitted['thresholds'])
 
-    def _set(self, encoding: LabelEncoding, scoring: Scoring) -> None:
-        self.encoding, self._scoring = encoding, scoring
-        self.kind, self.width = encoding.kind, len(encoding.classes)
+    def _set(self, scoring: Scoring) -> None:
+        self._scoring = scoring
+        self.encoding = scoring.encoding
+        self.kind = self.encoding.kind
+        self.width = len(self.encoding.classes)
         self.monitor = scoring.name
-
-    def _learn(self, y: Tensor) -> None:
-        self.mean = indicators(y, self.width).nanmean(dim=0).nan_to_num().tolist()
-        self.scale = [1.0] * self.width
-
-
-class Classes(LabelTarget):
-    """One class per row, or several labels, under cross-entropy."""
-
-    def __init__(
-        self,
-        label_attr: str,
-        scoring: ScoringLike,
-        class_weight: ClassWeight,
-        minus_one: MinusOne,
-    ) -> None:
-        super().__init__(label_attr, scoring)
-        self.class_weight, self.minus_one = class_weight, minus_one
-        self._weights: Tensor | None = None
-
-    def loss(self, out: Tensor, y: Tensor) -> Tensor:
-        weights = None if self._weights is None else self._weights.to(out)
-        if self.kind == 'multiclass':
-            total = F.cross_entropy(
-                out, y, weights, ignore_index=UNSEEN_CLASS, reduction='sum'
-            )
-        else:
-            total = F.binary_cross_entropy_with_logits(
-                out, y.nan_to_num(), ~y.isnan(), reduction='sum', pos_weight=weights
-            )
-        return total / len(y)
-
-    def predict(self, out: Tensor) -> Tensor:
-        return out.softmax(dim=1) if self.kind == 'multiclass' else out.sigmoid()
-
-    def options(self) -> dict[str, Any]:
-        return {**super().options(), 'class_weight': self.class_weight}
-
-    def calibrate(self, parts: Parts) -> None:
-        if self.kind == 'multilabel':
-            self.thresholds = choose_thresholds(*_join(parts)).tolist()
-
-    def _learn(self, y: Tensor) -> None:
-        super()._learn(y)
-        self._weights = class_weights(self.class_weight, y, self.encoding.classes)
-        self.thresholds = 0.5
-
-
-class Amounts(LabelTarget):
-    """One or several numbers per row, under the squared error of their z-scores."""
-
-    def loss(self, out: Tensor, y: Tensor) -> Tensor:
-        return (out - y.nan_to_num()).where(~y.isnan(), 0).square().mean()
-
-    def encode(self, y: Tensor) -> Tensor:
-        return self.as_input(y).where(~y.isnan(), torch.nan)
-
-    def predict(self, out: Tensor) -> Tensor:
-        return out * out.new_tensor(self.scale) + out.new_tensor(self.mean)
-
-    def _learn(self, y: Tensor) -> None:
-        super()._learn(y)
-        deviation = (y - y.new_tensor(self.mean)).square().nanmean(dim=0).sqrt()
-        self.scale = deviation.where(deviation > 0, 1).tolist()
 
 
 def _join(parts: Parts) -> tuple[Tensor, Tensor]:

@@ -113,6 +113,8 @@ class Checkpoint:
         saved = config['run']
         if config['version'] == 1:  # It recorded less.
             saved = _with_gaps_from(_version_1_run(config), self.run)
+        # An older release did not record all of a task's options.
+        saved['settings'] = _with_gaps_from(saved['settings'], self.run['settings'])
         if any(self._has_weights(tensors[part]) for part in ('current', 'weights')):
             self.run[START] = saved[START]  # This very run trained it, in place.
         if differences := list(_differences(saved, self.run)):

@@ -98,7 +98,8 @@ class FineTuned(EncoderModel):
             index, place = task.select(predictor.graph, rows).unique(
                 return_inverse=True
             )
-            none = Chunk(index[:0], torch.empty(0, task.target.width), index[:0])
+            empty = torch.empty(0, task.target.width, dtype=task.target.dtype)
+            none = Chunk(index[:0], empty, index[:0])
             done: list[Tensor] = []
             parts: list[Any] = []
             for chunk in predictor.chunks(index) if len(index) else [none]:

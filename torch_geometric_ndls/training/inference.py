@@ -79,7 +79,7 @@ class NetworkPredictor:
                 f'{len(rows)} x {shape[1]} probabilities need '
                 f"{4 * len(rows) * shape[1] / 2**30:.0f} GB: ask for fewer 'rows'"
             )
-        out = torch.zeros(shape)
+        out = torch.zeros(shape, dtype=self.task.target.dtype)
         for part, predictions, columns in self.chunks(distinct):
             places = torch.searchsorted(distinct, part)
             if len(columns) == shape[1]:

@@ -94,7 +94,9 @@ class Smoothed:
         if task.time is not None:
             needed &= up_to(task.time, task.time[rows].max().item())
         needed |= mark(rows, task.num_rows)
-        self.predictions = torch.zeros(task.num_rows, task.target.width)
+        self.predictions = torch.zeros(
+            task.num_rows, task.target.width, dtype=task.target.dtype
+        )
         for part, predictions, _ in network.chunks(needed.nonzero()[:, 0]):
             self.predictions[part] = predictions.to(self.predictions)
 

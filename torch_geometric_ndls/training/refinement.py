@@ -63,13 +63,13 @@ class Refined(NetworkPredictor):
         network = NetworkPredictor(self.encoder, self.task)
         other = self._row_values(rows) if blend else None
         if other is not None and blend == 1:
-            out = other
+            out = other.to(self.task.target.dtype)
         elif smoothing is None:
             out = network.dense(rows)
         else:
             sources = self.task.sources(self.graph, self.known)
             out = Smoothed(network, rows)([smoothing], sources)[0]
-        out = out if other is None else out.lerp(other, blend)
+        out = out if other is None else out.lerp(other.to(out), blend)
         columns = torch.arange(out.size(1))
         for part in torch.arange(len(rows)).split(self.task.rows_per_chunk()):
             yield Chunk(rows[part], out[part], columns)
@@ -141,7 +141,7 @@ def choose_refinements(
         best = max(options, key=lambda setting: score(options[setting]))
         if row_model is None:
             return Refinement(best)
-        other = row_values(row_model, graph, val, known)
+        other = row_values(row_model, graph, val, known).to(plain)
         blend = max(BLEND_WEIGHTS, key=lambda w: score(options[best].lerp(other, w)))
         return Refinement(best, blend)
 
@@ -153,4 +153,4 @@ def row_values(
     model: RowModel, graph: CheckedGraph, rows: Tensor, known: Tensor
 ) -> Tensor:
     values = model.predict_values(graph, rows=rows, known=known if len(known) else None)
-    return values.cpu().float()
+    return values.cpu()

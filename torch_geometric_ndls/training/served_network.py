@@ -54,7 +54,9 @@ class ServedNetwork(Served):
         if self._blend and model.row_model is not None:
             given = model.known if len(model.known) else None
             self._rows = model.row_model.bind(model.graph, known=given)
-            self._predictions.lerp_(self._rows.values().cpu().float(), self._blend)
+            self._predictions.lerp_(
+                self._rows.values().to(self._predictions), self._blend
+            )
         self._head = task.head_for_new_nodes(model)
         self._batches = RequestBatches(
             task.views,

@@ -139,7 +139,7 @@ class LabelBlock:
             targets = targets.reshape(len(rows), len(self.encoding.classes)).double()
             values, marks = (targets - self.centre).nan_to_num(), ~targets.isnan()
         columns = torch.cat([values.float(), marks.float()], dim=1)
-        out = torch.zeros(view.count(view.node_type), columns.size(1))
+        out = columns.new_zeros(view.count(view.node_type), columns.size(1))
         return out.index_copy_(0, rows, columns)
 
     def _spread(
