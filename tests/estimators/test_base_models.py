@@ -111,6 +111,36 @@ def test_xgboost_stops_early_on_the_validation_rows(data):
     assert min(losses) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize('class_weight', [None, 'balanced'])
+@pytest.mark.parametrize(
+    'way',
+    [
+        'XGBoost callback',
+        'LightGBM callback',
+        'early_stopping_round',
+        'n_iter_no_change',
+    ],
+)
+def test_boosting_stops_early_however_it_is_asked(data, way, class_weight):
+    if way == 'XGBoost callback':
+        stop = pytest.importorskip('xgboost').callback.EarlyStopping(rounds=3)
+        model = xgboost(None).set_params(n_estimators=500, callbacks=[stop])
+    else:
+        lightgbm = pytest.importorskip('lightgbm')
+        asked = {way: 3}
+        if way == 'LightGBM callback':
+            asked = {'callbacks': [lightgbm.early_stopping(3, verbose=False)]}
+        model = lightgbm.LGBMClassifier(n_estimators=500, n_jobs=1, verbose=-1, **asked)
+    data.y = data.y.where(torch.arange(300) % 5 > 0, data.y.roll(7))  # Room to overfit.
+    clf = fixed(model, label_eps=None, rounds=0, class_weight=class_weight).fit(data)
+    (losses,) = next(iter(clf.estimator_.evals_result_.values())).values()
+    assert len(losses) - 1 - losses.index(min(losses)) == 3
+    y = data.y[data.val_mask]
+    weights = class_weight and 1 / data.y[data.train_mask].bincount()[y]
+    expected = log_loss(y, clf.predict_proba(data, rows='val'), sample_weight=weights)
+    assert min(losses) == pytest.approx(expected, abs=1e-4)
+
+
 def test_a_model_of_counts_gets_no_centred_blocks(data):
     data.x = data.x.abs()
     clf = NDLSClassifier(make_pipeline(MultinomialNB()), rounds=0, label_eps=None).fit(

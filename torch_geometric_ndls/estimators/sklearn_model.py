@@ -1,6 +1,7 @@
 """A scikit-learn estimator as the base model."""
 
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -108,31 +109,42 @@ class SklearnModel:
         if (weights != 1).any():
             options['sample_weight'] = weights.numpy()
 
-        x, y = (part.numpy() for part in val)
+        # LightGBM takes callbacks only in `fit`, which the user does not call.
+        if params.get('callbacks') and has_fit_parameter(estimator, 'callbacks'):
+            options['callbacks'] = params['callbacks']
+            estimator.set_params(callbacks=None)
+
+        if len(val[1]) == 0 and has_fit_parameter(estimator, 'eval_set'):
+            val = train  # Unlike scikit-learn's, these models hold out no rows.
         val_weights = None
         if run.class_weight is not None and run.kind == 'multiclass':
-            each = weights.new_zeros(run.num_outputs).scatter_reduce(
-                0, train[1], weights, 'amax'
+            each = torch.zeros(run.num_outputs).scatter_reduce(
+                0, train[1], weights.float(), 'amax'
             )
             val_weights = each[val[1]].numpy()
-        if params.get('early_stopping_rounds') and has_fit_parameter(
-            estimator, 'eval_set'
-        ):
-            if len(y) == 0:
-                estimator.set_params(early_stopping_rounds=None)
-            else:
-                options['eval_set'] = [(x, y)]
-                if has_fit_parameter(estimator, 'sample_weight_eval_set'):  # XGBoost.
-                    options['verbose'] = False
-                    if val_weights is not None:
-                        options['sample_weight_eval_set'] = [val_weights]
-        elif (
-            params.get('early_stopping') is True
-            and has_fit_parameter(estimator, 'X_val')
-            and len(y) > 0
-        ):
-            options |= {'X_val': x, 'y_val': y, 'sample_weight_val': val_weights}
+        options |= _validation_options(
+            estimator, *(t.numpy() for t in val), val_weights
+        )
         return estimator.fit(*(part.numpy() for part in train), **options)
+
+
+def _validation_options(estimator: Any, x: Any, y: Any, weights: Any) -> dict[str, Any]:
+    """The validation rows as keywords of ``fit``, for any model that takes them.
+
+    The model's own settings then decide whether it stops early.
+    """
+    listed = None if weights is None else [weights]
+    takes = signature(estimator.fit).parameters
+    options: dict[str, Any] = {}
+    if 'eval_X' in takes:  # LightGBM from 4.7 on.
+        options = {'eval_X': x, 'eval_y': y, 'eval_sample_weight': listed}
+    elif 'eval_set' in takes:  # XGBoost, and LightGBM before.
+        options = {'eval_set': [(x, y)], 'verbose': False}
+        options |= {'sample_weight_eval_set': listed, 'eval_sample_weight': listed}
+    elif len(y) and getattr(estimator, 'early_stopping', None) is True:
+        # scikit-learn refuses rows that it would not use.
+        options = {'X_val': x, 'y_val': y, 'sample_weight_val': weights}
+    return {name: value for name, value in options.items() if name in takes}
 
 
 def _takes_weights(estimator: Any) -> bool:
