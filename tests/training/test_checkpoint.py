@@ -71,6 +71,48 @@ def test_ctrl_c_finishes_the_step_and_resuming_is_bit_identical(
     assert_resumes(tmp_path, 6, uninterrupted)
 
 
+def run_until_terminated(folder, threads):
+    def terminate_all(step, _):
+        if step == 3:
+            for process in multiprocessing.active_children():
+                os.kill(process.pid, signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
+
+    torch.set_num_threads(threads)
+    multiprocessing.set_start_method('fork', force=True)  # Workers start at once.
+    run(folder, on_step=terminate_all, num_workers=1)
+
+
+def test_sigterm_saves_the_step_and_then_ends_the_process(tmp_path, uninterrupted):
+    process = multiprocessing.get_context('spawn').Process(
+        target=run_until_terminated, args=(tmp_path, torch.get_num_threads())
+    )
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGTERM
+    assert_resumes(tmp_path, 3, uninterrupted)
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+
+def test_sigterm_is_left_to_the_users_handler_and_without_a_folder(tmp_path):
+    seen = set()
+    run(on_step=lambda *_: seen.add(signal.getsignal(signal.SIGTERM)), max_steps=1)
+    assert seen == {signal.SIG_DFL}
+    before = signal.signal(signal.SIGTERM, lambda number, _: seen.add(number))
+    try:
+        model = run(tmp_path, on_step=lambda *_: signal.raise_signal(signal.SIGTERM))
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert signal.SIGTERM in seen
+    assert model.history[-1]['step'] == 6
+
+
+def test_ctrl_c_after_the_last_step_is_not_lost(ctrl_c):
+    with pytest.raises(KeyboardInterrupt):
+        run(max_steps=1, callback=lambda _: signal.raise_signal(signal.SIGINT))
+
+
 def fail_on_write(number, failure):
     """An `os.fsync` that fails on one file. Each save writes two."""
     calls = iter(range(1, 99))

@@ -1,15 +1,17 @@
 """Makes each step's batch, ahead of time where that keeps a device busy."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from signal import Signals
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from ..utils.seeding import seeded
-from .interrupts import ignore_interrupt
+from .interrupts import ignore
 
 
 def stream_batches(
@@ -18,8 +20,12 @@ def stream_batches(
     seed: tuple[int, ...],
     num_workers: int,
     prefetch: bool,
+    ignored: Collection[Signals] = (),
 ) -> Generator[Any, None, None]:
-    """The batches with these numbers. Each is seeded from its own, whoever makes it."""
+    """The batches with these numbers. Each is seeded from its own, whoever makes it.
+
+    Workers outlive the signals ``ignored``, which may reach a whole process group.
+    """
     batches = _SeededBatches(make, seed)
     if num_workers:
         yield from DataLoader(
@@ -29,7 +35,7 @@ def stream_batches(
             num_workers=num_workers,
             collate_fn=_unchanged,
             generator=torch.Generator(),
-            worker_init_fn=ignore_interrupt,
+            worker_init_fn=partial(ignore, ignored),
         )
     elif prefetch and numbers:
         with ThreadPoolExecutor(1, 'prefetch') as thread:

@@ -1,8 +1,9 @@
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from signal import SIGINT, SIGTERM, Signals
 from statistics import fmean
 from typing import Any
 
@@ -20,7 +21,7 @@ from ..utils.progress import progress_bar
 from ..utils.ranks import Ranks
 from ..utils.seeding import seeded, training_scope
 from .checkpoint import Checkpoint, Progress
-from .interrupts import deferred_interrupt
+from .interrupts import deferred, unhandled
 from .stream import stream_batches
 
 WARMUP_SHARE = 0.05
@@ -54,8 +55,8 @@ class Trainer:
         bf16: Whether to run under bfloat16 autocast.
         num_workers: The processes that sample ahead, by default none. They do not
             change the result.
-        checkpoint_dir: A folder to save to at each evaluation and on Ctrl-C, and to
-            resume from.
+        checkpoint_dir: A folder to save to at each evaluation, on Ctrl-C and on
+            SIGTERM, and to resume from.
         progress: Whether to show a bar. By default only on a terminal.
         callback: Called on rank 0 with each new entry of the history.
     """
@@ -158,10 +159,14 @@ class Trainer:
             network = DistributedDataParallel(model, find_unused_parameters=True)
         show = self.progress if ranks.rank == 0 else False
         every = self.eval_every or min(math.ceil(self.max_steps / 10), 500)
+        signals = unhandled(SIGINT)
+        if self.checkpoint_dir is not None:
+            signals += unhandled(SIGTERM)
+        stream = self._stream(batches, state.step, device, ranks, {SIGINT, *signals})
         with (
+            deferred(signals) as received,
             progress_bar(show, total=self.max_steps, initial=state.step) as bar,
-            deferred_interrupt() as interrupt,
-            closing(self._stream(batches, state.step, device, ranks)) as stream,
+            closing(stream),
         ):
             model.train()
             while state.step < self.max_steps and not self._stalled(state, monitor):
@@ -178,13 +183,15 @@ class Trainer:
                     bar.set_postfix(
                         {k: v for k, v in state.history[-1].items() if k != 'step'}
                     )
-                stop = ranks.any(interrupt.is_set())
+                stop = ranks.any(bool(received))
                 if checkpoint is not None and (due or stop):
                     checkpoint.save(state)
                 if due and self.callback is not None and ranks.rank == 0:
                     self.callback(dict(state.history[-1]))
                 if stop:
-                    raise KeyboardInterrupt
+                    # All ranks wait for the save, and then end in the same way.
+                    received.add(SIGTERM if ranks.any(SIGTERM in received) else SIGINT)
+                    break
 
     def _optimizer(self, model: EncoderModel) -> torch.optim.Optimizer:
         in_encoder = set(model.encoder.gnn_parameters())
@@ -258,12 +265,13 @@ class Trainer:
         start: int,
         device: torch.device,
         ranks: Ranks,
+        ignored: Collection[Signals],
     ) -> Generator[Any, None, None]:
         numbers = range(start * ranks.size + ranks.rank, self.max_steps * ranks.size)
         numbers, seed = numbers[:: ranks.size], (self.seed, SAMPLING)
         if not isinstance(batches, Iterable):
             workers, prefetch = self.num_workers or 0, device.type != 'cpu'
-            return stream_batches(batches, numbers, seed, workers, prefetch)
+            return stream_batches(batches, numbers, seed, workers, prefetch, ignored)
         epochs = itertools.chain.from_iterable(
             itertools.repeat(batches, self.max_steps)
         )
