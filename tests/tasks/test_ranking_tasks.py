@@ -202,4 +202,5 @@ def test_many_candidates_are_not_smoothed(monkeypatch):
     module = 'torch_geometric_ndls.training.label_smoothing'
     monkeypatch.setattr(f'{module}.MANY_COLUMNS', 5)
     monkeypatch.setattr(f'{module}.MAX_SCORES_OF_MANY', 90 * 6 - 1)
-    assert tune('neighbor', graph).smoothing is None
+    with pytest.warns(UserWarning, match='Label smoothing is skipped.* 540 scores'):
+        assert tune('neighbor', graph).smoothing is None

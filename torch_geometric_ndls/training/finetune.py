@@ -18,7 +18,7 @@ from .checkpoint import begun_by_version_1
 from .fine_tuned import FineTuned
 from .inference import NetworkPredictor
 from .label_smoothing import NO_HOPS
-from .refinement import choose_refinements, fit_row_model
+from .refinement import choose_refinements, fit_row_model, unless_out_of_memory
 from .task_batches import TaskLoader
 from .trainer import Trainer
 
@@ -173,7 +173,10 @@ def _refine(
     """Fits all that comes after the network."""
     encoder, task = model.encoder, model.task
     row_model = fit_row_model(task, graph, seed) if blend else None
-    with seeded(seed):
+    with (
+        seeded(seed),
+        unless_out_of_memory('The network is neither smoothed nor blended'),
+    ):
         blind, known = choose_refinements(
             NetworkPredictor(encoder, task), graph, smooth, row_model
         )
@@ -182,5 +185,9 @@ def _refine(
         if model.smoothing is None and (any(blind) or any(known)):
             model.smoothing = NO_HOPS  # None would switch the other steps off too.
         model.row_model = row_model if blind.blend or known.blend else None
+    with (
+        seeded(seed),
+        unless_out_of_memory('The last choices on validation are not made'),
+    ):
         task.calibrate(model.refined(encoder, task, graph, task.known[:0]))
     task.hand_over(graph, encoder)

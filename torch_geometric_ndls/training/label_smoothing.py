@@ -1,5 +1,6 @@
 """NDLS on a fine-tuned network's predictions, under the time rule where it holds."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from itertools import product
 
@@ -27,12 +28,17 @@ MANY_COLUMNS, MAX_SCORES_OF_MANY = 1024, 2**23
 
 
 def can_smooth(task: Task) -> bool:
-    """Whether label smoothing applies to a task, and is worth its cost."""
+    """Whether label smoothing applies to a task. If it costs too much, this warns."""
+    if not (task.target.kind and task.open_relations()):
+        return False
     limit = MAX_SCORES if task.target.width <= MANY_COLUMNS else MAX_SCORES_OF_MANY
-    return (
-        bool(task.target.kind and task.open_relations())
-        and task.num_rows * task.target.width <= limit
-    )
+    if (count := task.num_rows * task.target.width) > limit:
+        warnings.warn(
+            f'Label smoothing is skipped: it would hold {count:,} scores, and its '
+            f'limit is {limit:,}. With smooth_labels=False it is not tried',
+            stacklevel=2,
+        )
+    return count <= limit
 
 
 def candidates(task: Task, known: Known) -> list[LabelSmoothing]:

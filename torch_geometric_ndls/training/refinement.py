@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -87,14 +88,27 @@ class Refined(NetworkPredictor):
             return None
 
 
+@contextmanager
+def unless_out_of_memory(consequence: str) -> Iterator[None]:
+    """Gives up a step for which memory runs out, so that the network is not lost."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On the CPU, torch's error has no class of its own.
+        if not (
+            isinstance(error, MemoryError | torch.OutOfMemoryError)
+            or 'DefaultCPUAllocator' in str(error)
+        ):
+            raise
+        warnings.warn(f'{consequence}: memory ran out ({error!r})', stacklevel=3)
+
+
 def fit_row_model(task: Task, graph: CheckedGraph, seed: int) -> RowModel | None:
     """The row model for a task's labels, if it has nodes to predict and they fit."""
     target, node_type = task.target, task.key(graph)
     if not (isinstance(target, LabelTarget) and isinstance(node_type, str)):
         return None
-    if task.num_rows * target.width > MAX_SCORES or len(task.split.val) == 0:
-        return None
-    if any(as_lazy(nodes.get('x')) for nodes in graph.node_stores):
+    if len(task.split.val) == 0:
         return None
     model = (NDLSRegressor if target.kind == 'regression' else NDLSClassifier)(
         node_type=node_type,
@@ -106,10 +120,21 @@ def fit_row_model(task: Task, graph: CheckedGraph, seed: int) -> RowModel | None
     )
     labels = target.labels(task.table(graph), task.split)
     try:
-        return model.fit_labels(graph, node_type, labels)
-    except (MemoryError, ValueError) as error:  # No reason to lose the network.
+        _check_limits(task, graph)
+        with unless_out_of_memory(NO_BLEND):
+            return model.fit_labels(graph, node_type, labels)
+    except ValueError as error:  # No reason to lose the network.
         warnings.warn(f'{NO_BLEND}: {error}', stacklevel=2)
-        return None
+    return None
+
+
+def _check_limits(task: Task, graph: CheckedGraph) -> None:
+    if (count := task.num_rows * task.target.width) > MAX_SCORES:
+        raise ValueError(
+            f'it would hold {count:,} scores, and its limit is {MAX_SCORES:,}'
+        )
+    if any(as_lazy(nodes.get('x')) for nodes in graph.node_stores):
+        raise ValueError('it would read all features, which are not in memory')
 
 
 def choose_refinements(
