@@ -149,8 +149,9 @@ class Scoring:
     def _measure(
         self, measure: Any, predictions: Tensor, targets: Tensor, thresholds: Tensor
     ) -> Score:
-        kind, classes = self.encoding.kind, np.asarray(self.encoding.class_ids)
-        if isinstance(measure, str):
+        kind = self.encoding.kind
+        classes = np.asarray(self.encoding.class_ids)
+        if isinstance(measure, str):  # A name takes class 1 as the positive one.
             predictions, targets, thresholds = self.encoding.positive_second(
                 predictions, targets, thresholds
             )
@@ -164,7 +165,7 @@ class Scoring:
                 targets,
             )
         elif measure == 'accuracy' and kind == 'multiclass':
-            return _accuracy(predictions / (2 * thresholds), targets)
+            return _accuracy(predictions * (0.5 / thresholds), targets)
         elif isinstance(measure, str) and measure in _AREAS:
             value = area(_AREAS[measure], predictions, targets)
         elif kind == 'multiclass':
@@ -191,10 +192,11 @@ def _score_classes(
     try:
         return float(scorer(*given))
     except ValueError:
-        if len(targets[seen].unique()) == len(model.classes_):
+        is_complete = len(targets[seen].unique()) == len(model.classes_)
+        if is_complete or not hasattr(scorer, 'get_metadata_routing'):
             raise
-    # Where rows lack a class, metrics of probabilities must be told the columns'.
-    # Others must not be, or F1 would count the absent class as 0.
+    # Where the rows lack a class, a metric of probabilities must be told what the
+    # columns are. Other metrics must not be, or F1 would count that class as 0.
     with config_context(enable_metadata_routing=True):
         return float(scorer(*given, labels=model.classes_))
 
