@@ -1,7 +1,9 @@
 """Pairs each relation with the one that carries its messages back."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import BaseStorage
 
+from ..utils.digest import digest
 from .hetero import EDGE, CheckedGraph, EdgeType, is_homogeneous, store_name
 from .lookup import locate, pair_keys, search_sorted
 from .subgraph import has_rows
@@ -28,41 +31,33 @@ def find_reverses(graph: HeteroData, known: Mapping[EdgeType, EdgeType]) -> Reve
     if is_homogeneous(graph):
         return {**known, EDGE: EDGE}
 
+    present, flips = set(graph.edge_types), _flip_finder(graph)
     # A known relation's reverse under a new name would only repeat it.
+    lonely = {t for t, reverse in known.items() if reverse not in present}
     unpaired = [
         edge_type
-        for edge_type in graph.edge_types
-        if edge_type not in known
-        and not any(
-            known[other] not in graph.edge_types
-            and _is_reverse(graph, edge_type, other)
-            for other in known
-            if other in graph.edge_types
-        )
+        for edge_type in present - known.keys()
+        if not lonely or lonely.isdisjoint(flips(edge_type))
     ]
-    unpaired.sort(key=lambda t: (len(t[1]), t))  # Each before its `rev_` relation.
     reverses = {**known, **{edge_type: edge_type for edge_type in unpaired}}
-    while unpaired:
-        src, relation, dst = edge_type = unpaired.pop(0)
-        named = (dst, f'rev_{relation}', src)
-        if named in unpaired:
-            reverse = named
-        else:
-            while named in reverses:
-                named = (dst, f'rev_{named[1]}', src)
-            found = (
-                t for t in (edge_type, *unpaired) if _is_reverse(graph, edge_type, t)
-            )
-            reverse = next(found, named)
-        if reverse in unpaired:
-            unpaired.remove(reverse)
+    waiting = set(unpaired)
+    for edge_type in sorted(unpaired, key=_short_names_first):
+        if edge_type not in waiting:
+            continue
+        src, relation, dst = edge_type
+        reverse = (dst, f'rev_{relation}', src)
+        if reverse not in waiting:
+            while reverse in reverses:
+                reverse = (dst, f'rev_{reverse[1]}', src)
+            found = waiting.intersection(flips(edge_type))
+            reverse = min(found, key=_short_names_first, default=reverse)
+        waiting -= {edge_type, reverse}
         reverses[edge_type], reverses[reverse] = reverse, edge_type
 
     # Stock layers give no output for a type that no relation leads to.
-    for node_type in graph.node_types:
-        if all(edge_type[2] != node_type for edge_type in reverses):
-            loop = (node_type, _LOOP, node_type)
-            reverses[loop] = loop
+    for node_type in set(graph.node_types) - {dst for _, _, dst in reverses}:
+        loop = (node_type, _LOOP, node_type)
+        reverses[loop] = loop
     return {**known, **dict(sorted(reverses.items()))}
 
 
@@ -93,57 +88,86 @@ def check_reverses(graph: CheckedGraph) -> None:
     counts as a reverse one by its ``rev_`` name, or if neither of the two has an exact
     reverse and most of its edges are all of the other's.
     """
-    by_ends: dict[tuple[str, ...], list[EdgeType]] = {}
+    flips, by_ends = _flip_finder(graph), _by_ends(graph)
+    keys = cache(partial(_distinct_keys, graph))
+
+    @cache
+    def unpaired(ends: tuple[str, ...]) -> tuple[list[EdgeType], Tensor]:
+        """The relations with edges but no exact reverse, and an edge of each."""
+        found = [t for t in by_ends[ends] if graph[t].num_edges and not flips(t)]
+        first = [int(keys(t, flipped=False)[0]) for t in found]
+        return found, torch.tensor(first, dtype=torch.long)
+
+    def stale_for(reverse: EdgeType) -> Iterator[EdgeType]:
+        src, name, dst = reverse
+        named = (dst, name.removeprefix('rev_'), src)
+        flipped = keys(reverse, flipped=True)
+        if name.startswith('rev_') and named in by_ends[dst, src]:
+            if (search_sorted(keys(named, flipped=False), flipped) < 0).any():
+                yield named
+        elif not flips(reverse):
+            forwards, first = unpaired((dst, src))
+            for forward in compress(forwards, search_sorted(flipped, first) >= 0):
+                own = keys(forward, flipped=False)
+                is_most = len(own) < len(flipped) <= 2 * len(own)
+                is_part = (search_sorted(flipped, own) >= 0).all()
+                if is_most and is_part and forward[1] != f'rev_{name}':
+                    yield forward
+
+    for reverse in graph.edge_types:
+        has_opposite = by_ends[reverse[::-2]] not in ([], [reverse])
+        for forward in stale_for(reverse) if has_opposite else ():
+            raise ValueError(
+                f'{store_name(reverse)} is the reverse of {store_name(forward)}, '
+                f'but holds edges which that lacks, so held-out edges would leak. '
+                f'Delete it, or remove those edges from both, as RandomLinkSplit '
+                f'does with rev_edge_types={reverse}. If the two are different '
+                f'relations, give each its own reverse with ToUndirected'
+            )
+
+
+def _short_names_first(edge_type: EdgeType) -> tuple[int, EdgeType]:
+    """An order in which each relation comes before its ``rev_`` relation."""
+    return len(edge_type[1]), edge_type
+
+
+def _by_ends(graph: HeteroData) -> dict[tuple[str, ...], list[EdgeType]]:
+    found = defaultdict(list)
     for edge_type in graph.edge_types:
-        by_ends.setdefault(edge_type[::2], []).append(edge_type)
+        found[edge_type[::2]].append(edge_type)
+    return found
 
-    def opposites(edge_type: EdgeType) -> list[EdgeType]:
-        return by_ends.get(edge_type[::-2], [])
+
+def _distinct_keys(graph: HeteroData, edge_type: EdgeType, flipped: bool) -> Tensor:
+    src, dst = graph[edge_type].edge_index
+    keys: Tensor = (pair_keys(dst, src) if flipped else pair_keys(src, dst)).unique()
+    return keys
+
+
+def _flip_finder(graph: HeteroData) -> Callable[[EdgeType], list[EdgeType]]:
+    """A function that lists the relations whose edges are one relation's, flipped.
+
+    It looks them up by a digest, so each relation is read at most twice.
+    """
+    by_ends = _by_ends(graph)
 
     @cache
-    def pairs(edge_type: EdgeType, flipped: bool) -> Tensor:
-        src, dst = graph[edge_type].edge_index
-        keys: Tensor = (
-            pair_keys(dst, src) if flipped else pair_keys(src, dst)
-        ).unique()
-        return keys
+    def by_digest(ends: tuple[str, ...]) -> dict[str, list[EdgeType]]:
+        found = defaultdict(list)
+        for edge_type in by_ends[ends]:
+            found[digest(_distinct_keys(graph, edge_type, True))].append(edge_type)
+        return found
 
     @cache
-    def is_paired(edge_type: EdgeType) -> bool:
-        own = pairs(edge_type, False)
-        return any(own.equal(pairs(other, True)) for other in opposites(edge_type))
+    def flips(edge_type: EdgeType) -> list[EdgeType]:
+        if graph[edge_type].num_edges == 0:  # Later edges may go any way.
+            return [edge_type] if edge_type[1] == _LOOP else []
+        opposite = by_digest(edge_type[::-2])
+        if not opposite:
+            return []
+        return opposite[digest(_distinct_keys(graph, edge_type, False))]
 
-    for forward in graph.edge_types:
-        for reverse in opposites(forward):
-            if reverse == forward or forward[1] == f'rev_{reverse[1]}':
-                continue
-            own, flipped = pairs(forward, False), pairs(reverse, True)
-            if reverse[1] == f'rev_{forward[1]}':
-                is_stale = bool((search_sorted(own, flipped) < 0).any())
-            else:
-                is_stale = bool(
-                    len(own) < len(flipped) <= 2 * len(own)
-                    and search_sorted(flipped, own[:1]) >= 0
-                    and not (is_paired(forward) or is_paired(reverse))
-                    and (search_sorted(flipped, own) >= 0).all()
-                )
-            if is_stale:
-                raise ValueError(
-                    f'{store_name(reverse)} is the reverse of {store_name(forward)}, '
-                    f'but holds edges which that lacks, so held-out edges would leak. '
-                    f'Delete it, or remove those edges from both, as RandomLinkSplit '
-                    f'does with rev_edge_types={reverse}. If the two are different '
-                    f'relations, give each its own reverse with ToUndirected'
-                )
-
-
-def _is_reverse(graph: HeteroData, first: EdgeType, second: EdgeType) -> bool:
-    if first[::2] != second[::-2]:
-        return False
-    if graph[first].num_edges == 0:  # Later edges may go any way.
-        return first == second and first[1] == _LOOP
-    forward, backward = graph[first].edge_index, graph[second].edge_index.flip(0)
-    return bool(pair_keys(*forward).unique().equal(pair_keys(*backward).unique()))
+    return flips
 
 
 def _complete(store: BaseStorage, reverse: BaseStorage, time_attr: str) -> None:
