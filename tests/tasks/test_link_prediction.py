@@ -9,7 +9,7 @@ from torch_geometric.data import Data, HeteroData
 
 from tests.graphs import QUICK, pairs, small_encoder
 from torch_geometric_ndls import FineTuned, LinkPrediction, finetune, pretrain
-from torch_geometric_ndls.tasks.link_filters import LinkFilters
+from torch_geometric_ndls.tasks.link_filters import LinkFilters, Links
 
 BUYS = ('user', 'buys', 'item')
 
@@ -49,18 +49,29 @@ def masked():
     return graph, tune(graph)
 
 
-def test_the_history_matches_dense_numpy():
-    edges, sources = links(30, 24, 200), torch.tensor([3, 0])
+@pytest.mark.parametrize('power', [0, 0.5, 1])
+def test_the_history_matches_dense_numpy(power):
+    edges, sources = links(30, 24, 200), [3, 0]
+    edges = torch.cat([edges, edges[:, ::3]], dim=1)
+    weight = 1.0 + torch.arange(edges.size(1)) % 4
     matrix = np.zeros((30, 24))
-    matrix[tuple(edges)] = 1
-    degree = matrix.sum(0)
-    normal = matrix / np.sqrt(np.outer(matrix.sum(1), degree)).clip(1)
-    history = LinkFilters(edges.repeat(1, 2), (30, 24), 6, loops=False)
-    hops = normal[sources] @ normal.T @ normal * degree**0.25
-    np.testing.assert_allclose(history.hops(sources), hops, atol=1e-5)
-    basis = np.linalg.svd(normal)[2][:6]
-    projected = normal[sources] @ basis.T @ basis * degree**0.5
-    np.testing.assert_allclose(history.projection(sources, 6), projected, atol=1e-4)
+    np.add.at(matrix, tuple(edges.numpy()), weight.numpy())
+    matrix = matrix**power * (matrix > 0)
+    normal = matrix / np.sqrt(np.outer(matrix.sum(1), matrix.sum(0))).clip(1)
+    given = Links(edges, weight, (30, 24))
+    filters = LinkFilters(given, False, power, 6, torch.zeros(24, 0))
+    rows, hops = filters.history.rows[sources], normal[sources] @ normal.T @ normal
+    np.testing.assert_allclose(filters.hops(rows), hops, atol=1e-5)
+    to = filters.hops_to(rows, torch.tensor([9, 6]))
+    np.testing.assert_allclose(to, hops[[0, 1], [9, 6]], atol=1e-5)
+    np.testing.assert_allclose(
+        filters.history_of(given).rows.toarray(), normal, atol=1e-6
+    )
+    values, vectors = filters.spectrum
+    expected, basis = (part[..., -6:] for part in np.linalg.eigh(normal.T @ normal))
+    np.testing.assert_allclose(
+        vectors * values @ vectors.T, basis * expected @ basis.T, atol=1e-4
+    )
 
 
 def test_recommendations_are_the_best_pairs_that_the_graph_lacks(masked):

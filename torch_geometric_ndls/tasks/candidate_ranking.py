@@ -6,12 +6,14 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
-from ..graph.lookup import Groups, locate, pair_keys
+from ..graph.lookup import Groups, pair_keys
 from ..graph.rows import RowsLike, read_index
 from .edge_ranking import EdgeRanking
 from .heads import distinct_seeds
 from .hiding import mark
+from .link_ranking import count_cells
 
+# A training row is ranked among about so many of its candidates.
 SAMPLED_RIVALS = 4
 
 
@@ -51,7 +53,7 @@ class CandidateRanking(EdgeRanking):
         self.group_attr, self.candidates_attr = group_attr, candidates_attr
 
     def owners(self, rows: Tensor) -> Tensor:
-        return self.edges.index[0, rows]
+        return self.queries(rows)
 
     def rows_of(self, owners: Tensor) -> Tensor:
         return self.edges.by_query(owners)[1].sort().values
@@ -78,9 +80,6 @@ class CandidateRanking(EdgeRanking):
             scored[places] &= mark(row[has_edge & ~is_true], len(places))
         return rows[scored]
 
-    def answers_of(self, rows: Tensor, columns: Tensor) -> Tensor:
-        return self.edges.index[1, rows, None] == columns
-
     def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
         src, dst = self.edges.index[:, rows]
         row, node = self._candidates(rows)
@@ -95,12 +94,10 @@ class CandidateRanking(EdgeRanking):
         nodes: Tensor = self._candidates(rows)[1].unique()
         return nodes[torch.isin(nodes, embedded)]
 
-    def allowed(self, rows: Tensor, columns: Tensor, has_edge: Tensor) -> Tensor:
-        row, node = self._candidates(rows)
-        column = locate(columns, node)
-        allowed = torch.zeros_like(has_edge)
-        allowed[row[column >= 0], column[column >= 0]] = True
-        return allowed & has_edge
+    def allowed(self, rows: Tensor, columns: Tensor, own: Tensor) -> Tensor:
+        is_candidate = count_cells(*self._candidates(rows), len(rows), columns) > 0
+        view = self.views.of(self.owners(rows))
+        return is_candidate & (self.counts(view)[1, columns] > own)
 
     def rows_per_chunk(self) -> int:
         return 256

@@ -1,7 +1,7 @@
 """Tasks whose labels are an attribute of edges."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -13,39 +13,32 @@ from torch_geometric.data import HeteroData
 
 from ..features.columns.inputs import InputStage
 from ..graph.features import read_features
-from ..graph.hetero import (
-    CheckedGraph,
-    EdgeType,
-    NodeType,
-    read_edge_type,
-    resolve_edge_type,
-)
-from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type
+from ..graph.lookup import DESTINATION, SOURCE, locate, pair_keys
+from ..graph.rows import RowsLike, Table
 from ..graph.splits import Split
 from ..graph.time import up_to
 from ..nn.encoder import Encoder
 from .heads import HeadFactory, distinct_seeds, embeddings_of
-from .hiding import (
-    EdgeIds,
-    content_hash,
-    edges_between,
-    mark,
-    match_edges,
-    relations_between,
-    scramble,
-    without_edges,
-)
+from .hiding import content_hash, mark, match_edges, relations_between, scramble
 from .label_effects import LabelEffects
+from .pair_task import Pairs, PairTask
 from .pairs import (
+    LEAST_AGREEMENT,
+    Listed,
+    count_links,
     first_copies,
-    is_listed_both_ways,
+    is_among,
+    read_listed,
     read_pairs,
     share_labels,
+    share_with_reverse,
     with_copies_together,
+    with_training_split,
 )
 from .predictor import Predictor
 from .targets import Target
-from .task import LABEL_DROPOUT, ByType, Scores, Task
+from .task import LABEL_DROPOUT, ByType, Scores
 from .views import View
 
 # The most rows that the head's linear part is first fitted on.
@@ -54,11 +47,9 @@ _HEAD_SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
 
 
 @dataclass(frozen=True)
-class _Edges:
-    """The rows of the attached graph, hidden ones included."""
+class _LabelledPairs(Pairs):
+    """With the rows whose labels may be read, and the features of all rows."""
 
-    index: Tensor
-    visible: Tensor
     known: Tensor
     known_labels: Tensor
     features: Tensor
@@ -72,13 +63,17 @@ def mlp_head(in_channels: int, out_channels: int, hidden_channels: int) -> Modul
     return Sequential(Linear(in_channels, hidden_channels), GELU(), last)
 
 
-class EdgeTask(Task):
+class EdgeTask(PairTask):
     """Predicts a :class:`Target` for each edge of one relation.
 
     Labels and splits are attributes of the edges. Every edge between the two ends of
     a predicted edge is hidden, and those of validation and test edges throughout.
     Under a time split, the ends' earlier edges stay. Copies of a pair that share one
     label, in either direction, count for the last split that has one of them.
+
+    On the graphs of ``RandomLinkSplit(neg_sampling_ratio=0)``, give its ``key`` as the
+    label. The rows are then the pairs that it lists: fine-tune on the first graph, and
+    evaluate or predict the others.
 
     Args:
         target: What is predicted.
@@ -92,7 +87,7 @@ class EdgeTask(Task):
             training ones in :func:`finetune`, and later those that ``known`` names.
     """
 
-    edges: _Edges
+    edges: _LabelledPairs
     # Many edges share a node, so one epoch already shows each node several times.
     epochs = 5
 
@@ -115,12 +110,27 @@ class EdgeTask(Task):
         if feature_attr is not None:
             self.input = InputStage()
 
-    def key(self, graph: HeteroData) -> EdgeType:
-        return resolve_edge_type(graph, self.edge_type)
+    def listed(self, graph: HeteroData) -> Listed | None:
+        edge_type, attr = self.key(graph), self.target.label_attr
+        if (found := read_listed(graph, edge_type, attr)) is None:
+            return None
+        index, labels = found
+        table = Table.of(graph, edge_type)
+        if count_links(labels) < len(labels):
+            raise ValueError(
+                f'{table.name}.{attr} ends in zeros, as if RandomLinkSplit had added '
+                f'non-links and shifted the labels: give it neg_sampling_ratio=0'
+            )
+        attrs = {**dict(graph[edge_type].items()), attr: labels}
+        table = replace(table, attrs=attrs, num_rows=len(labels))
+        return Listed(index, with_training_split(table))
+
+    def revealing(self, graph: HeteroData) -> list[tuple[EdgeType, int]]:
+        return list(relations_between(graph, self.relation))
 
     def fit(self, graph: CheckedGraph, seed: int, time: Tensor | None) -> Split:
-        src, _, dst = edge_type = self.key(graph)
-        table, index = self.table(graph), graph[edge_type].edge_index
+        src, _, dst = self.key(graph)
+        table, index = self.table(graph), self.pairs(graph)
         split = self.target.fit(table, seed, time)
         first = first_copies(index, time, unordered=src == dst)
         rows, y = self.target.read(table, split.train)
@@ -128,7 +138,8 @@ class EdgeTask(Task):
             self.input.fit(self._read_features(graph)[rows])
             self.feature_width = self.input.out_channels
         shared = share_labels(first[rows], y)
-        self.undirected = bool(shared and src == dst and is_listed_both_ways(index))
+        is_mirrored = src == dst and share_with_reverse(index) >= LEAST_AGREEMENT
+        self.undirected = bool(shared and is_mirrored)
         if shared is False or first.equal(torch.arange(len(first))):
             return split
         return self.target.fit(with_copies_together(table, split, first), seed, time)
@@ -163,11 +174,29 @@ class EdgeTask(Task):
             self.head_share = max(_HEAD_SHARES, key=score)
         super().calibrate(predictor)
 
+    def evaluate(
+        self, predictor: Predictor, graph: CheckedGraph, split: RowsLike
+    ) -> dict[str, float]:
+        """Of listed pairs, those that an edge joins are left out, as trained on."""
+        if not self._means_listed(split):
+            return super().evaluate(predictor, graph, split)
+        edges = graph[self.relation].edge_index
+        is_open = ~is_among(self.edges.index, edges)
+        if self.relation[0] == self.relation[2]:
+            is_open &= ~is_among(self.edges.index, edges.flip(0))
+        if not is_open.any():
+            raise ValueError(
+                f'{self.table(graph).name} has no pair to score in {split!r}: they '
+                f'must be held out, and not be among the visible edges'
+            )
+        metrics = super().evaluate(predictor, graph, is_open)
+        return metrics | {'share': metrics['share'] * float(is_open.float().mean())}
+
     def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
         return self._seeds(self.edges.index[:, rows])
 
     def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
-        pairs, time = self._pairs(rows.cpu())
+        pairs, time = self._with_time(rows.cpu())
         effects = self._effects(self.views.of(rows), pairs, time)
         features = self.edges.features[rows.cpu()]
         return self._score(z_dict, n_id_dict, pairs, features, effects)
@@ -200,19 +229,19 @@ class EdgeTask(Task):
         return out.squeeze(1)
 
     def visible_graph(self, graph: CheckedGraph, given: CheckedGraph) -> CheckedGraph:
-        self.relation = self.key(given)
-        index = given[self.relation].edge_index
+        graph = super().visible_graph(graph, given)
+        index, visible = self.edges.index, self.edges.visible
         known, labels = self.known[:0], torch.empty(0, self.target.width)
         if self.known_labels and len(self.known):
             known, y = self.target.read(self.table(given), self.known)
             labels = self.target.as_input(y)
-        held_out = self.held_out[~torch.isin(self.held_out, self.known)]
-        visible = ~mark(held_out, self.num_rows)
         if self.undirected:
             first = first_copies(index, self.time, unordered=True)
-            visible = ~mark(first[held_out], self.num_rows)[first]
-        self.edges = _Edges(index, visible, known, labels, self._read_features(given))
-        graph = without_edges(graph, self.hidden_edges(Incidence(graph), held_out))
+            visible = ~mark(first[~visible], self.num_rows)[first]
+        features = self._read_features(given)
+        self.edges = _LabelledPairs(
+            index, visible, self.edges.is_listed, known, labels, features
+        )
         for edge_type in (self.relation, self.reverses[self.relation]):
             graph[edge_type].pop(self.target.label_attr, None)  # It may be `edge_attr`.
         return graph
@@ -222,20 +251,13 @@ class EdgeTask(Task):
             return {}
         # A column of ones marks the known labels, and a last row of zeros the others.
         labels = F.pad(F.pad(self.edges.known_labels, (0, 1), value=1), (0, 0, 0, 1))
-        known = self._pairs(self.edges.known)
+        known = self._with_time(self.edges.known)
         forward = match_edges(*known, visible, self.relation, SOURCE)
         reverse = self.reverses[self.relation]
         backward = match_edges(*known, visible, reverse, DESTINATION)
         if reverse == self.relation:
             return {reverse: labels[forward.where(forward >= 0, backward)]}
         return {self.relation: labels[forward], reverse: labels[backward]}
-
-    def hidden_edges(self, incidence: Incidence, owners: Tensor) -> EdgeIds:
-        sides = relations_between(incidence.graph, self.relation)
-        return edges_between(incidence, sides, *self._pairs(owners))
-
-    def is_visible(self, owners: Tensor) -> Tensor:
-        return self.edges.visible[owners]
 
     def fold_keys(self, view: View, owners: Tensor) -> Tensor:
         ends = zip(self.relation[::2], self.edges.index[:, owners], strict=True)
@@ -263,9 +285,6 @@ class EdgeTask(Task):
         self.undirected = fitted.get('undirected', False)
         self.feature_width = fitted.get('feature_width', 0)
         self.head_share = fitted.get('head_share', 1.0)
-
-    def _pairs(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
-        return self.edges.index[:, rows], None if self.time is None else self.time[rows]
 
     def _read_features(self, graph: CheckedGraph) -> Tensor:
         table, attr = self.table(graph), self.feature_attr
@@ -337,7 +356,10 @@ class EdgeTask(Task):
         rows = self.split.train[torch.randperm(len(self.split.train))[:_FIRST_FIT_ROWS]]
         groups = self.groups(rows)
         effects = torch.cat(
-            [self._effects(self.views.of(part), *self._pairs(part)) for part in groups]
+            [
+                self._effects(self.views.of(part), *self._with_time(part))
+                for part in groups
+            ]
         )
         rows = torch.cat(groups)
         y = self.target.encode(self.answers_of(rows, rows[:0]))

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..graph.lookup import pair_keys, search_sorted
 from .hiding import scramble
+from .pairs import both_ways
 
 # An effect is drawn towards 0 as if by this many more edges.
 PRIOR_EDGES = 3
@@ -30,7 +31,7 @@ class LabelEffects:
     ) -> None:
         self.size, self.undirected = size, undirected
         if undirected:
-            pairs, labels = torch.cat([pairs, pairs.flip(0)], 1), labels.repeat(2, 1)
+            pairs, labels = both_ways(pairs), labels.repeat(2, 1)
         self.pairs, self.labels = pairs, labels
         self._keys = pair_keys(*pairs.sort(dim=0).values).sort().values
         self._fitted: dict[int, list[Tensor]] = {}

@@ -1,151 +1,130 @@
 """Scores links with no training, by spreading each node's links over the graph."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from scipy.sparse import csr_array
+import torch.nn.functional as F
+from scipy.sparse import csr_array, diags_array, eye_array
 from torch import Tensor
 
 from ..features.columns.projection import leading_directions
-from ..graph.lookup import pair_keys
 from ..smoothing.aggregation import Aggregation
 
-RANKS = (8, 32, 128, 512)
-# Rows of scores that are held at once, and the singular vectors, have these entries.
-_CHUNK_ENTRIES, _BASIS_ENTRIES = 2**23, 2**28
-_WEIGHTS = (0.0, *(2.0**power for power in range(-4, 5)))
-# The network always keeps a say, since it alone ranks for nodes without a history.
-_NETWORK_WEIGHTS = tuple(4.0**power for power in range(-4, 4))
-_TILTS = (-0.25, 0.0, 0.25)
-# Less than this share is within the noise of the validation links.
-_LEAST_GAIN = 0.005
+# The singular vectors take at most 1 GB.
+_BASIS_ENTRIES = 2**28
+# Features are compared as they are, and summed over a near and a far neighbourhood.
+_FEATURE_HOPS = (2, 8)
+
+
+class Links(NamedTuple):
+    """Sources over destinations, their weights if any, and the numbers of both."""
+
+    edge_index: Tensor
+    weight: Tensor | None
+    size: tuple[int, int]
+
+    def matrix(self, power: float = 0.0) -> csr_array:
+        """A power of each pair's total weight. A negative weight counts as 0."""
+        src, dst = self.edge_index.numpy()
+        weight = torch.ones(len(src)) if self.weight is None else self.weight
+        matrix = csr_array((weight.clamp(min=0).float().numpy(), (src, dst)), self.size)
+        matrix.data **= power
+        return matrix
+
+
+class History(NamedTuple):
+    """Some sources' rows of the normalised links, and their degrees."""
+
+    rows: csr_array
+    degree: Tensor
 
 
 class LinkFilters:
-    """The visible links of a relation, as the filters of `"How Powerful is Graph
+    r"""The visible links of a relation, as the filters of `"How Powerful is Graph
     Convolution for Recommendation?" <https://arxiv.org/abs/2108.07567>`_ use them.
 
-    With ``N`` the symmetrically normalised matrix of links, a source's row of ``N`` is
-    taken three hops, or projected on the leading right singular vectors of ``N``.
+    With :math:`N` the symmetrically normalised matrix of links, a source's row
+    :math:`n` is taken three hops, :math:`n N^\top N`, or projected on the leading
+    eigenvectors of :math:`N^\top N`.
 
     Args:
-        links: Sources over destinations. Repeated links count once.
-        size: The numbers of sources and of destinations.
-        rank: The most singular vectors that will be asked for.
+        links: The links. Their weights are scaled to a mean of 1.
         loops: Whether both ends are the same nodes. They then get self loops, so that
             three hops include two: the common neighbours.
+        power: A pair counts as this power of its total weight, so once with 0.
+        rank: The most eigenvectors that will be asked for.
+        x: The features of the destinations, ``[num_destinations, *]``.
+
+    Attributes:
+        history: That of all sources.
+        degree: That of each destination.
     """
 
     def __init__(
-        self, links: Tensor, size: tuple[int, int], rank: int, loops: bool
+        self, links: Links, loops: bool, power: float, rank: int, x: Tensor
     ) -> None:
+        self.loops, self.power = loops, power
+        self.rank = min(rank, _BASIS_ENTRIES // max(*links.size, 1))
+        self.x = F.normalize(x)
+        matrix = links.matrix(power)
+        self._mean_weight = float(matrix.sum()) / max(matrix.nnz, 1) or 1.0
+        matrix /= self._mean_weight
         if loops:
-            links = torch.cat([links, torch.arange(size[0]).repeat(2, 1)], dim=1)
-        keys = pair_keys(*links).unique()
-        src, dst = links = torch.stack([keys >> 32, keys & 0xFFFFFFFF])
-        self.degree = dst.bincount(minlength=size[1]).float()
-        weight = (src.bincount(minlength=size[0])[src] * self.degree[dst]).rsqrt()
-        self.matrix = csr_array((weight.numpy(), links.numpy()), size)
-        self.rank = min(rank, _BASIS_ENTRIES // max(*size, 1))
-        self.rows_per_chunk = min(_CHUNK_ENTRIES // max(*size, 1) + 1, 256)
-        self._forth = Aggregation(links, size, weight)
-        self._back = Aggregation(links.flip(0), size[::-1], weight)
+            matrix = matrix.maximum(eye_array(len(x), dtype=np.float32))
+        self.degree = torch.from_numpy(matrix.sum(axis=0))
+        self.history = self._normalise(matrix, matrix.sum(axis=1))
+        self._transposed = self.history.rows.T.tocsr()
+
+    def history_of(self, links: Links) -> History:
+        """That of sources outside the graph, which their links leave as it is."""
+        matrix = links.matrix(self.power) / self._mean_weight
+        return self._normalise(matrix, matrix.sum(axis=1) + self.loops)
+
+    def hops(self, rows: csr_array) -> Tensor:
+        """Three hops to every destination, ``[num_rows, num_destinations]``."""
+        back, forth = self._steps
+        return forth.sum(back.sum(torch.from_numpy(rows.T.toarray(order='C')))).T
+
+    def hops_to(self, rows: csr_array, destinations: Tensor) -> Tensor:
+        """Three hops to one destination for each row, from their surroundings alone."""
+        ends = self._transposed[destinations.numpy()]
+        middle = rows @ self._transposed
+        return torch.from_numpy(middle.multiply(ends).sum(axis=1))
 
     @cached_property
-    def basis(self) -> Tensor:
-        if self.matrix.nnz == 0:
-            return torch.zeros(len(self.degree), 0)
-        values, vectors = leading_directions(self.matrix, self.rank, seed=0)
-        return vectors * (values > 1e-4)
+    def spectrum(self) -> tuple[Tensor, Tensor]:
+        """The leading eigenvalues, from 1 down, and their vectors as columns."""
+        if self.history.rows.nnz == 0:
+            return torch.zeros(0), torch.zeros(len(self.degree), 0)
+        values, vectors = leading_directions(self.history.rows, self.rank, seed=0)
+        # Past the rank of the matrix, the directions are arbitrary.
+        return values.square(), vectors * (values > 1e-4)
 
-    def hops(self, sources: Tensor) -> Tensor:
-        """``[sources, destinations]`` scores from three hops."""
-        own = torch.from_numpy(self.matrix[sources.numpy()].T.toarray(order='C'))
-        return self._forth.sum(self._back.sum(own)).T.mul(self.degree.pow(0.25))
+    @cached_property
+    def smoothed(self) -> list[Tensor]:
+        """The destinations' features summed over some hops, in rows of length 1."""
+        if not self.loops:
+            return [self.x] * len(_FEATURE_HOPS)
+        total, kept = self.x, []
+        for hops in range(1, max(_FEATURE_HOPS) + 1):
+            total = self.x + torch.from_numpy(self.history.rows @ total.numpy())
+            kept += [F.normalize(total)] if hops in _FEATURE_HOPS else []
+        return kept
 
-    def projection(self, sources: Tensor, rank: int) -> Tensor:
-        """The same from the first singular vectors."""
-        place = torch.from_numpy(self.matrix[sources.numpy()] @ self.basis.numpy())
-        return (place[:, :rank] @ self.basis[:, :rank].T).mul_(self.degree.sqrt())
+    @cached_property
+    def _steps(self) -> tuple[Aggregation, Aggregation]:
+        """From destinations back to sources, and forth again."""
+        links = self.history.rows.tocoo()
+        index = torch.from_numpy(np.stack([links.row, links.col]))
+        weight = torch.from_numpy(links.data)
+        back = Aggregation(index.flip(0), links.shape[::-1], weight)
+        return back, Aggregation(index, links.shape, weight)
 
-
-@dataclass(frozen=True)
-class Mix:
-    """The weights of the three scores of a link.
-
-    Attributes:
-        network: That of the network's logit.
-        hops: That of the history after three hops.
-        projection: That of the projected history.
-        rank: The number of singular vectors that it is projected on.
-        tilt: The history's scores are multiplied by this power of a destination's
-            degree.
-    """
-
-    network: float = 1.0
-    hops: float = 0.0
-    projection: float = 0.0
-    rank: int = RANKS[1]
-    tilt: float = 0.0
-
-    def __call__(self, logits: Tensor, history: LinkFilters, sources: Tensor) -> Tensor:
-        """The scores of some sources with all destinations."""
-        scores = torch.zeros_like(logits)
-        if self.hops:
-            scores.add_(history.hops(sources), alpha=self.hops)
-        if self.projection:
-            scores.add_(history.projection(sources, self.rank), alpha=self.projection)
-        tilt = history.degree.clamp(min=1) ** self.tilt
-        return scores.mul_(tilt).add_(logits, alpha=self.network)
-
-    @classmethod
-    def choose(
-        cls, parts: Tensor, degree: Tensor, measure: Callable[[Tensor], float]
-    ) -> Self:
-        """Finds the best mix, one setting at a time.
-
-        Args:
-            parts: ``[parts, sources, candidates]``, from :func:`score_parts`.
-            degree: The degree of each of those candidates.
-            measure: Rates mixed scores.
-        """
-        spread = parts.std(dim=2, correction=0).mean(dim=1)
-        units = spread.reciprocal().where(spread > 0, 0).tolist()
-
-        def absolute(mix: Self) -> Self:
-            return replace(
-                mix,
-                network=mix.network * units[0],
-                hops=mix.hops * units[1],
-                projection=mix.projection * units[2 + RANKS.index(mix.rank)],
-            )
-
-        def rate(mix: Self) -> float:
-            mix = absolute(mix)
-            projected = parts[2 + RANKS.index(mix.rank)]
-            scores = mix.hops * parts[1] + mix.projection * projected
-            tilt = degree.clamp(min=1) ** mix.tilt
-            return measure(scores * tilt + mix.network * parts[0])
-
-        best = cls(network=_NETWORK_WEIGHTS[2], hops=1.0, projection=1.0)
-        grids: dict[str, tuple[Any, ...]] = {
-            'rank': RANKS,
-            'projection': _WEIGHTS,
-            'network': _NETWORK_WEIGHTS,
-            'tilt': _TILTS,
-            'hops': _WEIGHTS,
-        }
-        for name, values in [*grids.items()] * 2:
-            changes = ({name: value} for value in values)
-            rival = max((replace(best, **change) for change in changes), key=rate)
-            best = rival if rate(rival) > rate(best) * (1 + _LEAST_GAIN) else best
-        return absolute(best)
-
-
-def score_parts(logits: Tensor, history: LinkFilters, sources: Tensor) -> Tensor:
-    """The logits, the three hops and a projection for each of ``RANKS``, stacked."""
-    projections = (history.projection(sources, rank) for rank in RANKS)
-    return torch.stack([logits, history.hops(sources), *projections])
+    def _normalise(self, matrix: csr_array, degree: np.ndarray) -> History:
+        src, dst = (
+            np.where(d > 0, d, 1) ** -0.5 for d in (degree, self.degree.numpy())
+        )
+        rows = (diags_array(src) @ matrix @ diags_array(dst)).astype(np.float32)
+        return History(rows.tocsr(), torch.from_numpy(degree).float())

@@ -4,64 +4,72 @@ from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
-from torch.nn import Parameter
 from torch_geometric.data import HeteroData
 
-from ..graph.hetero import (
-    CheckedGraph,
-    EdgeType,
-    NodeType,
-    read_edge_type,
-    resolve_edge_type,
-)
-from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
+from ..graph.hetero import CheckedGraph, EdgeType, store_name
+from ..graph.lookup import DESTINATION, SOURCE, pair_keys
+from ..graph.new_nodes import NewNodes
 from ..graph.rows import RowsLike, Table
-from ..graph.splits import Split, read_splits, rows_to_score
+from ..graph.splits import Split, read_given_split, read_splits, rows_to_score
 from ..labels.metrics import area, top_k_metrics
-from ..nn.decoders import CosineScorer
 from ..nn.encoder import Encoder
 from ..smoothing.labels import Known
 from ..utils.checks import check_count
-from .edge_ranking import Ranking
-from .heads import distinct_seeds, embeddings_of
-from .hiding import EdgeIds, edges_between, mark, without_edges
-from .link_filters import RANKS, LinkFilters, Mix
-from .link_splits import read_labelled_pairs, split_links, with_training_split
-from .pairs import is_listed_both_ways, read_pairs
+from .hiding import mark
+from .link_filters import LinkFilters, Links
+from .link_ranking import LinkRanking
+from .mix_search import RANKS, choose_mix, fit_pair_model
+from .pair_task import Pairs, PairTask
+from .pairs import (
+    Listed,
+    both_ways,
+    count_links,
+    first_copies,
+    is_among,
+    read_listed,
+    read_pairs,
+    share_with_reverse,
+    with_copies_together,
+    with_training_split,
+)
 from .predictor import Predictor
-from .recommender import Links, Recommender
-from .task import ByType, Scores, Task
+from .recommender import Candidates, Mix, Recommender, Sources
 from .views import View
 
-SAMPLED_CANDIDATES = 512
-# The weight that the head starts with for a destination's log degree.
-INITIAL_POPULARITY = 0.5
+# Few links are held out, since the mix should suit the history at its full length.
+HELD_OUT_SHARE, MAX_HELD_OUT = 0.1, 20_000
+# Weights count as they are, or by their root where a few would drown the others.
+_POWERS = (1.0, 0.5)
+# Wider features are projected at random, which keeps their cosines within about 0.06.
+_MAX_FEATURES = 256
 
 
-class _Attached(NamedTuple):
-    """The links of the attached graph, hidden ones included."""
+class NewSources(NamedTuple):
+    """A request, the encoder's input around it, and its new sources' embeddings."""
 
-    links: Tensor
-    size: tuple[int, int]
-    visible: Tensor
-    cache: dict[str, Any]
+    request: NewNodes
+    batch: HeteroData
+    z: Tensor
 
 
-class LinkPrediction(Task):
+class LinkPrediction(PairTask, LinkRanking):
     """Predicts new edges of one relation: recommends items, or scores given pairs.
 
     A pair's score mixes the network's, which starts from the pre-trained scorer of
-    the relation, with the source's history spread over the graph. Validation chooses
-    the mix. Use :meth:`FineTuned.recommend` and :meth:`FineTuned.score_pairs`.
+    the relation, with the source's history spread over the graph, and with a logistic
+    regression on the pair's features, walks and degrees. Validation chooses the mix.
+    Repeats and ``edge_weight`` strengthen a link in the history. Use
+    :meth:`FineTuned.recommend` and :meth:`FineTuned.score_pairs`.
 
     Splits are on the edges, and all are optional: edges in neither ``val_mask`` nor
     ``test_mask`` are trained on, and without the first a tenth is held out. Validation
     and test edges stay hidden, in both directions, unless ``known`` names them.
 
     :meth:`FineTuned.evaluate` gives Recall and NDCG at ``k``, as means over the
-    sources. On a graph from ``RandomLinkSplit`` it scores the pairs in
-    ``edge_label_index``, and adds ROC AUC and average precision if some are negative.
+    sources. On the graphs of ``RandomLinkSplit``, the links in ``edge_label_index`` are
+    trained on or scored, with ROC AUC and average precision if it has non-links too.
 
     Args:
         edge_type: The relation, such as ``('user', 'buys', 'item')``. Left out for a
@@ -81,24 +89,31 @@ class LinkPrediction(Task):
         torch.Size([34, 3])
     """
 
-    edges: _Attached
+    edges: Pairs
     # Every link is a row, and most of what they teach is in the history already.
     epochs = 0.25
     recommends = True
 
     def __init__(self, edge_type: EdgeType | None = None, k: int = 20) -> None:
-        super().__init__(Ranking())
+        super().__init__(edge_type)
         check_count(k, 1, 'k')
-        self.edge_type = None if edge_type is None else read_edge_type(edge_type)
-        self.k, self.mix = k, Mix()
+        self.k = k
+        self.mix = Mix()
 
-    def key(self, graph: HeteroData) -> EdgeType:
-        return resolve_edge_type(graph, self.edge_type)
+    # The rows.
+
+    def listed(self, graph: HeteroData) -> Listed | None:
+        """Splits on the edges come before the pairs of ``RandomLinkSplit``."""
+        edges = self._edge_table(graph)
+        if read_splits(edges) or (found := self._labelled(graph)) is None:
+            return None
+        links = found[0][:, found[1]]
+        table = Table({}, links.size(1), edges.name)
+        return Listed(links, with_training_split(table))
 
     def table(self, graph: HeteroData) -> Table:
-        # On a Data, row numbers such as `train_idx` are most often of nodes.
-        table, attrs = super().table(graph), dict(graph[self.key(graph)].items())
-        return with_training_split(replace(table, attrs=attrs))
+        listed = self.listed(graph)
+        return listed.table if listed else with_training_split(self._edge_table(graph))
 
     def select(self, graph: CheckedGraph, rows: RowsLike | None) -> Tensor:
         raise ValueError(
@@ -106,129 +121,133 @@ class LinkPrediction(Task):
         )
 
     def fit(self, graph: CheckedGraph, seed: int, time: Tensor | None) -> Split:
-        edge_type = self.key(graph)
+        """Copies of a link stay together. In time, the latest links validate."""
+        edge_type, table = self.key(graph), self.table(graph)
         undirected = self.prepare.schema.reverses[edge_type] == edge_type
-        index = graph[edge_type].edge_index
-        return split_links(self.table(graph), index, undirected, seed, time)
+        first = first_copies(self.pairs(graph), time, undirected)
+        table = with_copies_together(table, read_given_split(table), first)
+        train, val = read_given_split(table)
+        if len(val):
+            return Split(train, val)
+        links = first[train].unique()
+        generator = torch.Generator().manual_seed(seed)
+        links = links[torch.randperm(len(links), generator=generator)]
+        if time is not None:
+            links = links[time[links].argsort(descending=True, stable=True)]
+        count = min(int(HELD_OUT_SHARE * len(links)), MAX_HELD_OUT)
+        is_held = torch.isin(first[train], links[:count])
+        return Split(train[~is_held], train[is_held])
 
     def read_answers(self, graph: CheckedGraph, rows: Tensor) -> Tensor:
-        self.answers = Known(rows, self.edges.links[1, rows])
+        self.answers = Known(rows, self.edges.index[1, rows])
         return rows
 
-    def answers_of(self, rows: Tensor, columns: Tensor) -> Tensor:
-        return self.edges.links[1, rows, None] == columns
+    def allowed(self, rows: Tensor, columns: Tensor, own: Tensor) -> Tensor:
+        """A source's other links are no rivals, and nor is the source itself."""
+        src, dst = self.edges.index[:, rows, None]
+        is_taken = (own > 0) | ((src == columns) & self._joins_one_type)
+        return ~is_taken | (dst == columns)
 
-    def build_head(self, encoder: Encoder) -> None:
-        scorer = encoder.scorers.get(self._scored_relation(encoder))
-        self.scorer = copy.deepcopy(scorer) or CosineScorer(encoder.channels)
-        self.popularity = Parameter(torch.tensor(INITIAL_POPULARITY))
-
-    def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
-        (src, dst), count = self.edges.links[:, rows], self.edges.size[1]
-        rivals = torch.arange(count)
-        if sampled and count > SAMPLED_CANDIDATES:
-            rivals = torch.cat([dst, torch.randint(count, (SAMPLED_CANDIDATES,))])
-        return distinct_seeds((self.relation[0], src), (self.relation[2], rivals))
-
-    def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
-        rows, (src_type, _, dst_type) = rows.cpu(), self.relation
-        view, (src, dst) = self.views.of(rows), self.edges.links[:, rows]
-        columns = n_id_dict[dst_type].cpu()
-        logits = self.scorer(
-            embeddings_of(z_dict, n_id_dict, src_type, src), z_dict[dst_type]
-        )
-        # A row's own link does not count, and the source's others are no rivals.
-        row, ids = view.incidence.at(self.relation, SOURCE)(src)
-        column = locate(columns, view.graph[self.relation].edge_index[1, ids])
-        is_linked = torch.zeros(logits.shape, dtype=torch.bool)
-        is_linked[row[column >= 0], column[column >= 0]] = True
-        degree = self._degree(view)[columns] - is_linked.long()
-        is_linked |= (src[:, None] == columns) & (src_type == dst_type)
-        allowed = ~is_linked | (dst[:, None] == columns)
-        logits = logits + self.popularity * degree.log1p().to(logits)
-        return Scores(logits.where(allowed.to(logits.device), -torch.inf), columns)
-
-    def rows_per_chunk(self) -> int:
-        return 2**22 // max(self.edges.size[1], 1) + 1
+    def revealing(self, graph: HeteroData) -> list[tuple[EdgeType, int]]:
+        return [(self.relation, SOURCE), (self.reverses[self.relation], DESTINATION)]
 
     def visible_graph(self, graph: CheckedGraph, given: CheckedGraph) -> CheckedGraph:
-        self.relation = src, _, dst = self.key(given)
-        index = given[self.relation].edge_index
-        held_out = self.held_out[~torch.isin(self.held_out, self.known)]
-        size = graph[src].num_nodes, graph[dst].num_nodes
-        self.edges = _Attached(index, size, ~mark(held_out, self.num_rows), {})
-        self.target.width = size[1]
-        return without_edges(graph, self.hidden_edges(Incidence(graph), held_out))
-
-    def hidden_edges(self, incidence: Incidence, owners: Tensor) -> EdgeIds:
-        pairs = self.edges.links[:, owners]
-        time = None if self.time is None else self.time[owners]
-        sides = (self.relation, SOURCE), (self.reverses[self.relation], DESTINATION)
-        return edges_between(incidence, sides, pairs, time)
-
-    def is_visible(self, owners: Tensor) -> Tensor:
-        return self.edges.visible[owners]
+        self.target.width = graph[self.key(given)[2]].num_nodes
+        return super().visible_graph(graph, given)
 
     def find_leak(
         self, graph: CheckedGraph, encoder: Encoder, owners: Tensor
     ) -> str | None:
         """Only the user's own held-out links can be scored later."""
-        splits = read_splits(self.table(graph))
-        rows = owners[~torch.isin(owners, splits['train'])]
-        links = self._new_links(
-            self.edges.links[:, rows], self._taken(self.views.whole)
-        )
+        rows = owners[~torch.isin(owners, self.table(graph).rows('train'))]
+        links = self._new(self.edges.index[:, rows], self._taken(self.views.whole))
         return self._find_seen(graph, encoder, links)
 
     def hand_over(self, graph: CheckedGraph, encoder: Encoder) -> None:
-        encoder.scorers[self._scored_relation(encoder)] = copy.deepcopy(self.scorer)
-        encoder.seen.add(self.views.visible, self.relation)
+        super().hand_over(graph, encoder)
+        if self.edges.is_listed:  # With `disjoint_train_ratio`, they are no edges.
+            trained = copy.copy(self.views.visible)
+            trained[self.relation].edge_index = self.edges.index[:, self.split.train]
+            encoder.seen.add(trained, self.relation)
 
+    # The scores.
+
+    @torch.no_grad()
     def calibrate(self, predictor: Predictor) -> None:
+        """Fits the pair model, and chooses the mix on the validation links."""
         view = self.views.of(self.split.val)
-        taken = self._taken(view)
-        answers = self._new_links(self.edges.links[:, self.split.val], taken)
-        self.mix = Mix(network=1e-3, hops=1.0)
-        if answers.numel():
-            recommender = self._recommender(predictor, view, max(RANKS))
-            self.mix = recommender.choose_mix(
-                Links(answers, self.edges.size), taken, self.k
-            )
+        links, taken = self._links(view.graph), self._taken(view)
+        answers = self._new(self.edges.index[:, self.split.val], taken)
+        self.mix = Mix(network=1e-3, hops=1.0, power=_POWERS[0])
+        if answers.numel() == 0:
+            return
+        z = self._embed(predictor, view)
+
+        def choose(power: float) -> tuple[float, Mix]:
+            mix = Mix(power=power, rank=max(RANKS))
+            fitted = fit_pair_model(links, lambda rest: self._build(z, view, rest, mix))
+            recommender = self._build(z, view, links, replace(mix, coefficients=fitted))
+            matrices = self._matrix(answers), self._matrix(taken)
+            return choose_mix(recommender, *matrices, self.k)
+
+        is_weighted = len(set(links.matrix(power=1).data.tolist())) > 1
+        choices = map(choose, _POWERS if is_weighted else _POWERS[:1])
+        self.mix = max(choices, key=lambda choice: choice[0])[1]
 
     def recommend(
-        self, predictor: Predictor, k: int, rows: RowsLike | None
+        self,
+        predictor: Predictor,
+        k: int,
+        rows: RowsLike | None,
+        candidates: RowsLike | None = None,
+        repeats: bool = False,
+        new: NewSources | None = None,
     ) -> tuple[Tensor, Tensor]:
+        """See :meth:`FineTuned.recommend`. ``new`` takes the place of ``rows``."""
         check_count(k, 1, 'k')
-        sources = Table.of(self.views.visible, self.relation[0]).rows(rows)
-        recommender, taken = self._whole(predictor)
-        return recommender.top_k(sources, k, taken)
+        (src, _, dst), view = self.relation, self.views.whole
+        recommender = self._recommender(predictor, view)
+        if new is None:
+            sources = Table.of(self.views.visible, src).rows(rows)
+            taken = self._never_recommended(repeats)
+        else:
+            filters = recommender.candidates.filters
+            links = self._links_of(new)
+            x = self._features(new.batch)[: len(new.z)]
+            x = x if src == dst else torch.zeros(len(new.z), x.size(1))
+            own = Sources(new.z, filters.history_of(links), x)
+            recommender = recommender._replace(sources=own)
+            sources = torch.arange(len(new.z))
+            taken = csr_array(links.size) if repeats else links.matrix()
+        closed = None
+        if candidates is not None:
+            chosen = Table.of(self.views.visible, dst).rows(candidates, 'candidates')
+            closed = ~mark(chosen, self.target.width)
+        return recommender.top_k(sources, k, taken, closed)
 
     def score_pairs(self, predictor: Predictor, edge_label_index: object) -> Tensor:
         pairs = read_pairs(edge_label_index, self.views.visible, self.relation)
-        return self._whole(predictor)[0].score_pairs(pairs)
+        return self._recommender(predictor, self.views.whole).score_pairs(pairs)
 
     def evaluate(
         self, predictor: Predictor, graph: CheckedGraph, split: RowsLike
     ) -> dict[str, float]:
-        table, labelled = self.table(graph), read_labelled_pairs(graph, self.relation)
-        if labelled and str(split) in ('test', 'val') and not len(self.held_out):
-            view, (pairs, is_link) = self.views.whole, labelled
-            links, earlier = pairs[:, is_link], self.edges.links
-        else:
-            rows, labelled = rows_to_score(table, split, self.known), None
-            view, links = self.views.of(rows), self.edges.links[:, rows]
-            test = table.split('test')
-            later = rows if test is None else torch.cat([rows, test])
-            earlier = self.edges.links[:, ~mark(later, self.num_rows)]
+        table, is_listed = self.table(graph), self._means_listed(split)
+        rows = rows_to_score(table, 'train' if is_listed else split, self.known)
+        view, links = self.views.of(rows), self.edges.index[:, rows]
+        test = table.split('test')
+        later = rows if test is None else torch.cat([rows, test])
+        earlier = self.edges.index[:, ~mark(later, self.num_rows)]
+
         # In time, a link that repeats an earlier one is as little new as a visible one.
-        repeated = () if self.time is None else (earlier,)
-        # RandomLinkSplit parts the two directions of an undirected link.
-        may_be_parted = labelled and self.relation[0] == self.relation[2]
-        if may_be_parted and is_listed_both_ways(torch.cat([earlier, links], 1), 0.5):
-            repeated = earlier, earlier.flip(0)
-        given_away = self._taken(view, *repeated)
-        answers = self._new_links(links, given_away)
-        if answers.size(1) == 0:
+        given_away = self._taken(view, *([] if self.time is None else [earlier]))
+        if is_listed and self._joins_one_type:
+            # By default, RandomLinkSplit parts the directions of an undirected link.
+            whole = torch.cat([graph[self.relation].edge_index, links], dim=1)
+            is_parted = share_with_reverse(whole) > 0.5
+            given_away = both_ways(given_away) if is_parted else given_away
+        answers = self._new(links, given_away)
+        if answers.numel() == 0:
             raise ValueError(
                 f'{table.name} has no link to score in {split!r}: they must be held '
                 f'out, and not be among the visible edges'
@@ -237,26 +256,18 @@ class LinkPrediction(Task):
             raise ValueError(leak)
 
         # The reverse or a copy of an answer may lie in another split.
-        earlier = self._new_links(earlier, Links(answers, self.edges.size))
+        taken = torch.cat([given_away, self._new(earlier, answers)], dim=1)
         recommender = self._recommender(predictor, view)
         sources, counts = answers[0].unique(return_counts=True)
-        taken = self._taken(view, earlier, *repeated[1:])
-        best, _ = recommender.top_k(sources, self.k, taken)
+        best, _ = recommender.top_k(sources, self.k, self._matrix(taken))
         hits = torch.isin(pair_keys(sources[:, None], best), pair_keys(*answers))
-        metrics = {
-            f'{name}@{self.k}': value
-            for name, value in top_k_metrics(hits, counts).items()
-        }
-        if labelled:
-            is_answer = Links(answers, self.edges.size).has(pairs)
-            is_fair = ~given_away.has(pairs) & (is_link == is_answer)
-            pairs, is_link = pairs[:, is_fair], is_link[is_fair]
-        if labelled and not is_link.all():
-            scores = recommender.score_pairs(pairs)[:, None]
-            for name in ('roc_auc', 'average_precision'):
-                metrics[name] = area(name, scores, is_link[:, None].float()) or 0.0
-        asked = len(pair_keys(*self._both_ways(links)).unique())
-        return {**metrics, 'share': answers.size(1) / asked}
+        metrics = {f'{n}@{self.k}': x for n, x in top_k_metrics(hits, counts).items()}
+        if is_listed and (labelled := self._labelled(graph)):
+            pairs, is_link = labelled
+            is_open = ~is_among(pairs, taken) & (is_link == is_among(pairs, answers))
+            metrics |= _areas(recommender, pairs[:, is_open], is_link[is_open])
+        asked = self._new(links, links[:, :0])
+        return {**metrics, 'share': answers.size(1) / asked.size(1)}
 
     def arguments(self) -> dict[str, Any]:
         return {'edge_type': self.edge_type, 'k': self.k}
@@ -268,64 +279,115 @@ class LinkPrediction(Task):
         super().restore(fitted)
         self.mix = Mix(**fitted['mix'])
 
-    def _scored_relation(self, encoder: Encoder) -> EdgeType:
-        """Pre-training scores the relation that leads into the sources."""
-        reverses = encoder.prepare.schema.reverses
-        return reverses[self.edge_type or next(iter(reverses))]
+    # Reading links.
 
-    def _degree(self, view: View) -> Tensor:
-        return view.incidence.at(self.relation, DESTINATION).size
+    @property
+    def _joins_one_type(self) -> bool:
+        return self.relation[0] == self.relation[2]
 
-    def _both_ways(self, links: Tensor) -> Tensor:
-        is_undirected = self.reverses[self.relation] == self.relation
-        return torch.cat([links, links.flip(0)], dim=1) if is_undirected else links
+    def _edge_table(self, graph: HeteroData) -> Table:
+        # On a Data, row numbers such as `train_idx` are most often of nodes.
+        key = self.key(graph)
+        return replace(Table.of(graph, key), attrs=dict(graph[key].items()))
 
-    def _taken(self, view: View, *more: Tensor) -> Links:
-        """The links that are never recommended."""
-        parts = [view.graph[self.relation].edge_index, *map(self._both_ways, more)]
-        loops = self.relation[0] == self.relation[2]
-        return Links(torch.cat(parts, dim=1), self.edges.size, loops)
-
-    def _new_links(self, links: Tensor, others: Links) -> Tensor:
-        """The distinct ones of ``links`` that are not among ``others``."""
-        links = self._both_ways(links)
-        keys = pair_keys(*links)
-        is_first = locate(keys, keys) == torch.arange(len(keys))
-        return links[:, is_first & ~others.has(links)]
-
-    def _find_seen(
-        self, graph: CheckedGraph, encoder: Encoder, links: Tensor
-    ) -> str | None:
-        graph = copy.copy(graph)
-        graph[self.relation].edge_index = torch.cat([self.edges.links, links], dim=1)
-        if not encoder.seen.edges(graph, self.relation)[self.num_rows :].any():
+    def _labelled(self, graph: HeteroData) -> tuple[Tensor, Tensor] | None:
+        """The pairs that ``RandomLinkSplit`` wrote, and which of them are links."""
+        if (found := read_listed(graph, self.key(graph), 'edge_label')) is None:
             return None
-        return (
-            f'The encoder was trained on {self.relation} edges that are held out, so '
-            f'scores on them are inflated. Pre-train on the graph without them.'
-        )
+        pairs, label = found
+        is_link = torch.arange(len(label)) < count_links(label)
+        if is_link.all() and torch.as_tensor(label).unique().tolist() == [0, 1]:
+            raise ValueError(
+                f'A 0 in {store_name(self.key(graph))}.edge_label may be a rating or '
+                f'no link. Delete edge_label if all pairs are links, and else list '
+                f'the links first'
+            )
+        return pairs, is_link
 
-    def _whole(self, predictor: Predictor) -> tuple[Recommender, Links]:
-        """What requests on the whole graph share, and all of its links."""
-        view, cache = self.views.whole, self.edges.cache
-        if not cache:
-            cache['taken'] = self._taken(view, self.edges.links)
-            cache['recommender'] = self._recommender(predictor, view)
-        return cache['recommender'], cache['taken']
+    def _links(self, graph: HeteroData) -> Links:
+        src, dst = (graph[node_type].num_nodes for node_type in self.relation[::2])
+        edges = graph[self.relation]
+        return Links(edges.edge_index, edges.get('edge_weight'), (src, dst))
 
-    def _recommender(
-        self, predictor: Predictor, view: View, rank: int | None = None
+    def _links_of(self, new: NewSources) -> Links:
+        """The links from new sources to old destinations, under the latter's ids."""
+        links = self._links(self.prepare.add_reverses(new.request.graph))
+        src, dst = links.edge_index
+        dst = dst - new.request.count(self.relation[2])
+        kept = (src < len(new.z)) & (dst >= 0)
+        index = torch.stack([src[kept], new.request.old[self.relation[2]][dst[kept]]])
+        weight = None if links.weight is None else links.weight[kept]
+        return Links(index, weight, (len(new.z), self.target.width))
+
+    def _matrix(self, links: Tensor) -> csr_array:
+        return Links(links, None, self._links(self.graph).size).matrix()
+
+    def _new(self, links: Tensor, others: Tensor) -> Tensor:
+        """The distinct links, both ways if undirected, that are not in ``others``."""
+        if self.reverses[self.relation] == self.relation:
+            links = both_ways(links)
+        is_first = first_copies(links, None, False) == torch.arange(links.size(1))
+        return links[:, is_first & ~is_among(links, others)]
+
+    def _loops(self) -> Tensor:
+        return torch.arange(self.target.width * self._joins_one_type).repeat(2, 1)
+
+    def _taken(self, view: View, *more: Tensor) -> Tensor:
+        """The visible links, self loops and some more."""
+        visible = view.graph[self.relation].edge_index
+        added = (self._new(links, visible) for links in more)
+        return torch.cat([visible, self._loops(), *added], dim=1)
+
+    def _never_recommended(self, repeats: bool) -> csr_array:
+        view, key = self.views.whole, f'taken with repeats={repeats}'
+        if key not in view.cache:
+            hidden = [] if self.edges.is_listed else [self.edges.index]
+            taken = self._loops() if repeats else self._taken(view, *hidden)
+            view.cache[key] = self._matrix(taken)
+        return view.cache[key]
+
+    # Building the recommender.
+
+    def _recommender(self, predictor: Predictor, view: View) -> Recommender:
+        if 'recommender' not in view.cache:
+            z, links = self._embed(predictor, view), self._links(view.graph)
+            view.cache['recommender'] = self._build(z, view, links, self.mix)
+        recommender: Recommender = view.cache['recommender']
+        return recommender
+
+    def _embed(self, predictor: Predictor, view: View) -> dict[str, Tensor]:
+        ends = {t: torch.arange(view.graph[t].num_nodes) for t in self.relation[::2]}
+        return predictor.embed(view.graph, ends)
+
+    def _build(
+        self, z: Mapping[str, Tensor], view: View, links: Links, mix: Mix
     ) -> Recommender:
-        (src, _, dst), size = self.relation, self.edges.size
-        ends = zip((src, dst), map(torch.arange, size), strict=True)
-        z = predictor.embed(view.graph, dict(ends))
-        popularity = self.popularity.detach().cpu() * self._degree(view).log1p()
+        src, _, dst = self.relation
+        x = self._features(view.graph)
+        filters = LinkFilters(links, self._joins_one_type, mix.power, mix.rank, x)
+        popularity = self.popularity_of(self.counts(view)).detach().cpu()
+        own = filters.x if src == dst else x.new_zeros(1).expand(len(z[src]), x.size(1))
+        sources = Sources(z[src], filters.history, own)
+        candidates = Candidates(self.scorer, z[dst], popularity, filters)
+        return Recommender(sources, candidates, mix)
 
-        @torch.no_grad()
-        def logits(sources: Tensor) -> Tensor:
-            scores: Tensor = self.scorer(z[src][sources], z[dst]).float().cpu()
-            return scores.add_(popularity)
+    def _features(self, graph: HeteroData) -> Tensor:
+        """The destinations' own features as the encoder gets them, if they have any."""
+        dst, schema = self.relation[2], self.prepare.schema
+        width = schema.own_width(dst) if schema.given.get(dst) else 0
+        x: Tensor = graph[dst].x[:][:, :width].float()
+        if width <= _MAX_FEATURES:
+            return x
+        generator = torch.Generator().manual_seed(0)
+        return x @ torch.randn(width, _MAX_FEATURES, generator=generator).to(x)
 
-        links = view.graph[self.relation].edge_index
-        history = LinkFilters(links, size, rank or self.mix.rank, loops=src == dst)
-        return Recommender(logits, history, self.mix)
+
+def _areas(
+    recommender: Recommender, pairs: Tensor, is_link: Tensor
+) -> dict[str, float]:
+    """ROC AUC and average precision, unless all pairs are links."""
+    if is_link.all():
+        return {}
+    scores, truth = recommender.score_pairs(pairs)[:, None], is_link[:, None].float()
+    names = 'roc_auc', 'average_precision'
+    return {name: area(name, scores, truth) or 0.0 for name in names}

@@ -3,14 +3,11 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from ..graph.hetero import CheckedGraph, EdgeType, NodeType
-from ..graph.lookup import DESTINATION, locate
+from ..graph.hetero import CheckedGraph, EdgeType
+from ..graph.lookup import DESTINATION
 from ..smoothing.labels import Known
 from .edge_ranking import EdgeRanking
-from .heads import distinct_seeds
 from .predictor import Predictor
-
-SAMPLED_CANDIDATES = 512
 
 
 class NeighborRanking(EdgeRanking):
@@ -41,28 +38,22 @@ class NeighborRanking(EdgeRanking):
         super().__init__(edge_type, keep)
 
     def read_answers(self, graph: CheckedGraph, rows: Tensor) -> Tensor:
-        answered: Tensor = rows[self._answers(rows)[0].unique()]
+        answered: Tensor = rows[self.answer_edges(rows)[0].unique()]
         return answered
 
-    def answers_of(self, rows: Tensor, columns: Tensor) -> Tensor:
-        row, ids = self._answers(rows)
-        column = locate(columns, self.edges.index[1, ids])
-        relevant = torch.zeros(len(rows), len(columns), dtype=torch.bool)
-        relevant[row[column >= 0], column[column >= 0]] = True
-        return relevant
+    def queries(self, rows: Tensor) -> Tensor:
+        return rows
 
-    def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
-        candidates = torch.arange(self.target.width)
-        if sampled and len(candidates) > SAMPLED_CANDIDATES:
-            rivals = torch.randint(len(candidates), (SAMPLED_CANDIDATES,))
-            answers = self.edges.index[1, self._answers(rows)[1]]
-            candidates = torch.cat([answers, rivals])
-        return distinct_seeds((self.relation[0], rows), (self.relation[2], candidates))
+    def answer_edges(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        row, ids = self.edges.by_query(rows)
+        node = self.edges.index[1, ids]
+        if (self.relation, DESTINATION) in self.hidden_relations:
+            # In a symmetric relation, an edge is a label of both of its ends.
+            fair = ~(self.is_visible(rows[row]) & torch.isin(node, self.held_out))
+            row, ids = row[fair], ids[fair]
+        return row, ids
 
-    def columns(self, rows: Tensor, embedded: Tensor) -> Tensor:
-        return embedded
-
-    def allowed(self, rows: Tensor, columns: Tensor, has_edge: Tensor) -> Tensor:
+    def allowed(self, rows: Tensor, columns: Tensor, own: Tensor) -> Tensor:
         return (rows[:, None] != columns) | (self.relation[0] != self.relation[2])
 
     def open_relations(self) -> list[EdgeType]:
@@ -78,7 +69,7 @@ class NeighborRanking(EdgeRanking):
     def sources(self, graph: CheckedGraph, rows: Tensor) -> Known:
         known = self.edges.visible.index_fill(0, self.read_answers(graph, rows), True)
         rows = known.nonzero()[:, 0]
-        row, ids = self._answers(rows)
+        row, ids = self.answer_edges(rows)
         if self.time is not None and self.edges.time is not None:
             # Only what a node had at its own time is spread.
             on_time = self.edges.time[ids] <= self.time[rows[row]]
@@ -86,13 +77,3 @@ class NeighborRanking(EdgeRanking):
         shares = torch.zeros(len(rows), self.target.width)
         shares[row, self.edges.index[1, ids]] = 1
         return Known(rows, shares.div_(shares.sum(dim=1, keepdim=True).clamp_(min=1)))
-
-    def _answers(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Each right answer's position in ``rows``, and its edge."""
-        row, ids = self.edges.by_query(rows)
-        node = self.edges.index[1, ids]
-        if (self.relation, DESTINATION) in self.hidden_relations:
-            # In a symmetric relation, an edge is a label of both of its ends.
-            fair = ~(self.is_visible(rows[row]) & torch.isin(node, self.held_out))
-            row, ids = row[fair], ids[fair]
-        return row, ids

@@ -250,9 +250,14 @@ class Task(TaskGraph):
         raise ValueError(f'{self} predicts no edges, so it scores no pairs')
 
     def recommend(
-        self, predictor: Predictor, k: int, rows: RowsLike | None
+        self,
+        predictor: Predictor,
+        k: int,
+        rows: RowsLike | None,
+        candidates: RowsLike | None = None,
+        repeats: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """The best ``k`` new neighbours of source nodes, and their scores."""
+        """The best ``k`` neighbours of source nodes, and their scores."""
         raise ValueError(f'{self} does not recommend: fine-tune a LinkPrediction')
 
     def arguments(self) -> dict[str, Any]:

@@ -159,16 +159,27 @@ class FineTuned(EncoderModel):
         k: int = 10,
         rows: RowsLike | None = None,
         known: RowsLike | None = None,
+        *,
+        candidates: RowsLike | None = None,
+        repeats: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """For :class:`LinkPrediction`, the best ``k`` destinations of source nodes.
 
-        Validation and test edges count as history only where ``known`` names them.
+        Args:
+            graph: The graph as you hold it.
+            k: The length of each list.
+            rows: The sources, by default all.
+            known: The validation and test edges that count as history.
+            candidates: The destinations to choose from, such as the items in stock, as
+                a mask, an index or an attribute's name. By default all.
+            repeats: Whether a source's own links may be recommended again.
 
         Returns:
-            Their ids and scores, each ``[num_rows, k]``, without the graph's edges.
+            Their ids, padded with -1, and their scores, each ``[num_rows, k]``.
         """
         with self._predictor(graph, known) as predictor:
-            ids, scores = predictor.task.recommend(predictor, k, rows)
+            task = predictor.task
+            ids, scores = task.recommend(predictor, k, rows, candidates, repeats)
         return ids.to(graph_device(graph)), scores.to(graph_device(graph))
 
     def bind(self, graph: Graph, *, known: RowsLike | None = None) -> ServedNetwork:

@@ -9,6 +9,7 @@ from ..graph.hetero import Graph
 from ..graph.new_nodes import read_new_nodes
 from ..graph.rows import RowsLike
 from ..labels.encoding import Values
+from ..tasks.link_prediction import LinkPrediction, NewSources
 from ..utils.seeding import without_autocast
 from .inference import NetworkPredictor
 from .label_smoothing import Smoothed, smooth_on
@@ -34,6 +35,8 @@ class ServedNetwork(Served):
         self._batches = self._view = self._rows = None
         if task.recommends:
             self.recommend(1, rows[:1] * 0)  # Fills the task's caches.
+            layers = getattr(model.encoder, 'num_layers', USUAL_LAYERS)
+            self._batches = RequestBatches(task.views, task.graph.edge_types, layers)
             return
         if not task.predicts_nodes:
             self._predictions = (model.sparse if task.is_sparse else model.dense)(rows)
@@ -65,11 +68,28 @@ class ServedNetwork(Served):
         )
 
     def recommend(
-        self, k: int = 10, rows: RowsLike | None = None
+        self,
+        k: int = 10,
+        rows: RowsLike | None = None,
+        *,
+        new: Graph | None = None,
+        candidates: RowsLike | None = None,
+        repeats: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """What the model's ``recommend`` gives."""
+        """What the model's ``recommend`` gives.
+
+        In the place of ``rows``, ``new`` holds new sources and their links, as in
+        :meth:`predict`. They get destinations of the bound graph.
+        """
+        model, task = self._model, self._model.task
         with torch.no_grad(), without_autocast():
-            ids, scores = self._model.task.recommend(self._model, k, rows)
+            if new is None or not isinstance(task, LinkPrediction):
+                ids, scores = task.recommend(model, k, rows, candidates, repeats)
+            elif rows is None:
+                own = self._new_sources(new, task.relation[0])
+                ids, scores = task.recommend(model, k, None, candidates, repeats, own)
+            else:
+                raise ValueError('Give rows of the bound graph or new nodes, not both')
         return ids.to(self._device), scores.to(self._device)
 
     def score_pairs(self, edge_label_index: Tensor) -> Tensor:
@@ -78,13 +98,23 @@ class ServedNetwork(Served):
             scores = self._model.task.score_pairs(self._model, edge_label_index)
         return scores.to(self._device)
 
+    def _new_sources(self, new: Graph, node_type: str) -> NewSources:
+        assert self._batches is not None
+        graph = self._model.task.graph
+        sizes = {name: graph[name].num_nodes for name in graph.node_types}
+        request = read_new_nodes(new, sizes, graph.edge_types)
+        batch = self._batches.around(request)
+        nodes = {node_type: torch.arange(request.count(node_type))}
+        z = self._model.encoder.encode(batch, nodes)[node_type]
+        return NewSources(request, batch, z)
+
     def _known(self, rows: RowsLike | None) -> Tensor:
         index = self._model.task.select(self._model.graph, rows)
         return self._predictions.index_select(0, index).to(self._device)
 
     def _new(self, new: Graph) -> Tensor:
         task, graph = self._model.task, self._model.task.graph
-        if self._batches is None:
+        if self._batches is None or task.recommends:
             raise ValueError(f'{task} does not predict nodes, so it takes no new ones')
         sizes = {name: graph[name].num_nodes for name in graph.node_types}
         request = read_new_nodes(new, sizes, graph.edge_types)
