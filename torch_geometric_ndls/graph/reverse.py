@@ -1,9 +1,8 @@
 """Pairs each relation with the one that carries its messages back."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -91,32 +90,21 @@ def check_reverses(graph: CheckedGraph) -> None:
     flips, by_ends = _flip_finder(graph), _by_ends(graph)
     keys = cache(partial(_distinct_keys, graph))
 
-    @cache
-    def unpaired(ends: tuple[str, ...]) -> tuple[list[EdgeType], Tensor]:
-        """The relations with edges but no exact reverse, and an edge of each."""
-        found = [t for t in by_ends[ends] if graph[t].num_edges and not flips(t)]
-        first = [int(keys(t, flipped=False)[0]) for t in found]
-        return found, torch.tensor(first, dtype=torch.long)
+    def is_stale(forward: EdgeType, reverse: EdgeType) -> bool:
+        own, flipped = keys(forward, flipped=False), keys(reverse, flipped=True)
+        if reverse[1] == f'rev_{forward[1]}':
+            return bool((search_sorted(own, flipped) < 0).any())
+        return bool(
+            forward[1] != f'rev_{reverse[1]}'
+            and len(own) < len(flipped) <= 2 * len(own)
+            and search_sorted(flipped, own[:1]) >= 0
+            and not (flips(forward) or flips(reverse))
+            and (search_sorted(flipped, own) >= 0).all()
+        )
 
-    def stale_for(reverse: EdgeType) -> Iterator[EdgeType]:
-        src, name, dst = reverse
-        named = (dst, name.removeprefix('rev_'), src)
-        flipped = keys(reverse, flipped=True)
-        if name.startswith('rev_') and named in by_ends[dst, src]:
-            if (search_sorted(keys(named, flipped=False), flipped) < 0).any():
-                yield named
-        elif not flips(reverse):
-            forwards, first = unpaired((dst, src))
-            for forward in compress(forwards, search_sorted(flipped, first) >= 0):
-                own = keys(forward, flipped=False)
-                is_most = len(own) < len(flipped) <= 2 * len(own)
-                is_part = (search_sorted(flipped, own) >= 0).all()
-                if is_most and is_part and forward[1] != f'rev_{name}':
-                    yield forward
-
-    for reverse in graph.edge_types:
-        has_opposite = by_ends[reverse[::-2]] not in ([], [reverse])
-        for forward in stale_for(reverse) if has_opposite else ():
+    opposites = ((t, other) for t in graph.edge_types for other in by_ends[t[::-2]])
+    for forward, reverse in opposites:
+        if forward != reverse and is_stale(forward, reverse):
             raise ValueError(
                 f'{store_name(reverse)} is the reverse of {store_name(forward)}, '
                 f'but holds edges which that lacks, so held-out edges would leak. '
@@ -132,7 +120,7 @@ def _short_names_first(edge_type: EdgeType) -> tuple[int, EdgeType]:
 
 
 def _by_ends(graph: HeteroData) -> dict[tuple[str, ...], list[EdgeType]]:
-    found = defaultdict(list)
+    found: dict[tuple[str, ...], list[EdgeType]] = defaultdict(list)
     for edge_type in graph.edge_types:
         found[edge_type[::2]].append(edge_type)
     return found
@@ -161,7 +149,8 @@ def _flip_finder(graph: HeteroData) -> Callable[[EdgeType], list[EdgeType]]:
     @cache
     def flips(edge_type: EdgeType) -> list[EdgeType]:
         if graph[edge_type].num_edges == 0:  # Later edges may go any way.
-            return [edge_type] if edge_type[1] == _LOOP else []
+            is_loop = edge_type[1:] == (_LOOP, edge_type[0])
+            return [edge_type] if is_loop else []
         opposite = by_digest(edge_type[::-2])
         if not opposite:
             return []

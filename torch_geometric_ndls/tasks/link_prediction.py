@@ -146,7 +146,7 @@ class LinkPrediction(PairTask, LinkRanking):
         """A source's other links are no rivals, and nor is the source itself."""
         src, dst = self.edges.index[:, rows, None]
         is_taken = (own > 0) | ((src == columns) & self._joins_one_type)
-        return ~is_taken | (dst == columns)
+        return torch.logical_or(~is_taken, dst == columns)
 
     def revealing(self, graph: HeteroData) -> list[tuple[EdgeType, int]]:
         return [(self.relation, SOURCE), (self.reverses[self.relation], DESTINATION)]
@@ -344,7 +344,7 @@ class LinkPrediction(PairTask, LinkRanking):
             hidden = [] if self.edges.is_listed else [self.edges.index]
             taken = self._loops() if repeats else self._taken(view, *hidden)
             view.cache[key] = self._matrix(taken)
-        return view.cache[key]
+        return csr_array(view.cache[key])
 
     # Building the recommender.
 

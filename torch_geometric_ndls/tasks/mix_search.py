@@ -78,7 +78,11 @@ def choose_mix(
     counts = torch.from_numpy(answers.sum(axis=1)).long()
     sources = _sample(counts.nonzero()[:, 0], _SOURCES, generator)
     fitted = replace(recommender.mix, network=0, hops=0, projection=0, pair=0)
-    singles = [replace(fitted, **{name: 1}) for name in ('network', 'hops', 'pair')]
+    singles = (
+        replace(fitted, network=1),
+        replace(fitted, hops=1),
+        replace(fitted, pair=1),
+    )
     proposers = [*singles, replace(fitted, projection=1, rank=RANKS[1])]
     chunks, marks, spreads = [], [], []
     for part, terms in recommender.chunks(sources):

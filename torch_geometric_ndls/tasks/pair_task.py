@@ -55,7 +55,7 @@ class PairTask(Task):
     def pairs(self, graph: HeteroData) -> Tensor:
         """The two ends of all rows, ``[2, num_rows]``."""
         listed = self.listed(graph)
-        return listed.index if listed else graph[self.key(graph)].edge_index
+        return listed.pairs if listed else graph[self.key(graph)].edge_index
 
     def read_splits(
         self, graph: CheckedGraph, prepare: PrepareGraph, seed: int, transductive: bool

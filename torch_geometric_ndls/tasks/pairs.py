@@ -37,7 +37,7 @@ class Edges:
 class Listed(NamedTuple):
     """Pairs that are listed beside a relation's edges, with their attributes."""
 
-    index: Tensor
+    pairs: Tensor
     table: Table
 
 
