@@ -108,12 +108,12 @@ def test_strings_and_one_hot_rows_come_back_as_they_came():
     assert clf.predict(DATA).equal(torch.eye(3).long()[expected])
 
 
-def test_a_frame_keeps_its_names_and_must_keep_their_order():
+def test_a_frame_keeps_its_names_in_any_order():
     frame = pd.DataFrame(X.numpy(), columns=list('abcdefghijkl'))
     clf = fixed(rounds=0).fit(changed(DATA, x=frame))
     assert clf.get_feature_names_out()[1] == 'smoothed(b)'
-    with pytest.raises(ValueError, match='order'):
-        clf.predict(changed(DATA, x=frame.iloc[:, ::-1]))
+    reordered = changed(DATA, x=frame.iloc[:, ::-1])
+    assert clf.predict_proba(reordered).equal(clf.predict_proba(DATA))
 
 
 def test_minus_one_is_read_as_the_user_says():

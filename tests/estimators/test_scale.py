@@ -53,7 +53,7 @@ def test_a_mapped_file_is_not_smoothed_in_memory(data, tmp_path):
 
 def test_a_mapped_file_must_fit_the_graph(data, tmp_path):
     short = mapped(changed(data, x=data.x[:-1], num_nodes=300), tmp_path)
-    with pytest.raises(ValueError, match='299 rows for 300 nodes'):
+    with pytest.raises(ValueError, match='299 rows, but there must be 300'):
         NDLSClassifier(feature_eps=None).fit(short)
 
 

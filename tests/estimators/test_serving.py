@@ -136,7 +136,7 @@ def test_bad_requests_are_refused(data):
         (Data(x, torch.tensor([[301], [0]])), 'edge_index'),
         (Data(x, torch.tensor([[1], [0]])), 'two old nodes'),
         (Data(x[:, :5]), '5 features'),
-        (Data(edge_index=torch.tensor([[300], [0]])), 'no features'),
+        (Data(edge_index=torch.tensor([[300], [0]])), 'x is missing'),
         (HeteroData(paper={'x': x}), 'bound graph has only'),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -63,7 +63,8 @@ def test_a_row_gets_what_it_would_on_the_graph_of_its_time():
     data = split_by_time(communities(), torch.arange(300) // 50)
     clf = fixed(LogisticRegression(), rounds=0).fit(data)
     for time in (1, 4):
-        then = changed(data.subgraph(data.time <= time), time=None)
+        then = data.subgraph(data.time <= time)
+        then.time = torch.full_like(then.time, time)
         torch.testing.assert_close(
             clf.predict_proba(data, rows=data.time == time),
             clf.predict_proba(then)[-50:],

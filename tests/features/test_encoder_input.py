@@ -123,8 +123,10 @@ def test_edge_weights_and_features_are_learned_from_and_saved(attr, tmp_path):
     graph[BY][attr] = graph[BY][attr].flip(0)
     assert not embed(model, graph, 'paper').allclose(z, atol=1e-4)
     del graph[BY][attr]
-    with pytest.warns(UserWarning, match="other edge_weight or edge_attr.*'by'"):
-        assert embed(model, graph, 'paper').isfinite().all()
+    with pytest.raises(ValueError, match=f"'by'.*{attr} is missing"):
+        embed(model, graph, 'paper')
+    more = pretrain(graph, 'paper', encoder=model.encoder, **QUICK)
+    assert embed(more, graph, 'paper').isfinite().all()
 
 
 def featureless(seed=0, num_papers=270):

@@ -56,7 +56,7 @@ def test_each_of_a_few_years_has_its_own_snapshot():
     [
         np.array(DAYS, 'M8[D]'),
         pd.Series(np.array(DAYS, 'M8[s]')),
-        pd.Series(np.array(DAYS, 'M8[s]')).dt.tz_localize('UTC'),
+        DAYS,
         [date.fromisoformat(day) for day in DAYS],
     ],
 )

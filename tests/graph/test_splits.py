@@ -11,11 +11,12 @@ from torch_geometric_ndls.graph.splits import (
     hold_out,
     read_split,
     rows_to_score,
+    ruling_times,
 )
 
 
-def table(**attrs):
-    return Table(attrs, 10, 'data')
+def table(num_rows=10, **attrs):
+    return Table(attrs, num_rows, 'data')
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=60), st.integers(0, 9))
@@ -70,10 +71,25 @@ def test_known_rows_are_not_scored():
     ],
 )
 def test_a_time_split_is_recognised(time, expected):
-    rows = table(train_idx=[0, 1], val_idx=[2, 3], test_idx=[4, 5])
-    assert follow_in_time(rows, torch.tensor(time)) == expected
+    rows = table(6, train_idx=[0, 1], val_idx=[2, 3], test_idx=[4, 5])
+    assert (ruling_times(rows, torch.tensor(time), {}) is not None) == expected
 
 
 def test_later_rows_in_no_split_make_a_time_split():
     assert follow_in_time(table(train_idx=[0, 1]), torch.arange(10))
     assert not follow_in_time(table(train_idx=[0, 5]), torch.arange(10))
+
+
+@pytest.mark.parametrize('seed', range(5))
+def test_stray_times_do_not_hide_a_time_split_nor_does_chance_fake_one(seed):
+    generator = torch.Generator().manual_seed(seed)
+    rows = table(900, train_idx=range(600), test_idx=range(600, 900))
+    shuffled = torch.randperm(900, generator=generator)
+    assert not follow_in_time(rows, shuffled)
+    assert follow_in_time(rows, torch.arange(900).where(shuffled >= 90, shuffled * 10))
+
+
+def test_rows_of_one_time_do_not_see_later_edges():
+    rows, time = table(train_idx=[0, 1], test_idx=[2]), torch.full((10,), 5)
+    assert ruling_times(rows, time, {'edges': torch.tensor([4, 6])}) is not None
+    assert ruling_times(rows, time, {'edges': torch.tensor([4, 5])}) is None

@@ -1,12 +1,13 @@
 import json
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from tests.graphs import QUICK, StockHGT, academic, same_weights, small_encoder
 from torch_geometric_ndls import GPTGNN, FineTuned, embed, pretrain
-from torch_geometric_ndls.storage.folder import Saved, read_folder, write_folder
+from torch_geometric_ndls.storage.folder import read_folder, write_folder
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def test_a_loaded_model_is_the_saved_one(tmp_path):
     assert embed(loaded.encoder, graph, 'venue').equal(
         embed(model.encoder, graph, 'venue')
     )
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.glob('[!.]*'))) == 2
 
 
 def test_an_own_encoder_is_passed_to_load(tmp_path):
@@ -51,7 +52,7 @@ def truncate(file):
 
 def raise_version(folder):
     manifest = json.loads((folder / 'manifest.json').read_text())
-    (folder / 'manifest.json').write_text(json.dumps(manifest | {'version': 3}))
+    (folder / 'manifest.json').write_text(json.dumps(manifest | {'version': 4}))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def raise_version(folder):
         (lambda folder: truncate(folder / 'manifest.json'), 'truncated'),
         (lambda folder: tensor_file(folder).unlink(), 'incomplete'),
         (lambda folder: (folder / 'manifest.json').unlink(), 'incomplete'),
-        (raise_version, 'newer format version 3'),
+        (raise_version, 'newer format version 4'),
     ],
 )
 def test_a_damaged_folder_is_refused(saved, damage, message):
@@ -96,7 +97,32 @@ class Touch:
 
 
 def test_loading_runs_no_code(tmp_path):
-    write_folder(tmp_path / 'model', Saved({}, {'weights': Touch(tmp_path / 'ran')}))
+    write_folder(tmp_path / 'model', 'GPTGNN', {'weights': Touch(tmp_path / 'ran')})
     with pytest.raises(pickle.UnpicklingError):
-        read_folder(tmp_path / 'model')
+        read_folder(tmp_path / 'model', 'GPTGNN')
     assert not (tmp_path / 'ran').exists()
+
+
+def test_saves_and_loads_at_once_always_find_a_whole_model(tmp_path):
+    def save_and_load(number):
+        write_folder(tmp_path, 'GPTGNN', {'number': number})
+        return read_folder(tmp_path, 'GPTGNN')['number']
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(save_and_load, range(60))) <= set(range(60))
+    assert len(list(tmp_path.glob('tensors-*'))) == 1
+
+
+def test_a_fresh_volume_is_an_empty_folder(saved, tmp_path):
+    (tmp_path / 'volume' / 'lost+found').mkdir(parents=True)
+    GPTGNN.load(saved).save(tmp_path / 'volume')
+    assert same_weights(GPTGNN.load(tmp_path / 'volume'), GPTGNN.load(saved))
+
+
+def test_a_checkpoint_folder_is_tried_before_the_first_step(tmp_path):
+    graph = academic()
+    encoder = small_encoder(graph)
+    (tmp_path / 'file').touch()
+    with pytest.raises(OSError):
+        pretrain(graph, 'paper', encoder=encoder, checkpoint_dir=tmp_path / 'file/run')
+    assert not encoder.trained

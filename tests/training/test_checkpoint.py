@@ -45,7 +45,7 @@ def assert_resumes(folder, saved_steps, uninterrupted):
     assert len(steps) == 6 - saved_steps
     assert same_weights(model, uninterrupted)
     assert model.history == uninterrupted.history
-    assert len(list(folder.iterdir())) == 2
+    assert len(list(folder.glob('[!.]*'))) == 2
 
 
 def press_ctrl_c(step, _):
@@ -133,7 +133,7 @@ def test_a_kill_during_a_save_leaves_the_last_checkpoint(tmp_path, uninterrupted
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL
-    assert len(list(tmp_path.iterdir())) == 4
+    assert len(list(tmp_path.glob('[!.]*'))) == 4
     assert_resumes(tmp_path, 2, uninterrupted)
 
 

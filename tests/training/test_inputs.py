@@ -120,10 +120,10 @@ def test_a_list_gives_the_number_of_nodes(model):
     assert embed(model.encoder, graph, 'venue').shape == (8, 16)
 
 
-def test_missing_times_are_pointed_out(model):
+def test_missing_times_are_refused(model):
     graph = academic()
     del graph['paper'].year
-    with pytest.warns(UserWarning, match="lacks 'year'"):
+    with pytest.raises(ValueError, match='year is missing'):
         embed(model.encoder, graph, 'paper')
 
 
@@ -218,7 +218,7 @@ def random_graph(rng):
         ends = [torch.randint(max(sizes[end], 1), (count,)) for end in (src, dst)]
         graph[src, f'r{i}', dst].edge_index = torch.stack(ends)
         if rng.random() < 0.3:
-            graph[src, f'r{i}', dst].time = torch.rand(count) * 10**12
+            graph[src, f'r{i}', dst].time = torch.rand(count).double() * 10**12
     graph['a'].y = torch.arange(sizes['a']) % 2 * 4 + 3
     graph['a'].train_idx = torch.arange(5)
     return graph

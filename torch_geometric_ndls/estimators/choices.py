@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from torch import nn
 
-from ..features.columns.scaling import SCALINGS
 from ..features.neighborhood.stage import read_blocks
 from ..utils.checks import MAX_HOPS, check_count, check_eps, check_fraction
 from .base import BaseModel
@@ -17,6 +16,7 @@ from .torch_model import TorchModel
 
 AUTO = ('auto',)
 FEATURE_EPS = (0.05, None, 0.3, 0.1, 0.015)
+SCALINGS = ('rows', 'columns', None)
 SMOOTHED = ('smoothed',)
 # The settings whose default candidates depend on the graph.
 OPEN = ('scaling', 'components', 'feature_hops', 'label_hops', 'blocks', 'model')

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from sklearn.base import ClassifierMixin
 from torch import Tensor
@@ -12,7 +11,6 @@ from ..graph.rows import RowsLike
 from ..labels.encoding import MinusOne, Values
 from ..labels.metrics import ClassWeight
 from .estimator import RowEstimator
-from .old_pickles import upgrade
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -122,8 +120,3 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
         """Returns the accuracy, or micro-F1 if multi-label; see :meth:`evaluate`."""
         metrics = self.evaluate(data, rows, known=known)
         return metrics['accuracy' if 'accuracy' in metrics else 'micro_f1']
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if '_round' in state:
-            state = vars(type(self)()) | upgrade(state)
-        super().__setstate__(state)  # type: ignore[no-untyped-call]

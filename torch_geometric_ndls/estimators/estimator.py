@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -28,7 +28,10 @@ from ..graph.splits import rows_to_score
 from ..labels.encoding import Labels, Values
 from ..labels.scoring import ScoringLike
 from ..smoothing.labels import Known
-from ..storage.folder import PathLike, Saved, read_folder, write_folder
+from ..storage.encoding import decode, encode
+from ..storage.folder import PathLike, read_folder, write_folder
+from ..storage.foreign import encode_estimator
+from ..storage.migrations import VERSION, pickles
 from ..utils.progress import progress_bar
 from ..utils.ranks import Ranks
 from ..utils.seeding import training_scope, without_autocast
@@ -38,7 +41,6 @@ from .preparation import open_snapshots, pose_problem, read_training_labels
 from .selection import Selection, select
 from .serving import Served, ServedRows
 from .stages import Stages
-from .state import pack, unpack
 
 Eps = float | Sequence[float | None] | None
 
@@ -134,7 +136,6 @@ class RowEstimator(BaseEstimator):
             labels.encoding,
             selection.plain.result,
             selection.informed and selection.informed.result,
-            self.time_attr,
             grid,
             'float64' if is_double else 'float32',
         )
@@ -180,7 +181,9 @@ class RowEstimator(BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._model.plain.features.own.names)
+        scope = self._model.scope
+        header = scope.schema.headers.get((scope.node_type, 'x'))
+        return header.width if header else len(self._model.plain.features.own.names)
 
     def get_feature_names_out(self, known: bool = False) -> Any:
         """The names of the columns of ``estimator_``, or of ``known_estimator_``."""
@@ -291,25 +294,35 @@ class RowEstimator(BaseEstimator):
             )
         return out.to(getattr(torch, self._model.dtype))
 
-    def state_dict(self) -> dict[str, Any]:
-        """The settings and all that was fitted, as plain values and tensors.
+    def to_fields(self) -> dict[str, Any]:
+        """The settings and all that was fitted, in their plain form.
 
         :meta private:
         """
         check_is_fitted(self)
         # A function would be code, and only fit needs it.
         scoring = None if callable(self.scoring) else self.scoring
-        return {k: pack(v) for k, v in (vars(self) | {'scoring': scoring}).items()}
+        fields = vars(self) | {'scoring': scoring}
+        return cast(dict[str, Any], encode(fields, encode_estimator))
 
     @classmethod
-    def from_state_dict(cls, state: dict[str, Any]) -> Self:
-        """The inverse of :meth:`state_dict`.
+    def from_fields(cls, **fields: Any) -> Self:
+        """An estimator with these attributes.
 
         :meta private:
         """
         estimator = cls()
-        vars(estimator).update({key: unpack(value) for key, value in state.items()})
+        vars(estimator).update(fields)
         return estimator
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles hold the plain form too, with the user's own objects left in it."""
+        return {'version': VERSION, 'state': encode(vars(self), lambda own: own)}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        pickled.pop('_sklearn_version', None)
+        state = pickled['state'] if 'version' in pickled else pickles.migrate(pickled)
+        vars(self).update(vars(self.from_fields(**decode(state))))
 
     def save(self, path: PathLike) -> None:
         """Writes the fitted model to a folder, in a form that loads with no code run.
@@ -318,17 +331,12 @@ class RowEstimator(BaseEstimator):
             ValueError: If the base model cannot be stored so, or the folder holds
                 something other than an earlier model of this kind.
         """
-        write_folder(path, Saved({'model': self._kind()}, self.state_dict()))
+        write_folder(path, self._kind(), self.to_fields())
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Reads what :meth:`save` wrote, and runs no code from it."""
-        config, state = read_folder(path)
-        if config.get('model') != cls._kind():
-            raise ValueError(
-                f"'{path}' holds a {config.get('model')}, not a {cls._kind()}"
-            )
-        return cls.from_state_dict(state)
+        return cls.from_fields(**decode(read_folder(path, cls._kind())))
 
     @classmethod
     def _kind(cls) -> str:

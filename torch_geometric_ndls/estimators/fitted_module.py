@@ -6,15 +6,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ..features.columns.scaling import RowScaling
+from ..features.columns.scaling import Scaling
 from ..labels.kinds import KINDS, Units, standardise
 from ..labels.metrics import LEAST_PROBABILITY, Kind, squared_error
+from ..storage.encoding import stored
 from .base import Run
 
 # Training goes on while the validation loss falls by this share, plus this amount.
 LEAST_GAIN, LEAST_LOSS = 0.005, 1e-4
 
 
+@stored('fitted_module')
 @dataclass(frozen=True, eq=False)
 class FittedModule:
     """A module, with the scaling of its input and the meaning of its output.
@@ -24,7 +26,7 @@ class FittedModule:
     """
 
     model: nn.Module
-    scaling: RowScaling
+    scaling: Scaling
     kind: Kind
     units: Units | None = None
 

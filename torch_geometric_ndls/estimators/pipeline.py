@@ -8,16 +8,19 @@ import torch
 from torch import Tensor
 
 from ..features.columns.reader import RowReader
+from ..features.neighborhood.scope import Scope
 from ..features.neighborhood.stage import NO_LABELS, FeatureStage
-from ..features.neighborhood.view import GraphView, Scope
+from ..features.neighborhood.view import GraphView
 from ..graph.time import TimeGrid
 from ..labels.encoding import LabelEncoding
 from ..labels.metrics import Kind
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
+from ..storage.encoding import stored
 from ..utils.ranks import Ranks
 from .base import RowPredictor, predict_rows
 
 
+@stored('fallback')
 class Fallback(NamedTuple):
     """A model for nodes that hear of fewer labels than nearly all training rows did."""
 
@@ -25,6 +28,7 @@ class Fallback(NamedTuple):
     least_coverage: float
 
 
+@stored('pipeline')
 @dataclass(frozen=True, eq=False)
 class Pipeline:
     """Features, a base model and label smoothing.
@@ -96,6 +100,7 @@ class Pipeline:
         )
 
 
+@stored('row_model')
 @dataclass(frozen=True, eq=False)
 class FittedModel:
     """All that an estimator needs to predict.
@@ -105,7 +110,6 @@ class FittedModel:
         encoding: What its predictions mean.
         plain: The pipeline that reads no labels.
         informed: The one for known labels, if those helped.
-        time_attr: The attribute that holds times.
         grid: Groups the rows by time, if the time rule holds.
         dtype: The name of the type of its predictions.
     """
@@ -114,6 +118,5 @@ class FittedModel:
     encoding: LabelEncoding
     plain: Pipeline
     informed: Pipeline | None
-    time_attr: str | None = None
     grid: TimeGrid | None = None
     dtype: str = 'float32'

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from ..features.neighborhood.paths import list_steps
-from ..features.neighborhood.snapshots import Snapshots, view_until
-from ..features.neighborhood.view import GraphView, Scope
+from ..features.neighborhood.scope import Scope
+from ..features.neighborhood.snapshots import Snapshots, split_times, view_until
+from ..features.neighborhood.stage import BLOCKS
+from ..features.neighborhood.view import GraphView
 from ..graph.hetero import (
     CheckedGraph,
     EdgeType,
@@ -18,11 +18,10 @@ from ..graph.hetero import (
     resolve_node_type,
     store_name,
 )
-from ..graph.lazy import as_lazy
+from ..graph.lazy import is_on_disk
 from ..graph.reverse import check_reverses
 from ..graph.rows import Table, split_attrs
-from ..graph.splits import follow_in_time
-from ..graph.time import TimeGrid, Times, find_times, read_times
+from ..graph.time import DEFAULT_TIME_ATTR, TimeGrid
 from ..labels.encoding import Labels, read_labels
 from ..labels.kinds import class_weights
 from ..labels.leaks import check_no_label_copy
@@ -31,6 +30,7 @@ from ..smoothing.adjacency import checksum
 from ..utils.checks import check_count, check_fraction
 from ..utils.ranks import Ranks
 from .base import BaseModel, Run
+from .choices import AUTO
 from .pipeline import FittedModel
 from .problem import Problem
 from .search import Choices
@@ -65,7 +65,9 @@ def read_training_labels(
         int(params['seed']),
         minus_one=params.get('minus_one'),
         regression=regression,
-        time=_split_times(graph, node_type, params).get(node_type),
+        time=split_times(
+            graph, node_type, params['time_attr'], params['transductive']
+        ).get(node_type),
     )
     check_relations(graph, node_type, labels, params['edge_types'])
     return node_type, labels
@@ -98,7 +100,7 @@ def pose_problem(
 ) -> tuple[Problem, GraphView, TimeGrid | None]:
     """The problem, the graph to fit scales and projections on, and the time groups."""
     check_fraction(params['r'], 'r')
-    is_mapped = as_lazy(graph[node_type].get('x')) is not None
+    is_mapped = is_on_disk(graph[node_type].get('x'))
     if is_mapped and any(choices['feature_eps']):
         raise ValueError(
             f'{store_name(node_type)}.x is a mapped file, and smoothing it here would '
@@ -115,11 +117,19 @@ def pose_problem(
         int(params['seed']),
         ranks,
     )
-    edge_types = read_edge_types(graph, params['edge_types'])
-    chosen = None if params['edge_types'] is None else edge_types
-    scope = Scope(node_type, chosen, list_steps(graph, edge_types), float(params['r']))
-
-    times, grid = _split_times(graph, node_type, params), None
+    # The search for a set of blocks may try any of them.
+    blocks = BLOCKS if choices['blocks'] == AUTO else sum(choices['blocks'], ())
+    times = split_times(graph, node_type, params['time_attr'], params['transductive'])
+    scope = Scope.fit(
+        graph,
+        node_type,
+        params['edge_types'],
+        blocks,
+        r=float(params['r']),
+        time_attr=(params['time_attr'] or DEFAULT_TIME_ATTR) if times else None,
+        embeddings=params['embeddings'],
+    )
+    graph, grid = scope.schema.read(graph), None
     if times:
         grid = TimeGrid.over(times[node_type][torch.cat([labels.train, labels.val])])
     snapshots = Snapshots(graph, scope, times, grid)
@@ -135,30 +145,10 @@ def open_snapshots(
     graph: CheckedGraph, model: FittedModel, view: type[GraphView]
 ) -> Snapshots:
     """A graph to predict on."""
-    scope = model.scope
-    resolve_node_type(graph, scope.node_type)
-    if scope.edge_types is not None:
-        present = [t for t in scope.edge_types if t in graph.edge_types]
-        scope = scope._replace(edge_types=present)
-    if not scope.steps:  # A model of release 0.1.0, or of a graph without relations.
-        edge_types = read_edge_types(graph, scope.edge_types)
-        scope = scope._replace(steps=list_steps(graph, edge_types))
+    scope, graph = model.scope.open(graph)
     if (structure := model.plain.features.own.structure) is not None:
         structure.check(graph)
-    times = {} if model.grid is None else find_times(graph, model.time_attr)
-    return Snapshots(graph, scope, times, model.grid, view)
-
-
-def _split_times(graph: CheckedGraph, node_type: NodeType, params: Params) -> Times:
-    """The graph's times if the time rule holds, and else none."""
-    if params['transductive']:
-        return {}
-    try:
-        times = read_times(graph, params['time_attr'])
-    except ValueError as error:
-        raise ValueError(f'{error}. To ignore times, pass transductive=True') from None
-    time: Tensor | None = times.get(node_type)
-    return times if follow_in_time(Table.of(graph, node_type), time) else {}
+    return Snapshots(graph, scope, scope.times(graph), model.grid, view)
 
 
 def _describe(params: Params, view: GraphView, labels: Labels) -> dict[str, object]:

@@ -119,7 +119,9 @@ class ServedRows(Served):
         return self._predictions[self._table.rows(rows)]
 
     def _new(self, new: Graph) -> Tensor:
-        request = read_new_nodes(new, self._sizes, self._edge_types)
+        request = read_new_nodes(
+            new, self._sizes, self._edge_types, self._view.scope.schema
+        )
         node_type = self._view.node_type
         rows = torch.arange(request.count(node_type))
         if len(rows) == 0:

@@ -12,6 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
 from ..labels.metrics import UNSEEN_CLASS, Kind, indicators
+from ..storage.encoding import stored
 from .base import Examples, Run
 
 Data = tuple[Tensor, Tensor]
@@ -118,8 +119,8 @@ class SklearnModel:
             val = train  # Unlike scikit-learn's, these models hold out no rows.
         val_weights = None
         if run.class_weight is not None and run.kind == 'multiclass':
-            each = torch.zeros(run.num_outputs).scatter_reduce(
-                0, train[1], weights.float(), 'amax'
+            each = weights.new_zeros(run.num_outputs).scatter_reduce(
+                0, train[1], weights, 'amax'
             )
             val_weights = each[val[1]].numpy()
         options |= _validation_options(
@@ -153,6 +154,7 @@ def _takes_weights(estimator: Any) -> bool:
     return all(has_fit_parameter(each, 'sample_weight') for each in [estimator, *inner])
 
 
+@stored('fitted_estimator')
 @dataclass(frozen=True, eq=False)
 class FittedEstimator:
     """Probabilities or values, from whichever kind of output an estimator has.

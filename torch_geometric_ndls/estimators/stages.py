@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from ..features.columns.projection import sample_rows
-from ..features.columns.reader import RowReader, take_rows
-from ..features.columns.scaling import RowScaling
+from ..features.columns.reader import RowReader
+from ..features.columns.scaling import Scaling
+from ..features.columns.words import find_sparse_columns
 from ..features.neighborhood.blocks import Neighborhood
 from ..features.neighborhood.inputs import (
     BASIS_ROWS,
@@ -16,9 +17,11 @@ from ..features.neighborhood.inputs import (
     OwnInput,
 )
 from ..features.neighborhood.label_block import LabelBlock
+from ..features.neighborhood.scope import ALONG_PATHS
 from ..features.neighborhood.stage import BLOCKS, FeatureStage, find_gaps
 from ..features.neighborhood.view import GraphView
 from ..graph.hetero import store_name
+from ..graph.lazy import Matrix
 from .choices import AUTO, OPEN, SMOOTHED
 from .problem import Problem
 from .search import Choices, Settings
@@ -28,10 +31,6 @@ from .torch_model import TorchModel
 MAX_TREE_COLUMNS, MIN_TREE_ROWS = 6000, 200
 MAX_LABEL_OUTPUTS = 64
 MAX_EMBEDDING_WIDTH = 512
-# Rows that are mostly 0 are tried with length 1 first.
-SPARSE_SHARE = 0.2
-
-_ALONG_PATHS = {'degree', 'means', 'extremes', 'directions', 'edges', 'labels'}
 
 
 class Stages:
@@ -52,18 +51,21 @@ class Stages:
         embeddings: str | None,
     ) -> None:
         self.problem, self.view, self.seed = problem, view, problem.run.seed
-        self.own = OwnInput.fit(view, self.seed)
+        # A module of the user's has a width of its own.
+        self.is_width_open = getattr(problem.models.get(None), 'module', None) is None
+        self.own = OwnInput.fit(view, self.seed, self.is_width_open)
         self.embeddings = None
         if embeddings is not None:
-            z = view.matrix(view.node_type, embeddings, None)
+            z = view.matrix(view.node_type, embeddings)
             names = view.names(view.node_type, embeddings)
             columns = InputColumns.fit(z, names, MAX_EMBEDDING_WIDTH, self.seed)
             self.embeddings = embeddings, columns
-        self._scalings: dict[tuple[str | None, int | None], RowScaling] = {}
-        self._gaps: dict[RowScaling, Tensor] = {}
+        self._scalings: dict[tuple[str | None, int | None], Scaling] = {}
+        self._gaps: dict[Scaling, Tensor] = {}
 
         self._label_blocks = cache(self._label_block)
 
+        self.is_scaling_given = choices['scaling'] != AUTO
         self.choices, self.are_blocks_given = dict(choices), choices['blocks'] != AUTO
         for name in OPEN:
             if choices[name] == AUTO:
@@ -85,9 +87,12 @@ class Stages:
             if eps is None or 'smoothed' not in blocks
             else (eps, settings['feature_hops']),
             settings['alpha'],
-            self.neighborhood if _ALONG_PATHS & set(blocks) else None,
+            self.neighborhood if ALONG_PATHS & set(blocks) else None,
             self.embeddings if 'embeddings' in blocks else None,
             self._label_blocks('directions' in blocks) if 'labels' in blocks else None,
+            raw=settings['model'] == 'trees'
+            and not self.is_scaling_given
+            and settings['components'] is None,
         )
         if not any(stage.parts(self.view)):
             raise ValueError(
@@ -108,21 +113,23 @@ class Stages:
         )
 
     def _auto_scaling(self) -> tuple[str | None, ...]:
-        if self.own.structure is not None:
+        if self.own.structure is not None or self.own.projection is not None:
             return (None,)
         x = self.own(self.view)
-        if len(find_gaps(x, RowScaling())):
+        if len(find_gaps(x, Scaling())):
             return ('columns',)
         if not isinstance(next(iter(self.problem.models.values())), TorchModel):
             return (None,)
-        sample = take_rows(x, sample_rows(len(x), BASIS_ROWS, self.seed))
-        is_sparse = sample.count_nonzero() < SPARSE_SHARE * sample.numel()
-        is_wide = x.shape[1] > 1 / SPARSE_SHARE**2
-        order = ('rows', 'columns') if is_sparse and is_wide else ('columns', 'rows')
+        # Rows of length 1 lose their totals, which say little only of shares.
+        is_rows_first = find_sparse_columns(x) is not None and (
+            _are_shares(x) or not self.problem.is_large
+        )
+        order = ('rows', 'columns') if is_rows_first else ('columns', 'rows')
         return order[:1] if self.problem.is_large else order
 
     def _auto_components(self) -> tuple[int | None, ...]:
-        return (MAX_WIDTH, None) if len(self.own.names) > MAX_WIDTH else (None,)
+        is_wide = len(self.own.names) > MAX_WIDTH and self.own.projection is None
+        return (MAX_WIDTH, None) if is_wide else (None,)
 
     def _auto_feature_hops(self) -> tuple[int, ...]:
         return (10, 4, 30) if self.problem.is_large else (200, 10, 4)
@@ -164,15 +171,25 @@ class Stages:
         ordered = (tuple(block for block in BLOCKS if block in each) for each in sets)
         return SMOOTHED, *ordered
 
-    def _scaling(self, kind: str | None, components: int | None) -> RowScaling:
+    def _scaling(self, kind: str | None, components: int | None) -> Scaling:
         if (kind, components) not in self._scalings:
             self._scalings[kind, components] = self._fit_scaling(kind, components)
         return self._scalings[kind, components]
 
-    def _fit_scaling(self, kind: str | None, components: int | None) -> RowScaling:
+    def _unprojected(self, x: Matrix, kind: str | None) -> Scaling:
+        rows = RowReader.of(x)
+        if kind is None:
+            return Scaling(fill=rows.moments()[0])
+        if kind == 'rows':
+            return Scaling.unit_rows(rows)
+        if x.shape[1] > MAX_WIDTH and _are_shares(x):  # None of them has an outlier.
+            return Scaling.standard(rows)
+        return Scaling.by_kind(x, None, self.seed, keep_total=self.is_width_open)
+
+    def _fit_scaling(self, kind: str | None, components: int | None) -> Scaling:
         x = self.own(self.view)
         if components is None:
-            return RowScaling.fit(x, kind, self.seed)
+            return self._unprojected(x, kind)
         first = {name: values[0] for name, values in self.choices.items()}
         stage = self(first | {'blocks': SMOOTHED, 'scaling': kind, 'components': None})
         rows = sample_rows(len(x), BASIS_ROWS, self.seed)
@@ -183,3 +200,10 @@ class Stages:
         return stage.scaling.onto_components(
             sample, components, self.seed, stretch=True
         )
+
+
+def _are_shares(x: Matrix) -> bool:
+    """Whether all values lie from 0 to 1."""
+    return all(
+        rows.min() >= 0 and rows.max() <= 1 for rows in RowReader.of(x).batches()
+    )

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..features.columns.reader import RowReader
-from ..features.columns.scaling import RowScaling
+from ..features.columns.scaling import Scaling
 from ..labels.kinds import KINDS, standardise
+from ..storage.encoding import stored
 from ..utils.checks import check_count, check_fraction
 from ..utils.seeding import seeded
 from .base import Examples, Run, predict_rows
@@ -26,6 +27,7 @@ MAX_MODULE_DECAY = 5e-4
 MAX_LOADED_ENTRIES = 2**26
 
 
+@stored('torch_model')
 @dataclass(eq=False, repr=False)
 class TorchModel(BaseEstimator):
     """How the row models train their MLP, or a module of your own.
@@ -91,7 +93,7 @@ class TorchModel(BaseEstimator):
         :meta private:
         """
         device, x, val_x = torch.device(self.device), _load(train.x), _load(val.x)
-        scaling = RowScaling.fit_overall(x)
+        scaling = Scaling.fit_overall(x)
         with seeded(run.seed, device=device):
             module = self._build(scaling(x.take(slice(2))), run.num_outputs)
         units = KINDS[run.kind].units(train.targets)

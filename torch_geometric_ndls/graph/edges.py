@@ -7,7 +7,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.data.storage import BaseStorage
 from torch_geometric.typing import SparseTensor
 
-from .features import check_finite, is_integer, view_array
+from .features import check_finite, is_integer, read_column, view_array
 
 
 def read_edges(
@@ -114,7 +114,8 @@ def check_edge_weight(
     """Returns one finite, non-negative floating-point weight per edge."""
     if weight is None:
         return None
-    weight = torch.as_tensor(weight)
+    if not isinstance(weight, Tensor):
+        weight = read_column(weight, name)
     if weight.shape not in ((num_edges,), (num_edges, 1)):
         raise ValueError(
             f'{name} must hold one weight for each of the {num_edges} edges '

@@ -1,104 +1,91 @@
-"""Reads node features, in whichever form a store holds them."""
+"""Reads a table of numbers, in whichever form a store holds it."""
 
 import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from .containers import count_entries, holds_numbers, read_array, read_container
 from .lazy import LazyRows
 
 
-def read_features(
-    x: object, num_nodes: int, name: str, *, missing: bool = False
-) -> Tensor:
-    """Returns ``x`` as a dense floating-point matrix, copying only if it must.
+def read_matrix(x: Any, num_rows: int, name: str) -> Tensor:
+    """Returns a table as a dense matrix on its device, copying only if it must.
 
-    Sparse input becomes dense, a vector becomes one column, and integers and
-    booleans become float32.
+    A vector is one column. The values are not checked. A tensor or an array keeps its
+    type, and a table with columns becomes float64 unless they all are float32.
 
     Args:
-        x: A dense or sparse tensor, an array, a SciPy sparse matrix or a DataFrame.
-        num_nodes: The number of rows it must have.
+        x: A dense or sparse tensor or array, or a table of pandas, polars or Arrow.
+        num_rows: The number of rows it must have.
         name: What error messages call it, such as ``"data.x"``.
-        missing: Whether NaN is allowed, as a missing value.
 
     Raises:
-        ValueError: If it is not one finite row of real numbers per node.
+        ValueError: If it is not one row of real numbers per node or edge.
     """
-    matrix = read_matrix(x, num_nodes, name)
-    if not matrix.is_floating_point():
-        return matrix.float()
-    check_finite(matrix, name, missing=missing)
-    return matrix
-
-
-def read_matrix(x: object, num_nodes: int, name: str) -> Tensor:
-    """The part of :func:`read_features` that neither reads nor casts the values."""
-    if isinstance(x, scipy.sparse.spmatrix | scipy.sparse.sparray):
-        x = scipy.sparse.coo_array(x).toarray()
-    if isinstance(x, LazyRows):
-        x = x[:]
-    if hasattr(x, 'to_frame'):
-        x = x.to_frame()
-    if hasattr(x, 'columns'):
-        if others := _other_columns(x):
-            raise ValueError(f'{name} has columns that hold no numbers: {others}')
-        x = read_frame(x)
-    if isinstance(x, np.ndarray) and x.dtype.kind in 'biuf':
-        x = read_array(x)
+    if scipy.sparse.issparse(x):
+        x = x.toarray()
+    x = x[:] if isinstance(x, LazyRows) else read_container(x)
     if not isinstance(x, Tensor | SparseTensor):
-        raise ValueError(f'{name} must be a tensor of numbers (got {type(x).__name__})')
-
+        x = _read_frame(x, name)
     dense: Tensor = x.to_dense()
     if dense.is_complex():
         raise ValueError(f'{name} must hold real numbers (got {dense.dtype})')
-    if dense.dim() not in (1, 2):
-        raise ValueError(
-            f'{name} must have shape [num_nodes, num_features] '
-            f'(got {list(dense.shape)})'
-        )
-    if dense.size(0) != num_nodes:
-        raise ValueError(
-            f'{name} has {dense.size(0)} rows, but there are {num_nodes} nodes'
-        )
+    check_shape(dense.shape, num_rows, name)
     return dense.unsqueeze(1) if dense.dim() == 1 else dense
 
 
-def read_array(array: NDArray[Any]) -> Tensor:
-    """An array of numbers as a tensor, copied unless it is contiguous and writable."""
-    return torch.from_numpy(np.require(array, requirements=['C', 'W']))
+def read_sparse(x: Any) -> scipy.sparse.csr_array | None:
+    """A sparse matrix of SciPy, torch or pandas as CSR, and ``None`` for the rest."""
+    if isinstance(x, SparseTensor):
+        x = x.to_torch_sparse_coo_tensor()
+    if isinstance(x, Tensor) and x.layout != torch.strided:
+        coo = x.detach().cpu().to_sparse_coo().coalesce()
+        if coo.sparse_dim() == 2:
+            values = coo.values().to(torch.promote_types(x.dtype, torch.float32))
+            x = scipy.sparse.coo_array((values.numpy(), coo.indices().numpy()), x.shape)
+    dtypes = x.dtypes if isinstance(x, pd.DataFrame) else ()
+    if {getattr(dtype, 'fill_value', None) for dtype in dtypes} == {0}:
+        x = x.sparse.to_coo()
+    is_matrix = scipy.sparse.issparse(x) and x.ndim == 2
+    return scipy.sparse.csr_array(x) if is_matrix else None
 
 
 def read_column(values: object, name: str) -> Tensor:
     """Numbers in any container as a CPU tensor, with ``[N, 1]`` as ``[N]``."""
+    values = read_container(values)
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = read_container(values.iloc[:, 0])
     if not isinstance(values, Tensor):
-        array = np.asarray(values)
-        if array.dtype.kind not in 'biuf':
-            raise ValueError(f'{name} must hold numbers (got {array.dtype})')
-        values = read_array(array)
+        values = _read_frame(values, name)
     values = values.detach().cpu()
     return values[:, 0] if values.shape[1:] == (1,) else values
 
 
-def is_numeric_frame(value: object) -> bool:
-    """Whether this is a pandas ``DataFrame`` of numbers."""
-    return hasattr(value, 'columns') and not _other_columns(value)
+def check_shape(shape: tuple[int, ...], num_rows: int, name: str) -> None:
+    if len(shape) not in (1, 2):
+        raise ValueError(
+            f'{name} must have shape [num_rows, num_features] (got {list(shape)})'
+        )
+    if shape[0] != num_rows:
+        raise ValueError(f'{name} has {shape[0]} rows, but there must be {num_rows}')
 
 
-def read_frame(frame: Any) -> Tensor:
-    """A numeric ``DataFrame`` as floats, with NaN for any kind of missing value."""
-    is_single = all(dtype == np.float32 for dtype in frame.dtypes)
-    dtype = np.float32 if is_single else np.float64
-    return read_array(frame.to_numpy(dtype, na_value=np.nan))
-
-
-def _other_columns(frame: Any) -> list[str]:
-    return [name for name, dtype in frame.dtypes.items() if dtype.kind not in 'biuf']
+def count_rows(x: object, name: str) -> int:
+    """The number of rows of features in any form."""
+    if isinstance(x, SparseTensor):
+        return int(x.size(0))
+    if (count := count_entries(x)) is None:
+        count = count_entries(read_container(x))
+    if count is None:
+        raise ValueError(f'{name} must be a tensor with one row per node')
+    return count
 
 
 def view_array(array: NDArray[Any]) -> Tensor:
@@ -106,14 +93,6 @@ def view_array(array: NDArray[Any]) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings('ignore', 'The given NumPy array is not writable')
         return torch.from_numpy(array)
-
-
-def count_rows(x: object, name: str) -> int:
-    """The number of rows of features in any form."""
-    shape: Any = x.sizes() if isinstance(x, SparseTensor) else getattr(x, 'shape', ())
-    if len(shape) == 0:
-        raise ValueError(f'{name} must be a tensor with one row per node')
-    return int(shape[0])
 
 
 def is_finite(values: Tensor) -> bool:
@@ -139,3 +118,26 @@ def is_integer(values: Tensor) -> bool:
     return not (
         values.is_floating_point() or values.is_complex() or values.dtype == torch.bool
     )
+
+
+def _read_frame(table: Any, name: str) -> Tensor:
+    """Cells as floats, with NaN for any kind of missing value."""
+    if not (pd.api.types.is_list_like(table) and count_entries(table) is not None):
+        raise ValueError(
+            f'{name} must be a tensor of numbers (got {type(table).__name__})'
+        )
+    frame = pd.DataFrame(table)
+    others = [key for key, column in frame.items() if not holds_numbers(column)]
+    if others:
+        column = frame.loc[:, others[:1]].iloc[:, 0].dropna()
+        is_odd = pd.to_numeric(column.astype(str), errors='coerce').isna()
+        raise ValueError(
+            f'{name} must hold numbers, but has columns that hold no numbers: '
+            f'{others}, such as '
+            f'{column.iloc[is_odd.argmax()]!r}'
+        )
+    is_single = all(dtype == np.float32 for dtype in frame.dtypes)
+    dtype = np.float32 if is_single else np.float64
+    if any(dtype.kind == 'O' for dtype in frame.dtypes):
+        frame = frame.astype(object).where(frame.notna(), np.nan)
+    return read_array(frame.to_numpy(dtype, na_value=np.nan))

@@ -1,18 +1,17 @@
 """Checks a graph once, and turns it into the one form that all other code sees."""
 
-from collections.abc import Sequence
-from numbers import Real
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, FeatureStore, HeteroData
 from torch_geometric.data.storage import BaseStorage, NodeStorage
 
+from .containers import count_entries, read_container
 from .edges import read_edges
-from .features import count_rows, is_numeric_frame, read_array, read_frame
-from .lazy import from_stores
+from .features import count_rows
+from .lazy import as_lazy, from_stores
 
 NodeType = str
 EdgeType = tuple[str, str, str]
@@ -22,19 +21,19 @@ Graph = Data | HeteroData
 NODE: NodeType = 'node'
 EDGE: EdgeType = (NODE, 'to', NODE)
 
-# Nanoseconds would overflow on placeholder dates such as 9999-12-31.
-DATE_TYPE = np.dtype('datetime64[us]')
-
 _ANY_SIZE = torch.iinfo(torch.long).max
+# Ids are taken for a database's if they imply over a million nodes, and leave 99 of
+# 100 of them without an edge.
+_MANY_NODES, _NODES_PER_END = 10**6, 100
 
 
 class CheckedGraph(HeteroData):
     """The one form of graph below the public functions, from :func:`read_graph`.
 
     Every node type has ``num_nodes``. Every relation has an int64 ``edge_index``
-    within those bounds, and finite ``edge_weight`` if it has weights. Other numbers
-    are tensors on the CPU, and dates are ``datetime64`` arrays. Only ``x`` is as the
-    user holds it, since it may be large: :func:`read_features` reads it.
+    within those bounds, and finite ``edge_weight`` if it has weights. Other attributes
+    have been through :func:`read_container`, and tensors other than ``x`` are on the
+    CPU. A model's :class:`Schema` reads the tables and times that it needs.
 
     Compiled kernels trust it, so it is never handed to users, who could change it.
     """
@@ -55,13 +54,7 @@ def read_graph(data: Graph) -> CheckedGraph:
         data = from_stores(*data)
     if not isinstance(data, Data | HeteroData):
         raise ValueError(f'Expected a Data or HeteroData (got {type(data).__name__})')
-    graph = _from_homogeneous(data) if isinstance(data, Data) else _from_hetero(data)
-    if any('time' in nodes for nodes in graph.node_stores):
-        # PyG's name for the times of edges, where 'time' is taken by the nodes.
-        for edges in graph.edge_stores:
-            if 'edge_time' in edges and 'time' not in edges:
-                edges.time = edges.edge_time
-    return graph
+    return _from_homogeneous(data) if isinstance(data, Data) else from_hetero(data)
 
 
 def to_user(graph: HeteroData, like: Graph) -> Graph:
@@ -155,30 +148,44 @@ def store_name(key: NodeType | EdgeType) -> str:
     return f'data[{key!r}]' if isinstance(key, str) else f'data[{str(key)[1:-1]}]'
 
 
-def _from_hetero(data: HeteroData) -> CheckedGraph:
+def from_hetero(
+    data: HeteroData, old_sizes: Mapping[NodeType, int] | None = None
+) -> CheckedGraph:
+    """:func:`read_graph` for edges that may also name the nodes of another graph."""
     graph = CheckedGraph()
     sizes = {}
     for node_type, nodes in data.node_items():
         graph[node_type].update(_read_attrs(nodes))
         sizes[node_type] = _stated_num_nodes(graph[node_type])
 
-    least_sizes = dict.fromkeys(sizes, 0)
+    ends: dict[NodeType, list[Tensor]] = {node_type: [] for node_type in sizes}
     for edge_type, store in data.edge_items():
-        src, _, dst = edge_type
-        limits = [sizes.get(node_type) for node_type in (src, dst)]
+        limits = [sizes.get(node_type) for node_type in edge_type[::2]]
         num_src, num_dst = (_ANY_SIZE if n is None else n for n in limits)
         edges = _read_edge_attrs(store, num_src, num_dst, store_name(edge_type))
         graph[edge_type].update(_read_attrs(store) | edges)
-        for node_type, index in zip((src, dst), edges['edge_index'], strict=True):
-            is_open = sizes.get(node_type) is None and len(index)
-            used = int(index.max()) + 1 if is_open else 0
-            least_sizes[node_type] = max(least_sizes.get(node_type, 0), used)
+        for node_type, index in zip(edge_type[::2], edges['edge_index'], strict=True):
+            ends.setdefault(node_type, []).append(index)
 
-    for node_type, least in least_sizes.items():
-        size = sizes.get(node_type)
+    for node_type, indices in ends.items():
+        if (size := sizes.get(node_type)) is None:
+            size = _implied_num_nodes(
+                node_type, indices, (old_sizes or {}).get(node_type, 0)
+            )
         # Indexing could find a relation of the same name.
-        graph.get_node_store(node_type).num_nodes = least if size is None else size
+        graph.get_node_store(node_type).num_nodes = size
     return graph
+
+
+def _implied_num_nodes(node_type: NodeType, ends: list[Tensor], old: int = 0) -> int:
+    size = max((int(ids.max()) + 1 for ids in ends if ids.numel()), default=0)
+    if size - old > max(_MANY_NODES, _NODES_PER_END * sum(map(Tensor.numel, ends))):
+        raise ValueError(
+            f'The edges name node {size - 1} of {store_name(node_type)}, which looks '
+            f"like a database's id. edge_index must hold row numbers, such as those "
+            f'of pandas.factorize. If there are that many nodes, set num_nodes'
+        )
+    return size
 
 
 def _from_homogeneous(data: Data) -> CheckedGraph:
@@ -188,13 +195,13 @@ def _from_homogeneous(data: Data) -> CheckedGraph:
     edge_index = edges['edge_index']
     num_edges, attrs = edge_index.size(1), _read_attrs(data._store)
     if num_nodes is None:
-        num_nodes = int(edge_index.max()) + 1 if num_edges else 0
+        num_nodes = _implied_num_nodes(NODE, [edge_index])
         y = attrs.get('y')
-        if y is not None and _length(y) not in (None, num_edges):
+        if y is not None and count_entries(y) not in (None, num_edges):
             num_nodes = max(num_nodes, len(y))
 
     def on_edges(key: str, value: Any) -> bool:
-        if key == 'x' or _length(value) != num_edges:
+        if key == 'x' or count_entries(value) != num_edges:
             return False
         if key.startswith('edge_') or key == 'e_id':
             return True
@@ -219,32 +226,16 @@ def _read_edge_attrs(
 def _read_attrs(store: BaseStorage) -> dict[str, Any]:
     """All attributes but the edges."""
     return {
-        key: value if key == 'x' else _read_attr(value)
+        key: _read_attr(key, value)
         for key, value in store.items()
         if key not in ('edge_index', 'adj_t', 'edge_weight')
     }
 
 
-def _read_attr(value: Any) -> Any:
-    """Arrays, tables and lists of numbers as tensors. Anything else stays."""
+def _read_attr(key: str, value: Any) -> Any:
     if isinstance(value, Tensor):
-        return value.cpu()
-    if getattr(getattr(value, 'dtype', None), 'kind', None) == 'M':
-        return np.asarray(value, DATE_TYPE)
-    if is_numeric_frame(value):
-        return read_frame(value)
-    if isinstance(value, list | tuple) and all(isinstance(v, Real) for v in value):
-        value = np.array(value)
-    if not hasattr(value, '__array__'):
-        return value
-    array = np.asarray(value)
-    return read_array(array) if array.dtype.kind in 'biuf' else array
-
-
-def _length(value: Any) -> int | None:
-    """The number of rows of an attribute that has rows."""
-    has_rows = isinstance(value, list) or getattr(value, 'ndim', 0) > 0
-    return len(value) if has_rows and not hasattr(value, 'nnz') else None
+        return value if key == 'x' else value.cpu()
+    return value if key == 'x' and as_lazy(value) else read_container(value)
 
 
 def _stated_num_nodes(store: BaseStorage) -> int | None:
@@ -253,14 +244,13 @@ def _stated_num_nodes(store: BaseStorage) -> int | None:
         return int(store['num_nodes'])
     for key in ('x', 'pos', 'n_id', 'batch'):
         if key in store:
-            value = store[key]
-            return len(value) if isinstance(value, list) else count_rows(value, key)
+            return count_rows(store[key], key)
     if 'adj_t' in store:
         return int(store['adj_t'].size(0))
     if isinstance(store, NodeStorage) and 'edge_index' not in store:
         # On a node store of a HeteroData, any attribute with rows is per node.
         lengths = (
-            _length(value) or 0
+            count_entries(value) or 0
             for key, value in store.items()
             if not key.endswith(('_idx', '_index'))
         )

@@ -1,10 +1,12 @@
-"""Features that stay in a file or a ``FeatureStore`` until some rows are needed."""
+"""Features that stay sparse, in a file or in a store until some rows are needed."""
 
 import mmap
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData, TensorAttr
@@ -29,6 +31,10 @@ class LazyRows(ABC):
     def index_select(self, dim: int, ids: Tensor) -> Tensor:
         """:meth:`read` under the name that a tensor has for it."""
         return self.read(ids)
+
+    def take(self, ids: Tensor) -> 'LazyRows':
+        """These rows, still unread."""
+        return SomeRows(self, ids)
 
     def __getitem__(self, rows: Any) -> Tensor:
         if isinstance(rows, slice):
@@ -77,6 +83,32 @@ def _reopen(*arguments: Any) -> MappedRows:
     return MappedRows(np.memmap(*arguments))
 
 
+class SparseRows(LazyRows):
+    """A sparse matrix that is too large to be made dense."""
+
+    def __init__(self, matrix: scipy.sparse.csr_array) -> None:
+        super().__init__(*matrix.shape)
+        self.matrix = matrix
+
+    def read(self, ids: Tensor) -> Tensor:
+        return torch.from_numpy(self.matrix[ids.numpy()].toarray())
+
+    def take(self, ids: Tensor) -> 'SparseRows':
+        return SparseRows(self.matrix[ids.numpy()])
+
+
+class ComputedRows(LazyRows):
+    """The rows of a lazy matrix after a function that treats each on its own."""
+
+    def __init__(self, x: LazyRows, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(len(x), function(x[:0]).size(1))
+        self.x = x
+        self.function = function
+
+    def read(self, ids: Tensor) -> Tensor:
+        return self.function(self.x.read(ids))
+
+
 class StoreRows(LazyRows):
     """A matrix in one of PyG's feature stores."""
 
@@ -105,6 +137,11 @@ def as_lazy(x: object) -> LazyRows | None:
     if isinstance(x, np.memmap) and x.ndim == 2 and x.dtype.kind in 'biuf':
         return MappedRows(x)
     return x if isinstance(x, LazyRows) else None
+
+
+def is_on_disk(x: object) -> bool:
+    """Whether features are in a file or a store, and may not fit in memory."""
+    return as_lazy(x) is not None and not isinstance(x, SparseRows)
 
 
 def row_blocks(x: Matrix) -> tuple[Tensor, ...]:

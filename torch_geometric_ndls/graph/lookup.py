@@ -15,6 +15,12 @@ def pair_keys(first: Tensor, second: Tensor) -> Tensor:
     return first << 32 | second
 
 
+def scramble(keys: Tensor) -> Tensor:
+    """Mixes the bits of int64 keys."""
+    keys = (keys + 1) * 0x2545F4914F6CDD1D
+    return (keys ^ keys >> 29) * 0x2545F4914F6CDD1D >> 16
+
+
 def locate(ids: Tensor, wanted: Tensor) -> Tensor:
     """The first position in ``ids`` of each of ``wanted``, or -1."""
     ordered, order = ids.sort(stable=True)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from .containers import read_container
 from .features import count_rows
 from .hetero import (
     EDGE,
@@ -15,9 +16,10 @@ from .hetero import (
     EdgeType,
     Graph,
     NodeType,
-    read_graph,
+    from_hetero,
     store_name,
 )
+from .schema import Schema
 
 
 class NewNodes(NamedTuple):
@@ -41,7 +43,10 @@ class NewNodes(NamedTuple):
 
 
 def read_new_nodes(
-    new: Graph, sizes: Mapping[NodeType, int], edge_types: Collection[EdgeType]
+    new: Graph,
+    sizes: Mapping[NodeType, int],
+    edge_types: Collection[EdgeType],
+    schema: Schema,
 ) -> NewNodes:
     """Checks a request, in which ids from a type's size on are its new nodes.
 
@@ -49,8 +54,9 @@ def read_new_nodes(
         new: The new nodes' attributes, and their edges.
         sizes: The number of nodes of each type in the bound graph.
         edge_types: Its relations.
+        schema: Reads the request's tables and times.
     """
-    attrs, relations = _split_stores(new)
+    attrs, relations = _split_stores(new, schema)
     for keys, valid in ((attrs, sizes), (relations, edge_types)):
         if unknown := [key for key in keys if key not in valid]:
             raise ValueError(
@@ -64,7 +70,7 @@ def read_new_nodes(
         count = count_rows(store['x'], name) if 'x' in store else store.get('num_nodes')
         if count is not None:
             joined.get_node_store(node_type).num_nodes = sizes[node_type] + count
-    graph = read_graph(joined)
+    graph = from_hetero(joined, sizes)
 
     ends = {node_type: [torch.empty(0, dtype=torch.long)] for node_type in sizes}
     for (src, _, dst), edges in graph.edge_items():
@@ -94,11 +100,18 @@ def read_new_nodes(
             for side, t in enumerate(edge_type[::2])
         ]
         edges.edge_index = torch.stack(local)
-    return NewNodes(graph, old, {t: attrs.get(t, {}) for t in sizes})
+    schema.check(graph, is_request=True)
+    own = CheckedGraph()
+    for node_type, count in counts.items():
+        given = attrs.get(node_type, {}) if count else {}
+        own[node_type].update({k: read_container(v) for k, v in given.items()})
+        own[node_type].num_nodes = count
+    own = schema.read(own)
+    return NewNodes(schema.read(graph), old, {t: dict(own[t].items()) for t in sizes})
 
 
 def _split_stores(
-    new: Graph,
+    new: Graph, schema: Schema
 ) -> tuple[dict[NodeType, dict[str, Any]], dict[EdgeType, dict[str, Any]]]:
     if isinstance(new, HeteroData):
         return (
@@ -108,5 +121,8 @@ def _split_stores(
     if not isinstance(new, Data):
         raise ValueError(f'new must be a Data or HeteroData (got {type(new).__name__})')
     attrs = dict(new.items())
-    edges = {key: attrs.pop(key) for key in list(attrs) if key.startswith('edge_')}
+    on_edges = [key for key in attrs if key.startswith('edge_') or key == 'adj_t']
+    if EDGE in schema.timed and NODE not in schema.timed:
+        on_edges += attrs.keys() & {schema.time_attr}
+    edges = {key: attrs.pop(key) for key in on_edges}
     return {NODE: attrs}, {EDGE: edges} if edges else {}

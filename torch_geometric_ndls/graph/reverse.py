@@ -12,9 +12,9 @@ from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import BaseStorage
 
 from ..utils.digest import digest
+from .containers import has_rows
 from .hetero import EDGE, CheckedGraph, EdgeType, is_homogeneous, store_name
 from .lookup import locate, pair_keys, search_sorted
-from .subgraph import has_rows
 
 Reverses = dict[EdgeType, EdgeType]
 

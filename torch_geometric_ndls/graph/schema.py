@@ -1,107 +1,178 @@
-"""What a model must remember of a graph in order to read others like it."""
+"""What every model remembers of its graph, and checks later graphs against."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-import numpy as np
 import torch
+from torch import Tensor
+from torch_geometric.data.storage import BaseStorage
 
-from .derived import Layout, layout_width
-from .hetero import EdgeType, NodeType
-from .reverse import Reverses
-from .time import Times
+from ..storage.encoding import stored
+from .clock import Clock
+from .header import Header
+from .hetero import CheckedGraph, EdgeType, NodeType, store_items, store_name
+from .lazy import Matrix
+from .rows import Table
+from .time import DEFAULT_TIME_ATTR, find_times, with_numeric_times
 
-# The units of scaled time between a graph's early and late times.
-TIME_SPAN = 50
-# On prepared relations: the scaled weights and features, and a task's known labels.
-EDGE_INPUT, KNOWN_LABEL = 'edge_input', 'known_label'
+Key = NodeType | EdgeType
+# An attribute of a node type or of a relation.
+Place = tuple[Key, str]
+
+# A table that was read has lost its names, so its header is kept under this suffix.
+_HEADER = '_ndls_header'
 
 
-@dataclass(frozen=True)
+@stored('schema')
+@dataclass(frozen=True, kw_only=True)
 class Schema:
-    """The types of a prepared graph, in order.
+    """The tables, relations and times that a model reads.
 
     Attributes:
-        widths: The number of input columns of each node type.
-        given: The width of the user's ``x``, where it is read.
-        derived: How the columns that come from edges are laid out.
-        reverses: Each relation with its reverse, which may be itself.
-        added: The relations that the user's graph lacked.
-        edge_given: The widths of ``edge_weight`` and ``edge_attr``, where read.
-        edge_widths: The width of ``edge_input``, which is made of those.
-        label_widths: The width of ``known_label``, where a task has asked for it.
-        time_scale: The length of one unit of scaled time, if there are times.
+        headers: The columns of each table.
+        relations: The relations that had edges. Each says of the attributes that the
+            model reads on it whether they were there.
+        timed: The stores that had times.
+        time_attr: The attribute that holds times, or ``None`` if none are read.
+        clock: What those times were.
     """
 
-    widths: dict[NodeType, int] = field(default_factory=dict)
-    given: dict[NodeType, int] = field(default_factory=dict)
-    derived: dict[NodeType, Layout] = field(default_factory=dict)
-    reverses: Reverses = field(default_factory=dict)
-    added: tuple[EdgeType, ...] = ()
-    edge_given: dict[EdgeType, tuple[int, ...]] = field(default_factory=dict)
-    edge_widths: dict[EdgeType, int] = field(default_factory=dict)
-    label_widths: dict[EdgeType, int] = field(default_factory=dict)
-    time_scale: float | None = None
+    headers: dict[Place, Header] = field(default_factory=dict)
+    relations: dict[EdgeType, dict[str, bool]] = field(default_factory=dict)
+    timed: list[Key] = field(default_factory=list)
+    time_attr: str | None = None
+    clock: Clock | None = None
 
-    @property
-    def metadata(self) -> tuple[list[NodeType], list[EdgeType]]:
-        return list(self.widths), list(self.reverses)
-
-    @property
-    def edge_channels(self) -> dict[EdgeType, int]:
-        """The columns that an encoder reads on each relation that has any."""
-        parts = self.edge_widths, self.label_widths
-        widths = {t: sum(part.get(t, 0) for part in parts) for t in self.reverses}
-        return {t: width for t, width in widths.items() if width}
-
-    def own_width(self, node_type: NodeType) -> int:
-        """The number of leading input columns that are the node's own features."""
-        return self.widths[node_type] - layout_width(self.derived.get(node_type, {}))
-
-    def ordered(
-        self, node_types: Sequence[NodeType], edge_types: Sequence[EdgeType]
+    def fit(
+        self,
+        graph: CheckedGraph,
+        tables: Iterable[Place],
+        edge_attrs: Mapping[EdgeType, Iterable[str]],
     ) -> Self:
-        """The same types in another order."""
-        widths = {t: self.widths[t] for t in node_types}
+        """A copy that expects graphs like this one. Known tables keep their headers.
+
+        Args:
+            graph: The graph.
+            tables: The tables to read, where the graph has them.
+            edge_attrs: The relations to read, each with the attributes that later
+                graphs must have too.
+        """
+        headers = dict(self.headers)
+        stores = dict(store_items(graph))
+        for key, attr in tables:
+            if attr in stores[key] and (header := _header(stores[key], attr)).width:
+                known = headers.get((key, attr), header)
+                is_like = known.names is None and known.width == header.width
+                names = header.names if is_like else known.names
+                headers[key, attr] = replace(known, names=names)
+        relations = {
+            edge_type: {attr: attr in stores[edge_type] for attr in attrs}
+            for edge_type, attrs in edge_attrs.items()
+            if stores[edge_type].num_edges
+        }
+        timed, clock = [], None
+        if self.time_attr is not None:
+            graph, clock = with_numeric_times(graph, self.time_attr)
+            timed = [k for k, t in find_times(graph, self.time_attr).items() if len(t)]
         return replace(
-            self, widths=widths, reverses={t: self.reverses[t] for t in edge_types}
+            self,
+            headers=headers,
+            relations=relations,
+            timed=timed,
+            clock=clock or self.clock,
         )
 
-    def new_in(self, other: 'Schema') -> list[NodeType | EdgeType]:
-        """The node and edge types that only ``other`` has."""
-        known = {*self.widths, *self.reverses}
-        types: list[NodeType | EdgeType] = [*other.widths, *other.reverses]
-        return [key for key in types if key not in known]
+    def read(self, graph: CheckedGraph) -> CheckedGraph:
+        """A copy with the known tables as matrices of floats, and times as numbers.
 
-    def to_json(self) -> dict[str, Any]:
-        """Mappings become lists of pairs, since JSON's keys cannot be edge types."""
-        values = vars(self) | {
-            'derived': {t: [*layout.items()] for t, layout in self.derived.items()}
-        }
-        return {
-            name: [*value.items()] if isinstance(value, dict) else value
-            for name, value in values.items()
-        }
+        Raises:
+            ValueError: If a table has other columns, or the times are of another kind.
+        """
+        graph = self.read_times(graph)
+        for key, store in store_items(graph):
+            for attr in [attr for attr in store if (key, attr) in self.headers]:
+                if not self._is_read(store, attr):
+                    header = store[attr + _HEADER] = self.headers[key, attr]
+                    store[attr] = read_table(graph, key, attr, header)
+        return graph
 
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        values = {name: _as_tuples(value) for name, value in saved.items()}
-        for name in (f.name for f in fields(cls) if f.default_factory is dict):
-            values[name] = dict(values.get(name, ()))
-        values['derived'] = {t: dict(pairs) for t, pairs in values['derived'].items()}
-        return cls(**values)
+    def read_times(self, graph: CheckedGraph) -> CheckedGraph:
+        """The half of :meth:`read` that concerns times."""
+        if self.time_attr is None:
+            return copy.copy(graph)
+        graph, clock = with_numeric_times(graph, self.time_attr)
+        if self.clock and clock:
+            self.clock.check(clock, 'the fitted graph', "this graph's times")
+        return graph
+
+    def check(self, graph: CheckedGraph, is_request: bool = False) -> None:
+        """Refuses a graph to predict on that lacks what the model has learned from.
+
+        It may lack whole types and relations, unless it has others in their place.
+        The nodes and edges of a request may come without times.
+        """
+        linked = [t for t, edges in graph.edge_items() if edges.num_edges]
+        for edge_type in linked:
+            for attr, was_there in self.relations.get(edge_type, {}).items():
+                if was_there and attr not in graph[edge_type]:
+                    raise missing(edge_type, attr)
+                if attr in graph[edge_type] and not was_there:
+                    raise ValueError(
+                        f'The model was fitted without {store_name(edge_type)}.{attr}: '
+                        f'delete it, or fit a model with it'
+                    )
+        if is_request:
+            return
+        self._check_names(linked)
+        times = find_times(graph, self.time_attr) if self.timed else {}
+        for key, _ in store_items(graph):
+            has_times = key in times or self._reverse(key) in times
+            if key in self.timed and not has_times and Table.of(graph, key).num_rows:
+                raise missing(key, self.time_attr or DEFAULT_TIME_ATTR)
+
+    def _knows(self, edge_type: EdgeType) -> bool:
+        return edge_type in self.relations
+
+    def _reverse(self, key: Key) -> Key:
+        """The store that can stand in for another."""
+        return key
+
+    def _is_read(self, store: BaseStorage, attr: str) -> bool:
+        """Whether a table has been through more than this schema already."""
+        return False
+
+    def _check_names(self, linked: list[EdgeType]) -> None:
+        absent = [t for t in self.relations if {t, self._reverse(t)}.isdisjoint(linked)]
+        for new in (t for t in linked if not self._knows(t)):
+            for old in absent:
+                if set(new[::2]) == set(old[::2]) or new[1] == old[1] != 'to':
+                    raise ValueError(
+                        f'The graph lacks {old}, which the model was fitted on, and '
+                        f'has {new}, which it does not know. If they are the same '
+                        f'relation, give it the old name'
+                    )
 
 
-def time_scale(times: Times) -> float | None:
-    """Rests on quantiles, so that a few placeholder times do not squash the rest."""
-    if not any(len(time) for time in times.values()):
-        return None
-    values = torch.cat(list(times.values()))
-    offsets = (values - values.min()).numpy()
-    first, early, late, last = np.quantile(offsets, [0, 0.01, 0.99, 1])
-    return float(late - early or last - first or TIME_SPAN) / TIME_SPAN
+def _header(store: BaseStorage, attr: str) -> Header:
+    return store.get(attr + _HEADER) or Header.of(store[attr])
 
 
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
+def read_table(graph: CheckedGraph, key: Key, attr: str, header: Header) -> Matrix:
+    """One table of a graph, as a header reads it."""
+    table = Table.of(graph, key)
+    if attr not in table.attrs:
+        raise missing(key, attr)
+    value = table.attrs[attr]
+    if not isinstance(key, str) and isinstance(value, Tensor) and value.dim() > 2:
+        value = value.flatten(1)
+    if table.num_rows == 0:
+        return torch.empty(0, header.width)
+    return header.read(value, table.num_rows, f'{table.name}.{attr}')
+
+
+def missing(key: Key, attr: str) -> ValueError:
+    return ValueError(
+        f'{store_name(key)}.{attr} is missing, but the model was fitted with it'
+    )

@@ -2,29 +2,22 @@
 
 import copy
 from collections.abc import Mapping
-from itertools import compress
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import BaseStorage
+from torch_geometric.typing import SparseTensor
 
-from .features import read_matrix
-from .hetero import CheckedGraph, EdgeType, NodeType, store_name
-from .lazy import SomeRows, as_lazy
+from .containers import has_rows, take
+from .features import read_sparse
+from .hetero import CheckedGraph, EdgeType, NodeType
+from .lazy import as_lazy
 from .lookup import pair_keys
 from .time import Times, read_times, up_to
 
 Masks = Mapping[NodeType | EdgeType, Tensor]
-
-
-def has_rows(value: object, num_rows: int) -> bool:
-    """Whether an attribute holds one entry for each node or edge of its store."""
-    if isinstance(value, Tensor | np.ndarray):
-        return tuple(value.shape[:1]) == (num_rows,)
-    return isinstance(value, list | tuple) and len(value) == num_rows
 
 
 def keep_edges(store: BaseStorage, mask: Tensor) -> None:
@@ -73,11 +66,13 @@ def part_of(graph: HeteroData, masks: Masks) -> CheckedGraph:
             keep = ~_orphans(graph, node_type, edge_masks)
         part[node_type].update(_without_row_numbers(store))
         if not keep.all():
-            if (rows := as_lazy(store.get('x'))) is not None:
-                part[node_type].x = SomeRows(rows, keep.nonzero()[:, 0])
-            elif 'x' in store:
-                name = f'{store_name(node_type)}.x'
-                part[node_type].x = read_matrix(store.x, len(keep), name)
+            if 'x' in store:  # A mapped file stays on disk.
+                x = (
+                    read_sparse(store.x)
+                    if isinstance(store.x, SparseTensor)
+                    else store.x
+                )
+                part[node_type].x = as_lazy(x) or x
             keep_rows(part[node_type], keep)
         part[node_type].num_nodes = int(keep.sum())
         new_ids[node_type] = keep.cumsum(0) - 1
@@ -109,15 +104,10 @@ def masks_until(graph: HeteroData, time_attr: str | None, max_time: float) -> Ma
 
 def keep_rows(store: BaseStorage, mask: Tensor) -> None:
     """Drops the other rows from each per-row attribute of a store."""
-
-    def select(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return list(compress(value, mask.tolist()))
-        return value[mask.numpy() if isinstance(value, np.ndarray) else mask]
-
+    rows = mask.nonzero()[:, 0]
     for key, value in list(store.items()):
         if has_rows(value, len(mask)):
-            store[key] = select(value)
+            store[key] = take(value, rows)
 
 
 def only_in_dropped(graph: HeteroData, edge_type: EdgeType, masks: Masks) -> Tensor:

@@ -1,58 +1,81 @@
-"""Reads the times on a graph's nodes and edges."""
+"""Finds the times on a graph's nodes and edges."""
 
+import copy
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
 from functools import reduce
-from typing import Any, Self
+from itertools import combinations
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from .features import check_finite
-from .hetero import DATE_TYPE, EdgeType, NodeType, store_items, store_name
+from ..storage.encoding import stored
+from .clock import Clock, TimeLike, read_time
+from .hetero import CheckedGraph, EdgeType, NodeType, store_items, store_name
 
-TimeLike = float | date | np.datetime64 | str
 Times = dict[NodeType | EdgeType, Tensor]
 
 DEFAULT_TIME_ATTR = 'time'
 # Where PrepareGraph writes times for the encoder.
 SCALED_TIME = 'scaled_time'
+# Where dates have become numbers: the kind that they were.
+_KIND_ATTR = 'time_kind'
 NUM_CELLS = 8
-# What NumPy's and pandas' NaT becomes as a number.
-_NOT_A_TIME = -(2**63)
 
 
 def read_times(graph: HeteroData, time_attr: str | None) -> Times:
     """Returns 1-D int64 or float64 times for each store that has them.
 
-    Dates become microseconds since 1970.
-
     Args:
         graph: A graph from :func:`read_graph`.
-        time_attr: The attribute to read, or ``None`` for ``'time'`` where present.
+        time_attr: The attribute to read. Where a store lacks it, PyG's usual names
+            are read: ``time``, and on edges ``edge_time``.
 
     Raises:
-        ValueError: If no store has ``time_attr``, or one does not hold a finite
-            number for each of its rows.
+        ValueError: If no store has ``time_attr``, or the times cannot be compared.
     """
-    times = find_times(graph, time_attr)
-    if time_attr is not None and not times:
+    names = time_attr, f'edge_{time_attr}'
+    if time_attr and not any(name in s for name in names for s in graph.stores):
         raise ValueError(f'No node or edge has the time attribute {time_attr!r}')
-    return times
+    return find_times(graph, time_attr)
 
 
 def find_times(graph: HeteroData, time_attr: str | None) -> Times:
     """Like :func:`read_times`, for a graph that may lack the attribute."""
-    attr = time_attr or DEFAULT_TIME_ATTR
-    times: Times = {}
-    for key, store in store_items(graph):
-        if attr in store:
-            num_rows = store.num_nodes if isinstance(key, str) else store.num_edges
-            times[key] = _check_time(store[attr], num_rows, f'{store_name(key)}.{attr}')
-    return times
+    return _read(graph, time_attr)[0]
+
+
+def with_numeric_times(
+    graph: CheckedGraph, time_attr: str | None
+) -> tuple[CheckedGraph, Clock | None]:
+    """A copy with all times as numbers under one name, and what they were."""
+    times, clock = _read(graph, time_attr)
+    graph = copy.copy(graph)
+    for key, attr in list(_time_attrs(graph, time_attr)):
+        store = graph.get_node_store(key) if isinstance(key, str) else graph[key]
+        store[attr] = store[time_attr or DEFAULT_TIME_ATTR] = times[key]
+        if clock is not None and clock.kind != 'numbers':
+            store[_KIND_ATTR] = clock.kind
+    return graph, clock
+
+
+def read_cut_off(graph: HeteroData, time_attr: str | None, value: TimeLike) -> float:
+    """A user's cut-off in the unit of :func:`read_times`.
+
+    Raises:
+        ValueError: If it does not compare with the graph's times.
+    """
+    name = f'the time cut-off {value!r}'
+    if isinstance(value, Tensor):
+        value = value.item()
+    time, own = read_time([value], 1, name)
+    if (clock := _read(graph, time_attr)[1]) is not None:
+        clock.check(own, "the graph's times", name)
+    return time.item()
 
 
 def up_to(time: Tensor, max_time: float) -> Tensor:
@@ -61,23 +84,6 @@ def up_to(time: Tensor, max_time: float) -> Tensor:
         return time <= max_time
     bounds = torch.iinfo(torch.long)
     return time <= math.floor(min(max(max_time, bounds.min), bounds.max))
-
-
-def read_cut_off(graph: HeteroData, time_attr: str | None, value: TimeLike) -> float:
-    """A user's cut-off in the unit of :func:`read_times`.
-
-    Raises:
-        ValueError: If only one of it and the graph's times is a date.
-    """
-    attr = time_attr or DEFAULT_TIME_ATTR
-    is_date = isinstance(value, date | np.datetime64 | str)
-    for key, store in store_items(graph):
-        if attr in store and _holds_dates(store[attr]) != is_date:
-            raise ValueError(
-                f'The time cut-off {value!r} and {store_name(key)}.{attr} must both '
-                f'be dates, or both be numbers'
-            )
-    return _check_time([value], 1, 'The time cut-off').item()
 
 
 def row_times(
@@ -92,6 +98,7 @@ def row_times(
     return reduce(torch.maximum, parts) if parts else None
 
 
+@stored('time_grid')
 @dataclass(frozen=True)
 class TimeGrid:
     """Groups rows that may share one snapshot of the graph.
@@ -129,24 +136,30 @@ class TimeGrid:
         return earliest[group]
 
 
-def _holds_dates(value: Any) -> bool:
-    if isinstance(value, Tensor) or len(value) == 0:
-        return False
-    return isinstance(np.ravel(value)[0], date | np.datetime64 | str)
+def _time_attrs(
+    graph: HeteroData, time_attr: str | None
+) -> Iterator[tuple[NodeType | EdgeType, str]]:
+    """Yields each store that has times, with the attribute that holds them."""
+    names = [time_attr or DEFAULT_TIME_ATTR, DEFAULT_TIME_ATTR]
+    on_edges = [each for name in names for each in (name, f'edge_{name}')]
+    for key, store in store_items(graph):
+        found = [a for a in (names if isinstance(key, str) else on_edges) if a in store]
+        if found:
+            yield key, found[0]
 
 
-def _check_time(value: Any, num_rows: int, name: str) -> Tensor:
-    try:
-        if _holds_dates(value):
-            value = np.asarray(value, DATE_TYPE).astype(np.int64)
-        time = value if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise ValueError(f'{name} must hold numbers or dates: {error}') from error
-    if time.shape not in ((num_rows,), (num_rows, 1)):
-        raise ValueError(f'{name} has shape {list(time.shape)}, not [{num_rows}]')
-    time = time.detach().reshape(num_rows)
-    check_finite(time, name)
-    time = time.double() if time.is_floating_point() else time.long()
-    if (time == _NOT_A_TIME).any():
-        raise ValueError(f'{name} holds missing times (NaT)')
-    return time
+def _read(graph: HeteroData, time_attr: str | None) -> tuple[Times, Clock | None]:
+    times: Times = {}
+    clocks: dict[str, Clock] = {}
+    stores = dict(store_items(graph))
+    kind = next((s[_KIND_ATTR] for s in stores.values() if _KIND_ATTR in s), None)
+    for key, attr in _time_attrs(graph, time_attr):
+        store = stores[key]
+        name = f'{store_name(key)}.{attr}'
+        num_rows = store.num_nodes if isinstance(key, str) else store.num_edges
+        times[key], clock = read_time(store[attr], num_rows, name)
+        if num_rows:
+            clocks[name] = Clock(kind) if kind and clock.kind == 'numbers' else clock
+    for first, second in combinations(clocks, 2):
+        clocks[first].check(clocks[second], first, second)
+    return times, max(clocks.values(), key=lambda c: c.magnitude or 0, default=None)

@@ -16,6 +16,7 @@ from torch import Tensor
 from ..graph.features import check_finite
 from ..graph.rows import Table
 from ..graph.splits import hold_out, read_given_split
+from ..storage.encoding import stored
 from .kinds import KINDS, Thresholds
 from .metrics import UNSEEN_CLASS, Kind
 
@@ -33,6 +34,7 @@ _ZERO_ROWS = (
 _REGRESSION = 'for regression, use NDLSRegressor, NodeRegression or EdgeRegression'
 
 
+@stored('label_encoding')
 @dataclass(frozen=True)
 class LabelEncoding:
     """Turns a user's labels into *targets*, and predictions back into labels.

@@ -1,8 +1,6 @@
 """What pre-training and fine-tuning need of a GNN."""
 
 import copy
-import io
-import json
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -17,6 +15,8 @@ from torch_geometric.data import HeteroData
 from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type, read_graph
 from ..graph.seen import SeenEdges
+from ..storage.encoding import as_tensor, decode, encode, from_bytes, to_bytes
+from ..storage.migrations import v2
 from ..utils.digest import digest
 from ..utils.seeding import seeded
 from .decoders import CosineScorer
@@ -137,21 +137,28 @@ class Encoder(Module, ABC):
         return copy.deepcopy(self)
 
     def get_extra_state(self) -> Tensor:
+        """As bytes, since much code takes a state dict to hold nothing but tensors."""
         scorers = [
             (edge_type, scorer.temperature if type(scorer) is CosineScorer else None)
             for edge_type, scorer in self.scorers.items()
         ]
-        return pack_state(self.prepare, self.seen, scorers, self.initial_weights)
+        state = {
+            'prepare': self.prepare,
+            'seen': self.seen.state_dict(),
+            'scorers': scorers,
+            'initial_weights': self.initial_weights,
+        }
+        return as_tensor(to_bytes(encode(state)))
 
     def set_extra_state(self, state: Tensor) -> None:
-        settings = _unpack(state)
-        saved, own = PrepareGraph.from_json(settings['prepare']), self.prepare
+        settings = unpack_state(state)
+        saved, own = settings['prepare'], self.prepare
         # With strict=False, the weights may be those of fewer types.
         if saved.schema.new_in(own.schema):
             saved.schema = own.schema
         else:
             saved.schema = saved.schema.ordered(*own.schema.metadata)
-        saved.input = own.input.updated(settings['input'])
+        saved.input = own.input.updated(saved.input)
         self.prepare, self.initial_weights = saved, settings['initial_weights']
         self.seen.load_state_dict(settings['seen'])
 
@@ -160,7 +167,7 @@ class Encoder(Module, ABC):
     ) -> None:
         """Makes room for the saved scorers. A user's own can only be left out."""
         if (state := state_dict.get(f'{prefix}_extra_state')) is not None:
-            for name, temperature in _unpack(state)['scorers']:
+            for name, temperature in unpack_state(state)['scorers']:
                 edge_type = read_edge_type(name)
                 if edge_type in self.scorers:
                     continue
@@ -175,42 +182,10 @@ class Encoder(Module, ABC):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
-def pack_state(
-    prepare: PrepareGraph,
-    seen: SeenEdges,
-    scorers: list[tuple[EdgeType, float | None]],
-    initial_weights: str,
-) -> Tensor:
-    """As bytes, since much code takes a state dict to hold nothing but tensors.
-
-    ``scorers`` has the temperature of each, or ``None`` for a user's own.
-    """
-    tensors: list[Tensor] = []
-
-    def set_aside(tensor: Tensor) -> dict[str, int]:
-        tensors.append(tensor.clone())
-        return {'$tensor': len(tensors) - 1}
-
-    state = {
-        'prepare': prepare.to_json(),
-        'input': prepare.input.state_dict(),
-        'seen': seen.state_dict(),
-        'scorers': scorers,
-        'initial_weights': initial_weights,
-    }
-    buffer = io.BytesIO()
-    torch.save((json.dumps(state, default=set_aside), tensors), buffer)
-    return torch.frombuffer(bytearray(buffer.getbuffer()), dtype=torch.uint8)
-
-
-def _unpack(state: Tensor) -> Any:
-    content = io.BytesIO(state.cpu().numpy().tobytes())
-    text, tensors = torch.load(content, weights_only=True)
-
-    def put_back(value: dict[str, Any]) -> Any:
-        return tensors[value['$tensor']] if '$tensor' in value else value
-
-    return json.loads(text, object_hook=put_back)
+def unpack_state(state: Tensor) -> Any:
+    """What :meth:`Encoder.get_extra_state` has packed, in any release."""
+    plain = from_bytes(state.cpu().numpy().tobytes())
+    return decode(v2.encoder_state(*plain) if isinstance(plain, tuple) else plain)
 
 
 @contextmanager

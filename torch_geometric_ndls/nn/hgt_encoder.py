@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.init import eye_, orthogonal_
 from torch_geometric.data import HeteroData
 
-from ..features.encoder.given import unread_edge_attrs
 from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import (
     EDGE,
@@ -199,14 +198,6 @@ class HGTEncoder(HGT, Encoder):
             attr = prepare.time_attr or DEFAULT_TIME_ATTR
             warnings.warn(
                 f'The graph lacks {attr!r}: all time gaps count as 0', stacklevel=4
-            )
-        if self.prepare.input_stage and (
-            odd := unread_edge_attrs(graph, prepare.schema)
-        ):
-            warnings.warn(
-                f'The encoder was built with other edge_weight or edge_attr on {odd}: '
-                f'new ones are ignored, and absent ones count as average',
-                stacklevel=4,
             )
         if new := self.prepare.schema.new_in(prepare.schema):
             warnings.warn(f'New types get untrained weights: {new}', stacklevel=4)

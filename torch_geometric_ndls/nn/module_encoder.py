@@ -177,7 +177,7 @@ def as_encoder(
     check_reverses(graph)
     if (encoder := find_encoder(module)) is not None:
         if not refit:
-            encoder.prepare.input.check_structure(graph)
+            encoder.prepare.check(graph)
         return encoder
     with seeded(0):
         module = copying.deepcopy(module) if copy else module

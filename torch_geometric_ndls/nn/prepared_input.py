@@ -9,14 +9,14 @@ from torch_geometric.data import HeteroData
 
 from ..features.encoder.given import read_given
 from ..features.encoder.prepare import PrepareGraph
+from ..features.encoder.schema import EDGE_INPUT, KNOWN_LABEL, PreparedSchema
 from ..graph.derived import Layout, layout_columns
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType
-from ..graph.schema import EDGE_INPUT, KNOWN_LABEL, Schema
 from ..graph.time import SCALED_TIME
 
 
 def check_prepared(
-    schema: Schema,
+    schema: PreparedSchema,
     x_dict: Mapping[NodeType, Tensor],
     edge_index_dict: Mapping[EdgeType, Tensor],
 ) -> None:
@@ -44,7 +44,7 @@ def check_prepared(
         )
 
 
-def edge_inputs(schema: Schema, batch: HeteroData) -> tuple[Any, Any, Any]:
+def edge_inputs(schema: PreparedSchema, batch: HeteroData) -> tuple[Any, Any, Any]:
     """The edges, the times and the edges' columns, as the layers take them."""
     attrs = {}
     edges = batch.collect('edge_index', allow_empty=True)
@@ -89,7 +89,8 @@ def input_stats(
     def stats(source: NodeType) -> tuple[Tensor, Tensor]:
         if prepare.input_stage or graph is None:
             return torch.tensor(0.0), torch.tensor(1.0)
-        return column_stats(read_given(graph, source, missing=False)[:].float())
+        given = read_given(schema.read(graph), source, missing=False)
+        return column_stats(given[:].float())
 
     mean, scale = torch.ones(2, schema.widths[node_type])
     if own := schema.own_width(node_type):

@@ -7,13 +7,13 @@ from torch import Tensor
 from torch.nn import Module
 
 from ..features.encoder.prepare import PrepareGraph
-from ..nn.encoder import Encoder
+from ..nn.encoder import Encoder, unpack_state
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import ModuleEncoder, stock_metadata
 from ..nn.typed_dict import type_key
-from ..storage.folder import PathLike, Saved, read_folder, write_folder
+from ..storage.encoding import decode, encode
+from ..storage.folder import PathLike, State, read_folder, write_folder
 from ..utils.seeding import seeded, training_scope
-from .migration import migrate
 
 History = list[dict[str, float]]
 Weights = dict[str, Tensor]
@@ -62,23 +62,17 @@ class EncoderModel(Module):
         """Builds the model around its encoder. ``parts`` are the user's own modules."""
         return cls(encoder, **settings, **parts)
 
-    @classmethod
-    def upgrade(
-        cls, settings: dict[str, Any], weights: Weights
-    ) -> tuple[dict[str, Any], Weights]:
-        """Brings what is not the encoder's from format version 1 to the present one."""
-        return settings, weights
-
     def describe(self) -> dict[str, Any]:
-        """The JSON values that say what model this is."""
-        encoder = {'prepare': self.prepare.to_json(), **self.encoder.describe()}
-        name = type(self).__name__
-        return {'model': name, 'encoder': encoder, 'settings': self.settings()}
+        """The values that say what model this is."""
+        return {'encoder': self.encoder.describe(), 'settings': self.settings()}
 
-    def saved(self) -> Saved:
+    def saved(self) -> State:
         """All that :meth:`save` writes."""
-        tensors = {'weights': self.state_dict(), 'extra': self.extra_tensors()}
-        return Saved({**self.describe(), 'history': self.history}, tensors)
+        return self.describe() | {
+            'history': self.history,
+            'weights': self.state_dict(),
+            'extra': self.extra_tensors(),
+        }
 
     def save(self, path: PathLike) -> None:
         """Writes the model to a folder, atomically, replacing an earlier save.
@@ -87,7 +81,7 @@ class EncoderModel(Module):
             ValueError: If ``path`` holds another kind of model, an unfinished run or
                 anything else.
         """
-        write_folder(path, self.saved())
+        write_folder(path, type(self).__name__, encode(self.saved()))
 
     @classmethod
     def load(cls, path: PathLike, encoder: Module | None = None, **parts: Any) -> Self:
@@ -105,40 +99,32 @@ class EncoderModel(Module):
             ValueError: If the folder is damaged, newer or holds another model.
         """
         with training_scope(), seeded(0):
-            config, tensors = cls.read(path)
-            weights = tensors['weights']
-            built = build_encoder(config['encoder'], encoder)
+            state = decode(read_folder(path, cls.__name__))
+            weights = state['weights']
+            built = build_encoder(state, encoder)
             for edge_type in built.prepare.schema.reverses:
                 start = f'encoder.scorers.{type_key(edge_type)}.'
                 if 'edge_decoder' in parts and any(
                     k.startswith(start) for k in weights
                 ):
                     built.scorers[edge_type] = copy.deepcopy(parts['edge_decoder'])
-            own = {
-                name.removeprefix('encoder.'): value
-                for name, value in weights.items()
-                if name.startswith('encoder.')
-            }
-            _load_weights(built, own, path)
-            extra = tensors.get('extra', {})
-            model = cls.from_settings(built, config['settings'], extra, **parts)
+            _load_weights(built, encoder_weights(weights), path)
+            model = cls.from_settings(built, state['settings'], state['extra'], **parts)
             _load_weights(model, weights, path)
-        model.history = config['history']
+        model.history = state['history']
         return model.eval()
 
-    @classmethod
-    def read(cls, path: PathLike) -> Saved:
-        """A folder with this kind of model, in the present format."""
-        saved = read_folder(path)
-        if (name := saved.config.get('model')) != cls.__name__:
-            raise ValueError(f"'{path}' holds a {name}, not a {cls.__name__}")
-        is_old = saved.config['version'] == 1
-        return migrate(saved, cls.upgrade) if is_old else saved
+
+def encoder_weights(weights: Weights) -> Weights:
+    """The encoder's part of a model's state dict."""
+    own = (name for name in weights if name.startswith('encoder.'))
+    return {name.removeprefix('encoder.'): weights[name] for name in own}
 
 
-def build_encoder(saved: dict[str, Any], own: Module | None) -> Encoder:
+def build_encoder(state: State, own: Module | None) -> Encoder:
     """A saved encoder without its weights, around the user's module if it had one."""
-    prepare = PrepareGraph.from_json(saved['prepare'])
+    saved = state['encoder']
+    prepare = unpack_state(state['weights']['encoder._extra_state'])['prepare']
     if 'hgt' in saved:
         if own is not None:
             raise ValueError(

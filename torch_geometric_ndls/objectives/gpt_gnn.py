@@ -182,7 +182,7 @@ class GPTGNN(Objective):
         model = super().for_graph(graph, targets, encoder, prepare, **settings)
         for node_type, generator in model.generators.items():
             if node_type in model.unstaged:
-                x = read_given(graph, node_type)
+                x = read_given(model.prepare.schema.read(graph), node_type)
                 rows = sample_rows(len(x), MAX_SCALE_ROWS, seed=0)
                 generator.fit_scale(x[rows].float().nan_to_num())
         return model
@@ -290,7 +290,7 @@ class GPTGNN(Objective):
             texts = _texts(graph, node_type, self.text_attr[node_type])
             attributes = tokenize(self.tokenizer, texts)
         elif self.prepare.input_stage and node_type in self.unstaged:
-            attributes = read_given(graph, node_type)
+            attributes = read_given(self.prepare.schema.read(graph), node_type)
         return {
             'mask_ratio': self.mask_ratio,
             'separate_nodes': self.separate_nodes and node_type in self.generators,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from ..features.encoder.schema import EDGE_INPUT, KNOWN_LABEL
 from ..graph.hetero import (
     EdgeType,
     Graph,
@@ -19,7 +20,6 @@ from ..graph.hetero import (
     store_items,
 )
 from ..graph.lookup import locate, pair_keys
-from ..graph.schema import EDGE_INPUT, KNOWN_LABEL
 from ..graph.subgraph import keep_edges, keep_rows
 from ..graph.time import SCALED_TIME
 from .budget import BudgetSampler

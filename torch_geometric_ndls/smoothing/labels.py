@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..labels.kinds import KINDS
 from ..labels.metrics import UNSEEN_CLASS, Kind, indicators
+from ..storage.encoding import stored
 
 # An eps and a cap on the hops.
 Depth = tuple[float, int]
@@ -15,6 +16,7 @@ Depth = tuple[float, int]
 MAX_COLUMNS = 64
 
 
+@stored('label_smoothing')
 class LabelSmoothing(NamedTuple):
     """The settings of the label smoothing that validation chose.
 

@@ -1,32 +1,30 @@
-"""The folder that models and checkpoints are kept in: one JSON and one tensor file.
+"""The folder that a model or a checkpoint is kept in: a manifest and a tensor file.
 
 The manifest names the tensor file, and replacing the manifest is the single step
 that makes a save count. So a folder always holds the old state or the new one.
 """
 
 import hashlib
-import io
 import json
 import os
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
+from filelock import FileLock
+
+from .encoding import from_bytes, to_bytes
+from .migrations import VERSION, migrate
 
 FORMAT = 'torch_geometric_ndls'
-VERSION = 2
 MANIFEST = 'manifest.json'
-_OWN_FILE = re.compile(r'(manifest\.json|tensors-[0-9a-f]{16}\.pt)(\.partial)?')
+LOCK = '.lock'
+_SAVED_FILE = re.compile(r'(manifest\.json|tensors-[0-9a-f]{16}\.pt)(\.partial)?')
+# Hidden files, and those that file systems and file managers leave in any folder.
+_LITTER = re.compile(r'\..*|lost\+found|Thumbs\.db|desktop\.ini')
 
 PathLike = str | os.PathLike[str]
-
-
-class Saved(NamedTuple):
-    """Plain JSON values, and nested dicts of tensors."""
-
-    config: dict[str, Any]
-    tensors: dict[str, Any]
+State = dict[str, Any]
 
 
 def has_saved(path: PathLike) -> bool:
@@ -39,79 +37,103 @@ def has_saved(path: PathLike) -> bool:
     if (folder / MANIFEST).exists():
         _read_manifest(folder)
         return True
-    if folder.exists() and not (
-        folder.is_dir() and all(_OWN_FILE.fullmatch(f.name) for f in folder.iterdir())
-    ):
+    if folder.exists() and not _is_free(folder):
         raise ValueError(f"'{folder}' holds something else: choose an empty folder")
     return False
 
 
-def write_folder(path: PathLike, saved: Saved, *, by_run: bool = False) -> None:
+def locked(path: PathLike) -> FileLock:
+    """Creates the folder, and returns the lock that lets one save in at a time."""
+    has_saved(path)
+    Path(path).mkdir(parents=True, exist_ok=True)
+    return FileLock(Path(path, LOCK))
+
+
+def check_writable(path: PathLike) -> None:
+    """Raises now the error that a save would raise after the work is done."""
+    with locked(path):
+        trial = Path(path, f'{MANIFEST}.partial')
+        trial.write_bytes(b'{}')
+        trial.unlink()
+
+
+def write_folder(path: PathLike, model: str, state: State) -> None:
     """Saves atomically, replacing an earlier save of the same kind of model.
 
     Args:
         path: The folder.
-        saved: Its config names the kind under ``'model'``, and has ``'progress'`` for
-            as long as a run is unfinished.
-        by_run: Whether the caller is the run that the folder belongs to.
+        model: The kind of model.
+        state: A plain form. That of a checkpoint has a ``'run'``, and a ``'progress'``
+            for as long as the run is unfinished.
 
     Raises:
         ValueError: If the folder holds anything that the save would lose.
     """
     folder = Path(path)
-    if has_saved(folder):
-        old = _read_manifest(folder)
-        if old.get('model') != saved.config.get('model'):
-            raise ValueError(
-                f"'{folder}' holds a {old.get('model')}, which a "
-                f'{saved.config.get("model")} does not replace: choose another folder'
-            )
-        if 'progress' in old and not by_run and 'progress' not in saved.config:
-            raise ValueError(
-                f"'{folder}' holds an unfinished run, which a save does not replace: "
-                f'choose another folder'
-            )
-    buffer = io.BytesIO()
-    torch.save(saved.tensors, buffer)
-    digest = hashlib.sha256(buffer.getbuffer()).hexdigest()
-    manifest = {'format': FORMAT, 'version': VERSION, 'sha256': digest, **saved.config}
-    text = to_json(manifest)
-
-    folder.mkdir(parents=True, exist_ok=True)
-    tensor_file = _tensor_file(folder, digest)
-    _write_file(tensor_file, buffer.getbuffer())
-    _write_file(folder / MANIFEST, text.encode())
-    for file in folder.iterdir():
-        if _OWN_FILE.fullmatch(file.name) and file not in (
-            tensor_file,
-            folder / MANIFEST,
-        ):
-            file.unlink()
+    content = to_bytes(state)
+    digest = hashlib.sha256(content).hexdigest()
+    manifest = {'format': FORMAT, 'version': VERSION, 'model': model, 'sha256': digest}
+    if 'progress' in state:
+        manifest['progress'] = {'step': state['progress']['step']}
+    kept = _tensor_file(folder, digest), folder / MANIFEST
+    with locked(folder):
+        if has_saved(folder):
+            _check_replaceable(folder, model, is_run='run' in state)
+        _write_file(kept[0], content)
+        _write_file(kept[1], json.dumps(manifest, indent=1).encode())
+        for file in folder.iterdir():
+            if _SAVED_FILE.fullmatch(file.name) and file not in kept:
+                file.unlink()
 
 
-def to_json(config: dict[str, Any]) -> str:
-    """Also writes the scalars of NumPy and torch."""
-    return json.dumps(config, indent=1, default=lambda scalar: scalar.item())
-
-
-def read_folder(path: PathLike) -> Saved:
-    """Loads a save onto the CPU without running any code from it.
-
-    The config's ``'version'`` tells a model which format it must migrate from.
+def read_folder(path: PathLike, model: str) -> State:
+    """The plain form of a save, in today's format. No code from it is run.
 
     Raises:
-        ValueError: If it is incomplete, damaged or of a newer format.
+        ValueError: If it is incomplete, damaged, of a newer format, or another kind of
+            model.
     """
     folder = Path(path)
+    manifest, content = _read_files(folder)
+    if manifest.get('model') != model:
+        raise ValueError(f"'{folder}' holds a {manifest.get('model')}, not a {model}")
+    return migrate(manifest, from_bytes(content))
+
+
+def _read_files(folder: Path) -> tuple[dict[str, Any], bytes]:
+    """Takes no lock, since a folder to load from may be read-only."""
     manifest = _read_manifest(folder)
-    tensor_file = _tensor_file(folder, manifest['sha256'])
-    if not tensor_file.exists():
-        raise ValueError(f"'{folder}' is incomplete: {tensor_file.name} is missing")
-    content = tensor_file.read_bytes()
+    file = _tensor_file(folder, manifest['sha256'])
+    try:
+        content = file.read_bytes()
+    except FileNotFoundError:
+        if _read_manifest(folder) != manifest:  # A save has just replaced both.
+            return _read_files(folder)
+        raise ValueError(f"'{folder}' is incomplete: {file.name} is missing") from None
     if hashlib.sha256(content).hexdigest() != manifest['sha256']:
-        raise ValueError(f"'{tensor_file}' is truncated or damaged")
-    tensors = torch.load(io.BytesIO(content), map_location='cpu', weights_only=True)
-    return Saved(manifest, tensors)
+        raise ValueError(f"'{file}' is truncated or damaged")
+    return manifest, content
+
+
+def _is_free(folder: Path) -> bool:
+    return folder.is_dir() and all(
+        _SAVED_FILE.fullmatch(file.name) or _LITTER.fullmatch(file.name)
+        for file in folder.iterdir()
+    )
+
+
+def _check_replaceable(folder: Path, model: str, is_run: bool) -> None:
+    old = _read_manifest(folder)
+    if old.get('model') != model:
+        raise ValueError(
+            f"'{folder}' holds a {old.get('model')}, which a {model} does not "
+            f'replace: choose another folder'
+        )
+    if 'progress' in old and not is_run:
+        raise ValueError(
+            f"'{folder}' holds an unfinished run, which a save does not replace: "
+            f'choose another folder'
+        )
 
 
 def _tensor_file(folder: Path, digest: str) -> Path:
@@ -136,7 +158,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _write_file(file: Path, content: bytes | memoryview) -> None:
+def _write_file(file: Path, content: bytes) -> None:
     partial = file.with_name(f'{file.name}.partial')
     try:
         with partial.open('wb') as stream:

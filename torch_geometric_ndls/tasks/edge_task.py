@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import GELU, Linear, Module, Sequential
 from torch_geometric.data import HeteroData
 
-from ..features.columns.inputs import InputStage
-from ..graph.features import read_features
+from ..features.columns.scaling import Scaling
+from ..graph.header import Header
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type
 from ..graph.lookup import DESTINATION, SOURCE, locate, pair_keys
 from ..graph.rows import RowsLike, Table
@@ -105,10 +105,10 @@ class EdgeTask(PairTask):
             raise ValueError(f"'feature_attr' is the label, {feature_attr!r}")
         self.edge_type = None if edge_type is None else read_edge_type(edge_type)
         self._make_head, self.known_labels = head, known_labels
-        self.feature_attr, self.feature_width = feature_attr, 0
+        self.feature_attr = feature_attr
         self.undirected, self.head_share = False, 1.0
-        if feature_attr is not None:
-            self.input = InputStage()
+        self.header = Header(0)
+        self.input = Scaling()
 
     def listed(self, graph: HeteroData) -> Listed | None:
         edge_type, attr = self.key(graph), self.target.label_attr
@@ -135,8 +135,8 @@ class EdgeTask(PairTask):
         first = first_copies(index, time, unordered=src == dst)
         rows, y = self.target.read(table, split.train)
         if self.feature_attr is not None:
-            self.input.fit(self._read_features(graph)[rows])
-            self.feature_width = self.input.out_channels
+            self.header = Header.of(table.attrs.get(self.feature_attr))
+            self.input = Scaling.by_kind(self._read_features(graph)[rows])
         shared = share_labels(first[rows], y)
         is_mirrored = src == dst and share_with_reverse(index) >= LEAST_AGREEMENT
         self.undirected = bool(shared and is_mirrored)
@@ -147,7 +147,7 @@ class EdgeTask(PairTask):
     def build_head(self, encoder: Encoder) -> None:
         channels, width = encoder.channels, self.target.width
         effects = LabelEffects.width(width) if self.known_labels else 0
-        inputs = 3 * channels + self.feature_width + effects
+        inputs = 3 * channels + self.input.width() + effects
         if self._make_head is None:
             self.head = mlp_head(inputs, width, channels)
         else:
@@ -276,14 +276,16 @@ class EdgeTask(PairTask):
         return {
             **super().fitted(),
             'undirected': self.undirected,
-            'feature_width': self.feature_width,
+            'header': self.header,
+            'input': self.input,
             'head_share': self.head_share,
         }
 
     def restore(self, fitted: Mapping[str, Any]) -> None:
         super().restore(fitted)
         self.undirected = fitted.get('undirected', False)
-        self.feature_width = fitted.get('feature_width', 0)
+        self.header = fitted.get('header', self.header)
+        self.input = fitted.get('input', self.input)
         self.head_share = fitted.get('head_share', 1.0)
 
     def _read_features(self, graph: CheckedGraph) -> Tensor:
@@ -293,7 +295,7 @@ class EdgeTask(PairTask):
         if attr not in table.attrs:
             raise ValueError(f'{table.name}.{attr} is missing')
         name = f'{table.name}.{attr}'
-        return read_features(table.attrs[attr], table.num_rows, name, missing=True)
+        return self.header.read(table.attrs[attr], table.num_rows, name)[:]
 
     def _seeds(self, pairs: Tensor) -> dict[NodeType, Tensor]:
         return distinct_seeds(*zip(self.relation[::2], pairs, strict=True))
@@ -328,10 +330,7 @@ class EdgeTask(PairTask):
         if self.training:
             effects = effects * (torch.rand(len(effects), 1) >= LABEL_DROPOUT)
         effects = effects.to(src) if self.known_labels else src[:, :0]
-        features = features.to(src)
-        features = (
-            features if self.feature_attr is None else self.input(features).to(src)
-        )
+        features = self.input(features).to(src)
         logits = self._logits(src, dst, features, effects)
         if self.undirected:
             flipped = effects.roll(effects.size(1) // 2, dims=1)

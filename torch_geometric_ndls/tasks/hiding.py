@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from ..graph.features import read_features
+from ..graph.header import Header
 from ..graph.hetero import EdgeType, NodeType
-from ..graph.lazy import as_lazy
-from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys
+from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys, scramble
 from ..graph.seen import ORIGINAL_ID, original_ids
 from ..graph.subgraph import keep_edges
 from ..graph.time import up_to
@@ -142,7 +141,7 @@ def content_hash(
     ]
     if 'x' in given[node_type]:
         x = given[node_type].x
-        rows = as_lazy(x) or read_features(x, num_nodes, 'x', missing=True)
+        rows = Header.of(x).read(x, num_nodes, 'x')
         # The sum of the bits is exact, where one of floats would depend on the order.
         bits = rows[ids].cpu().float().nan_to_num().view(torch.int32).long()
         columns.append((bits * torch.arange(1, 1 + bits.size(1))).sum(1, keepdim=True))
@@ -150,9 +149,3 @@ def content_hash(
     for column in columns:
         out = scramble(out + column[:, 0])
     return out
-
-
-def scramble(keys: Tensor) -> Tensor:
-    """Mixes the bits of int64 keys."""
-    keys = (keys + 1) * 0x2545F4914F6CDD1D
-    return (keys ^ keys >> 29) * 0x2545F4914F6CDD1D >> 16

@@ -108,7 +108,7 @@ class Target(ABC):
     @property
     def dtype(self) -> torch.dtype:
         """The type of what :meth:`predict` returns."""
-        return self.predict(torch.zeros(0, self.width, dtype=torch.float)).dtype
+        return self.predict(torch.zeros(0, self.width)).dtype
 
     def options(self) -> dict[str, Any]:
         """The arguments that the row models have too."""

@@ -17,7 +17,7 @@ from ..graph.hetero import (
 )
 from ..graph.lookup import locate
 from ..graph.rows import RowsLike
-from ..graph.splits import Split, follow_in_time, rows_to_score
+from ..graph.splits import Split, rows_to_score, ruling_times
 from ..graph.time import TimeGrid, row_times, up_to
 from ..labels.encoding import Values
 from ..nn.encoder import Encoder
@@ -189,9 +189,9 @@ class Task(TaskGraph):
     ) -> None:
         """The half of :meth:`setup` that needs no encoder."""
         self.prepare = prepare
-        time = row_times(graph, self.key(graph), prepare.times(graph))
-        if transductive or not follow_in_time(self.table(graph), time):
-            time = None
+        times = {} if transductive else prepare.times(graph)
+        time = row_times(graph, self.key(graph), times)
+        time = ruling_times(self.table(graph), time, times)
         self.split = self.fit(graph, seed, time)
         self.time_grid = None
         if time is not None:

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from ..features.encoder.prepare import PrepareGraph
+from ..features.encoder.schema import KNOWN_LABEL
 from ..graph.derived import leave_out
 from ..graph.hetero import CheckedGraph, EdgeType, read_graph
 from ..graph.lookup import Incidence, locate, pair_keys
-from ..graph.schema import KNOWN_LABEL
 from ..graph.subgraph import keep_edges, snapshot
 from ..sampler.budget import BudgetSampler
 from .hiding import TIME, EdgeIds, as_of, with_original_ids

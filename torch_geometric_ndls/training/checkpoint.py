@@ -1,7 +1,6 @@
 """Keeps a run's whole state on disk, and refuses to resume a different run."""
 
 import copy
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,13 +11,27 @@ from torch.nn import Module
 from torch_geometric.data import HeteroData
 
 from ..features.encoder.input import X_DIGEST
+from ..features.encoder.schema import EDGE_INPUT
 from ..graph.hetero import store_items, store_name
-from ..graph.schema import EDGE_INPUT
 from ..nn.encoder import Encoder
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import ModuleEncoder, find_encoder
-from ..objectives.encoder_model import EncoderModel, History, build_encoder
-from ..storage.folder import PathLike, Saved, has_saved, to_json, write_folder
+from ..objectives.encoder_model import (
+    EncoderModel,
+    History,
+    build_encoder,
+    encoder_weights,
+)
+from ..storage.encoding import comparable, encode
+from ..storage.folder import (
+    PathLike,
+    State,
+    check_writable,
+    has_saved,
+    read_folder,
+    write_folder,
+)
+from ..storage.migrations import VERSION
 from ..utils.digest import digest, text_digest
 from ..utils.seeding import seeded
 
@@ -67,74 +80,75 @@ class Checkpoint:
         run = {
             **model.describe(),
             **identity,
+            'time_attr': encoder.prepare.time_attr,
+            'replace_features': encoder.prepare.replaced,
             "the weights' shapes": text_digest(sorted(shapes)),
             START: 'random' if _is_random(encoder) else encoder.weights_digest(),
         }
-        self.run = json.loads(to_json(run))
+        self.run = comparable(run)
+        self.begun_in = VERSION
 
     def save(self, progress: Progress) -> None:
         """Writes an unfinished run. Loading it gives the best weights so far."""
-        config, tensors = self.model.saved()
-        config |= {
-            'run': self.run,
-            'history': progress.history,
-            'progress': {'step': progress.step, 'recent': progress.recent},
-        }
-        state = self.optimizer.state
-        tensors |= {
-            'weights': progress.best or tensors['weights'],
-            'current': tensors['weights'],
-            'optimizer': {
-                name: state[p]
-                for name, p in self.model.named_parameters()
-                if p in state
-            },
-        }
-        write_folder(self.folder, Saved(config, tensors), by_run=True)
+        state = self.model.saved()
+        moments = self.optimizer.state
+        named = self.model.named_parameters()
+        self._write(
+            state,
+            history=progress.history,
+            progress={'step': progress.step, 'recent': progress.recent},
+            weights=progress.best or state['weights'],
+            current=state['weights'],
+            optimizer={name: moments[p] for name, p in named if p in moments},
+        )
 
     def finish(self, progress: Progress) -> None:
         """Writes the finished model, and what a second call needs to return it too."""
-        config, tensors = self.model.saved()
-        weights = tensors['weights']
+        state = self.model.saved()
+        weights = state['weights']
         best = {  # Tensors that are there twice are written once.
             name: weights[name] if name in weights and weights[name].equal(x) else x
             for name, x in progress.best.items()
         }
-        saved = Saved(config | {'run': self.run}, tensors | {'current': best})
-        write_folder(self.folder, saved, by_run=True)
+        self._write(state, current=best)
 
     def resume(self, last_step: int) -> Progress:
-        """Restores the model and the optimiser, if the folder holds this run."""
+        """Restores the model and the optimiser, if the folder holds this run.
+
+        Raises:
+            OSError: If the run could not be saved there.
+            ValueError: If the folder holds anything else.
+        """
+        check_writable(self.folder)
         if not has_saved(self.folder):
             return Progress()
-        config, tensors = self.model.read(self.folder)
-        if 'run' not in config:
+        state = read_folder(self.folder, type(self.model).__name__)
+        if 'run' not in state:
             raise ValueError(f"'{self.folder}' holds a saved model, not a checkpoint")
-        saved = config['run']
-        if config['version'] == 1:  # It recorded less.
-            saved = _with_gaps_from(_version_1_run(config), self.run)
-        # An older release did not record all of a task's options.
-        saved['settings'] = _with_gaps_from(saved['settings'], self.run['settings'])
-        if any(self._has_weights(tensors[part]) for part in ('current', 'weights')):
-            self.run[START] = saved[START]  # This very run trained it, in place.
+        self.begun_in = state['begun_in']
+        saved = state['run']
+        if self.begun_in < VERSION:  # Older releases recorded less.
+            saved = _with_gaps_from(saved, self.run)
+            for part in ('current', 'weights'):
+                state[part] = self.model.state_dict() | state[part]
+        if any(self._has_weights(state[part]) for part in ('current', 'weights')):
+            self.run[START] = saved[START]  # This very run trained it.
         if differences := list(_differences(saved, self.run)):
             raise ValueError(
                 f"'{self.folder}' holds the checkpoint of another run: "
                 f'{"; ".join(differences)}. Undo that or choose a new folder'
             )
-
-        if config['version'] == 1:  # Its fine-tuning kept no scorers.
-            for name, value in self.model.state_dict().items():
-                if name.startswith('encoder.scorers.'):
-                    tensors['current'].setdefault(name, value)
-                    tensors['weights'].setdefault(name, value)
-        self.model.load_state_dict(tensors['current'])
-        history = config['history']
-        if 'progress' not in config:
+        self.model.load_state_dict(state['current'])
+        history = state['history']
+        if 'progress' not in state:
             best = copy.deepcopy(self.model.state_dict())
             return Progress(last_step, history, best=best)
-        self._load_optimizer(tensors, by_position=config['version'] == 1)
-        return Progress(**config['progress'], history=history, best=tensors['weights'])
+        self._load_optimizer(state)
+        return Progress(**state['progress'], history=history, best=state['weights'])
+
+    def _write(self, state: State, **more: Any) -> None:
+        state = state | {'run': self.run, 'begun_in': self.begun_in, **more}
+        write_folder(self.folder, type(self.model).__name__, encode(state))
 
     def _has_weights(self, weights: Mapping[str, Tensor]) -> bool:
         own = set(self.model.encoder.gnn_parameters())
@@ -144,12 +158,14 @@ class Checkpoint:
             if p in own
         )
 
-    def _load_optimizer(self, tensors: dict[str, Any], by_position: bool) -> None:
+    def _load_optimizer(self, checkpoint: State) -> None:
         names = {p: name for name, p in self.model.named_parameters()}
         order = [names[p] for g in self.optimizer.param_groups for p in g['params']]
-        saved = tensors['optimizer']
-        if by_position:  # Version 1 counted in the order of its state dict.
-            old_order = [name for name in tensors['current'] if name in order]
+        saved = checkpoint['optimizer']
+        if 'optimizer_order' in checkpoint:  # Its moments are numbered, not named.
+            old_order = [
+                name for name in checkpoint['optimizer_order'] if name in order
+            ]
             saved = {old_order[place]: state for place, state in saved.items()}
         for p, name in names.items():  # The fused optimiser would write out of bounds.
             if name in saved and saved[name]['exp_avg'].shape != p.shape:
@@ -160,28 +176,33 @@ class Checkpoint:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {'state': state})
 
 
-def begun_by_version_1(
+def encoder_to_resume(
     kind: type[EncoderModel], folder: PathLike | None, encoder: Module | None
 ) -> tuple[Module | None, dict[str, Any]]:
-    """The encoder and settings to go on with, if release 0.1.0 began this run."""
+    """The encoder to train, and the settings that the folder's run began with.
+
+    A new encoder would fit its input anew. If an older release began the run, that
+    input may have other columns, so the run goes on with the encoder in the folder.
+    """
     if folder is None or not has_saved(folder):
         return encoder, {}
-    config = kind.read(folder).config
-    saved = config['encoder']
-    if 'run' not in config or not (config['version'] == 1 or 'hgt' in saved):
-        return encoder, {}
-    if saved['prepare']['input_stage']:
+    state = read_folder(folder, kind.__name__)
+    if state.get('begun_in', VERSION) == VERSION:
         return encoder, {}
     given = None if encoder is None else find_encoder(encoder)
-    is_same = (
+    settings = state['encoder'].get('hgt')
+    is_new = encoder is None or (
         isinstance(given, HGTEncoder)
         and not given.trained
-        and given.settings == saved.get('hgt')
+        and given.settings == settings
     )
-    if 'hgt' in saved and (encoder is None or is_same):
+    # Version 1 did not tell drawn weights from trained ones.
+    was_new = state['begun_in'] == 1 or state['run'][START] == 'random'
+    if settings and is_new and was_new:
         with seeded(0):
-            encoder = build_encoder(saved, None)
-    return encoder, config['run']
+            encoder = build_encoder(state, None)
+        encoder.load_state_dict(encoder_weights(state['current']))
+    return encoder, state['run']
 
 
 def fingerprint(graph: HeteroData, attrs: tuple[str, ...]) -> dict[str, str]:
@@ -222,20 +243,6 @@ def _is_drawn_like(own: Tensor, new: Tensor) -> bool:
     bound = new.abs().max()
     is_uniform = bound < 2 * new.square().mean().sqrt()
     return bool(own.abs().max() <= bound * (1 + 25 / own.numel() if is_uniform else 3))
-
-
-def _version_1_run(config: dict[str, Any]) -> Any:
-    """What it recorded in the same way as now."""
-    run = {
-        'encoder': config['encoder'],
-        'settings': config['settings'],
-        **config['run'],
-    }
-    if 'task' in config['settings']:
-        kept = 'task', 'arguments', 'time_grid'
-        run['settings'] = {key: config['settings'][key] for key in kept}
-        del run['the labels']
-    return json.loads(to_json(run))
 
 
 def _with_gaps_from(saved: Any, now: Any) -> Any:

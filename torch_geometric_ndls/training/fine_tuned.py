@@ -1,5 +1,4 @@
 import copy
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -19,14 +18,13 @@ from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
 from ..objectives.encoder_model import EncoderModel
 from ..smoothing.labels import LabelSmoothing
-from ..storage.folder import to_json
+from ..storage.encoding import comparable
 from ..tasks import Task
 from ..tasks.predictor import Chunk
 from ..utils.seeding import without_autocast
 from .refinement import Refined, Refinement, RowModel
 from .served_network import ServedNetwork
 from .task_batches import TaskBatches
-from .upgrade import upgrade_fine_tuned
 
 
 class FineTuned(EncoderModel):
@@ -218,7 +216,7 @@ class FineTuned(EncoderModel):
         }
 
     def extra_tensors(self) -> dict[str, Any]:
-        return {'row_model': self.row_model.state_dict()} if self.row_model else {}
+        return {'row_model': self.row_model.to_fields()} if self.row_model else {}
 
     @classmethod
     def from_settings(
@@ -240,10 +238,8 @@ class FineTuned(EncoderModel):
         model.blend, model.known_blend = settings['blend']
         if 'row_model' in tensors:
             kind = NDLSRegressor if task.target.kind == 'regression' else NDLSClassifier
-            model.row_model = kind.from_state_dict(tensors['row_model'])
+            model.row_model = kind.from_fields(**tensors['row_model'])
         return model
-
-    upgrade = staticmethod(upgrade_fine_tuned)
 
     @contextmanager
     def _predictor(self, data: Graph, known: RowsLike | None) -> Iterator[Refined]:
@@ -270,7 +266,7 @@ def _task_to_load(settings: dict[str, Any], given: Task | None) -> Task:
         return task
     if not isinstance(given, Task):
         raise ValueError(f"'task' must be a task (got {given!r})")
-    if json.loads(to_json(given.arguments())) != settings['arguments']:
+    if comparable(given.arguments()) != comparable(settings['arguments']):
         raise ValueError(
             f'The model was saved with a {name} of {settings["arguments"]}, not {given}'
         )

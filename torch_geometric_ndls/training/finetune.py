@@ -8,13 +8,15 @@ import torch
 from torch.nn import Module
 
 from ..graph.hetero import CheckedGraph, Graph, read_graph
+from ..graph.splits import check_rows_have_times
+from ..graph.time import row_times
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
 from ..storage.folder import PathLike
 from ..tasks import Task
 from ..utils.seeding import seeded, training_scope
 from .batching import Sampling, default_steps
-from .checkpoint import begun_by_version_1
+from .checkpoint import encoder_to_resume
 from .fine_tuned import FineTuned
 from .inference import NetworkPredictor
 from .label_smoothing import NO_HOPS
@@ -120,9 +122,12 @@ def finetune(
     )
     with training_scope(), seeded(seed):
         checked, task = read_graph(graph), copy.deepcopy(task)
-        begun, old_run = begun_by_version_1(FineTuned, checkpoint_dir, encoder)
+        begun, old_run = encoder_to_resume(FineTuned, checkpoint_dir, encoder)
         given = as_encoder(begun or encoder, checked, time_attr, copy=True, refit=True)
         given = given.adapted(checked, time_attr)
+        if not transductive:
+            time = row_times(checked, task.key(checked), given.prepare.times(checked))
+            check_rows_have_times(task.table(checked), time, time_attr)
         task.read_splits(checked, given.prepare, seed, transductive)
         model = FineTuned(_encoder_to_train(given, checked, task), task)
         task.start(checked, model.encoder)
@@ -134,7 +139,8 @@ def finetune(
         every = eval_every or steps // EVALUATIONS
         trainer = replace(trainer, max_steps=steps, eval_every=every)
     if encoder_lr_share is None and given.trained:
-        trainer = replace(trainer, encoder_lr_share=TRAINED_LR_SHARE)
+        share = old_run.get('encoder_lr_share', TRAINED_LR_SHARE)
+        trainer = replace(trainer, encoder_lr_share=share)
     trainable = [p for p in model.encoder.parameters() if p.requires_grad]
     for parameter in trainable:
         parameter.requires_grad_(not freeze_encoder)

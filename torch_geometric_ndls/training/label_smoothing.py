@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ..features.neighborhood.paths import list_steps
+from ..features.neighborhood.scope import Scope
 from ..features.neighborhood.snapshots import Snapshots
-from ..features.neighborhood.view import GraphView, Scope
+from ..features.neighborhood.view import GraphView
 from ..graph.time import up_to
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
 from ..tasks import Task

@@ -23,7 +23,7 @@ from ..storage.folder import PathLike
 from ..utils.digest import digest
 from ..utils.seeding import seeded, training_scope
 from .batching import Sampling, ShuffledRows, default_steps, even_parts
-from .checkpoint import begun_by_version_1, fingerprint
+from .checkpoint import encoder_to_resume, fingerprint
 from .trainer import Trainer
 
 HELD_OUT_SHARE = 0.05
@@ -123,7 +123,7 @@ def pretrain(
     with training_scope():
         graph = _without_labels(read_graph(graph))
         check_reverses(graph)
-        encoder, old_run = begun_by_version_1(objective, checkpoint_dir, encoder)
+        encoder, old_run = encoder_to_resume(objective, checkpoint_dir, encoder)
         prepare = _options(graph, encoder, time_attr, replace_features)
         if max_time is not None:
             graph = _until(graph, prepare.time_attr, max_time)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..estimators import NDLSClassifier, NDLSRegressor
 from ..graph.hetero import CheckedGraph
-from ..graph.lazy import as_lazy
+from ..graph.lazy import is_on_disk
 from ..nn.encoder import Encoder
 from ..smoothing.labels import LabelSmoothing
 from ..tasks import Task
@@ -133,7 +133,7 @@ def _check_limits(task: Task, graph: CheckedGraph) -> None:
         raise ValueError(
             f'it would hold {count:,} scores, and its limit is {MAX_SCORES:,}'
         )
-    if any(as_lazy(nodes.get('x')) for nodes in graph.node_stores):
+    if any(is_on_disk(nodes.get('x')) for nodes in graph.node_stores):
         raise ValueError('it would read all features, which are not in memory')
 
 

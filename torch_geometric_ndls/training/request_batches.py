@@ -8,11 +8,12 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from ..features.encoder.given import read_edge_given, read_given, staged
+from ..features.encoder.schema import EDGE_INPUT
 from ..graph.derived import layout_columns, read_columns
-from ..graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType
 from ..graph.lookup import DESTINATION, locate
 from ..graph.new_nodes import NewNodes
-from ..graph.schema import EDGE_INPUT
+from ..graph.schema import missing
 from ..graph.time import SCALED_TIME
 from ..sampler.batch import EDGE_INPUTS
 from ..tasks.views import Views
@@ -83,12 +84,9 @@ class RequestBatches:
             nodes[node_type].update({**(attrs if count else {}), 'num_nodes': count})
             x = torch.zeros(count, schema.own_width(node_type))
             if width and count:
-                given = read_given(nodes, node_type)[:] if 'x' in attrs else x[:, :0]
-                if given.size(1) != width:
-                    raise ValueError(
-                        f'{store_name(node_type)}.x of new has {given.size(1)} '
-                        f'features, but the model was built for {width}'
-                    )
+                if 'x' not in attrs:
+                    raise missing(node_type, 'x')
+                given = read_given(nodes, node_type)
                 x = staged(given, prepare.input.stages.get(node_type))[:]
             out[node_type].x = x
 

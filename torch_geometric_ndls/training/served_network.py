@@ -102,7 +102,9 @@ class ServedNetwork(Served):
         assert self._batches is not None
         graph = self._model.task.graph
         sizes = {name: graph[name].num_nodes for name in graph.node_types}
-        request = read_new_nodes(new, sizes, graph.edge_types)
+        request = read_new_nodes(
+            new, sizes, graph.edge_types, self._model.task.prepare.schema
+        )
         batch = self._batches.around(request)
         nodes = {node_type: torch.arange(request.count(node_type))}
         z = self._model.encoder.encode(batch, nodes)[node_type]
@@ -117,7 +119,7 @@ class ServedNetwork(Served):
         if self._batches is None or task.recommends:
             raise ValueError(f'{task} does not predict nodes, so it takes no new ones')
         sizes = {name: graph[name].num_nodes for name in graph.node_types}
-        request = read_new_nodes(new, sizes, graph.edge_types)
+        request = read_new_nodes(new, sizes, graph.edge_types, task.prepare.schema)
         node_type = str(task.key(graph))
         if (count := request.count(node_type)) == 0:
             return self._predictions[:0].to(self._device)

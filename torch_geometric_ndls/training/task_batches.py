@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from ..features.encoder.schema import KNOWN_LABEL
 from ..graph.hetero import NodeType
-from ..graph.schema import KNOWN_LABEL
 from ..graph.time import SCALED_TIME
 from ..sampler.budget import BudgetSampler
 from ..tasks import Task

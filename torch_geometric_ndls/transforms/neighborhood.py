@@ -12,32 +12,35 @@ from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
 from ..estimators.preparation import check_relations
-from ..features.columns.scaling import RowScaling
+from ..features.columns.scaling import Scaling
 from ..features.neighborhood.blocks import MakeColumns, Neighborhood
 from ..features.neighborhood.inputs import InputColumns, OwnInput
 from ..features.neighborhood.label_block import LabelBlock
-from ..features.neighborhood.paths import list_steps
-from ..features.neighborhood.snapshots import Snapshots, known_in, view_until
+from ..features.neighborhood.scope import Scope
+from ..features.neighborhood.snapshots import (
+    Snapshots,
+    known_in,
+    split_times,
+    view_until,
+)
 from ..features.neighborhood.stage import (
     NO_LABELS,
     FeatureStage,
     find_gaps,
     read_blocks,
 )
-from ..features.neighborhood.view import GraphView, Scope
+from ..features.neighborhood.view import GraphView
 from ..graph.hetero import (
     CheckedGraph,
     EdgeType,
     Graph,
     NodeType,
     graph_device,
-    read_edge_types,
     read_graph,
     resolve_node_type,
 )
 from ..graph.rows import Table, split_attrs
-from ..graph.splits import follow_in_time
-from ..graph.time import TimeGrid, find_times, read_times
+from ..graph.time import DEFAULT_TIME_ATTR, TimeGrid
 from ..labels.encoding import MinusOne, read_labels
 from ..smoothing.labels import Known
 from ..utils import checks
@@ -170,27 +173,24 @@ class NeighborhoodFeatures(BaseTransform):
             splits = set(split_attrs('train'))
             chosen = [key for key, store in graph.node_items() if splits & set(store)]
         chosen = [chosen] if isinstance(chosen, str) else chosen or graph.node_types
-        edge_types = read_edge_types(graph, self.edge_types)
-        listed = None if self.edge_types is None else edge_types
-        steps = list_steps(graph, edge_types)
-        scopes = [
-            Scope(resolve_node_type(graph, t), listed, steps, 0.0) for t in chosen
-        ]
         self._names = {}
-        return [self._fit(graph, scope, make) for scope in scopes]
+        return [self._fit(graph, resolve_node_type(graph, t), make) for t in chosen]
 
-    def _fit(self, graph: CheckedGraph, scope: Scope, make: MakeColumns) -> _Fitted:
-        table, view, grid = (
-            Table.of(graph, scope.node_type),
-            GraphView(graph, scope),
-            None,
-        )
-        times = {} if self.transductive else read_times(graph, self.time_attr)
-        if follow_in_time(table, times.get(scope.node_type)):
-            time = times[scope.node_type][table.rows('train')]
+    def _fit(
+        self, graph: CheckedGraph, node_type: NodeType, make: MakeColumns
+    ) -> _Fitted:
+        table = Table.of(graph, node_type)
+        times = split_times(graph, node_type, self.time_attr, self.transductive)
+        time_attr = (self.time_attr or DEFAULT_TIME_ATTR) if times else None
+        read = [*read_blocks(self.blocks), *(['labels'] if self.known else [])]
+        scope = Scope.fit(graph, node_type, self.edge_types, read, time_attr=time_attr)
+        graph = scope.schema.read(graph)
+        view, grid = GraphView(graph, scope), None
+        if times:
+            train = table.split('train')
+            time = times[node_type][table.rows(train)]
             grid = TimeGrid.over(time)
             view = view_until(graph, scope, times, time.max().item())
-
         blocks, labels = read_blocks(self.blocks), None
         neighborhood = Neighborhood.fit(view, self.seed, self.max_hops, make)
         if self.known is not None:
@@ -214,7 +214,7 @@ class NeighborhoodFeatures(BaseTransform):
             blocks = read_blocks([*blocks, 'labels'])
         own, scaling, gapped = (
             OwnInput([]),
-            RowScaling(),
+            Scaling(),
             torch.empty(0, dtype=torch.long),
         )
         if {'own', 'smoothed'} & set(blocks):
@@ -235,10 +235,9 @@ class NeighborhoodFeatures(BaseTransform):
         stage: FeatureStage,
         grid: TimeGrid | None,
     ) -> Tensor:
-        table, known = (
-            Table.of(graph, resolve_node_type(graph, scope.node_type)),
-            NO_LABELS,
-        )
+        scope, graph = scope.open(graph)
+        table = Table.of(graph, scope.node_type)
+        known = NO_LABELS
         if stage.labels is not None:
             rows = table.rows(self.known, 'known').unique()
             known = Known(*stage.labels.encoding.read(table, rows))
@@ -252,7 +251,6 @@ class NeighborhoodFeatures(BaseTransform):
             ]
             return torch.cat([torch.empty(len(rows), 0), *columns], dim=1)
 
-        times = {} if grid is None else find_times(graph, self.time_attr)
-        return Snapshots(graph, scope, times, grid).gather(
+        return Snapshots(graph, scope, scope.times(graph), grid).gather(
             table.rows(None), read, False
         )

@@ -9,9 +9,9 @@ import copy
 import torch
 from harness import Benchmark, grid, make_parser, print_table
 from torch import nn
+from torch_geometric_ndls.features.columns.inputs import InputStage
 
 from torch_geometric_ndls import NDLSClassifier, Smoother, TorchModel
-from torch_geometric_ndls.features.columns.inputs import InputStage
 
 DEPTHS = (0, 1, 2, 4, 8, 16, 32)
 ALPHA = 0.15

@@ -8,24 +8,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ...graph.features import check_finite, read_matrix
-from ...graph.lazy import BLOCK_ENTRIES, Matrix, as_lazy
+from ...graph.lazy import BLOCK_ENTRIES, Matrix
 
 MAX_ROWS_PER_BATCH = 2**13
-
-
-def open_matrix(x: object, num_nodes: int, name: str) -> Matrix:
-    """Checks the features of a store. A mapped file stays on disk."""
-    matrix: Matrix | None = as_lazy(x)
-    if matrix is None:
-        matrix = read_matrix(x, num_nodes, name).detach().cpu()
-    if len(matrix) != num_nodes:
-        raise ValueError(f'{name} has {len(matrix)} rows for {num_nodes} nodes')
-    if matrix.shape[1] == 0:
-        raise ValueError(f'{name} has no columns')
-    for batch in RowReader.of(matrix).batches():
-        check_finite(batch, name, missing=True)
-    return matrix
 
 
 def take_rows(matrix: Matrix, index: Tensor) -> Tensor:

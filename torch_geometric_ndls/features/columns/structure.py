@@ -1,24 +1,33 @@
 """Features for nodes that have none, from whom they are linked to."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.sparse import csr_array, diags_array
+from scipy.special import bdtrc
 from torch import Tensor
 
 from ...graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
-from ...graph.lookup import pair_keys, search_sorted
-from .projection import Fitted, leading_directions, sample_rows
+from ...graph.lookup import pair_keys, scramble, search_sorted
+from ...storage.encoding import stored
+from .projection import leading_directions, sample_rows
 
 COMPONENTS = 128
 # A graph is the fitted one, perhaps grown or thinned, if it has this share of a sample
 # of the fitted links, beyond what chance gives.
 _SAMPLED_LINKS, _LEAST_SHARE = 1024, 0.25
+# Ids have shifted if, from some id on, this share of the nodes has other neighbours,
+# and the chance of that is below the second number.
+_SHIFTED_SHARE, _SHIFT_BY_CHANCE = 0.6, 1e-4
 
 
-class Structure(Fitted):
+@stored('structure')
+@dataclass(frozen=True, eq=False)
+class Structure:
     """Reads each node's neighbours as a bag of words, and projects it.
 
     Each fitted neighbour has a vector, and a node's features are the sum of its
@@ -35,23 +44,25 @@ class Structure(Fitted):
         edge_types: The relations that are read, in both directions.
         sizes: The number of fitted neighbours of each type.
         vectors: Their vectors, type after type; see :meth:`vectors_of`.
+        sampled_links: The ids of some nodes over the places of a neighbour each.
+        signatures: By id, each node's neighbours as one of 64 bits each; and then the
+            same for the fitted neighbours.
     """
 
+    node_type: NodeType
+    edge_types: list[EdgeType]
+    sizes: dict[NodeType, int]
     vectors: Tensor
     sampled_links: Tensor
-
-    def __init__(self) -> None:
-        super().__init__('vectors', 'sampled_links')
-        self.node_type: NodeType = ''
-        self.edge_types: list[EdgeType] = []
-        self.sizes: dict[NodeType, int] = {}
+    signatures: tuple[Tensor, Tensor] | None = None
 
     @property
     def out_channels(self) -> int:
         return self.vectors.size(1)
 
+    @classmethod
     def fit(
-        self,
+        cls,
         graph: CheckedGraph,
         node_type: NodeType,
         edge_types: Iterable[EdgeType] | None = None,
@@ -60,35 +71,32 @@ class Structure(Fitted):
     ) -> Self:
         """Fits to those of ``edge_types``, by default all, that touch ``node_type``."""
         chosen = graph.edge_types if edge_types is None else edge_types
-        self.node_type = node_type
-        self.edge_types = sorted(t for t in chosen if node_type in t[::2])
-        others = sorted({other for other, _, _ in self._ends(graph)})
-        self.sizes = {t: _id_bound(graph, t) for t in others}
-
-        links = self._links(graph)
+        own = sorted(t for t in chosen if node_type in t[::2])
+        blank = cls(node_type, own, {}, torch.empty(0), torch.empty(0))
+        others = sorted({other for other, _, _ in blank._ends(graph)})
+        blank = replace(blank, sizes={t: _id_bound(graph, t) for t in others})
+        links = blank._links(graph)
         row, column = (torch.from_numpy(part).long() for part in links.nonzero())
         sample = sample_rows(len(row), _SAMPLED_LINKS, seed)
         ids = _ids(graph, node_type, row[sample])
-        self.sampled_links = torch.stack([ids, column[sample]])
+        blank = replace(
+            blank,
+            sampled_links=torch.stack([ids, column[sample]]),
+            signatures=blank._sign(graph, links, _id_bound(graph, node_type)),
+        )
         if len(row) == 0:
-            self.vectors = torch.zeros(links.shape[1], 0)
-            return self
+            return replace(blank, vectors=torch.zeros(links.shape[1], 0))
 
         rows = diags_array(links.sum(axis=1).clip(min=1) ** -0.5) @ links
         values, directions = leading_directions(rows, components, seed)
         # A direction past the matrix's rank is arbitrary.
         directions *= values > 1e-4 * values[0]
-        self.vectors = directions * (links.shape[0] / values.square().mean()).sqrt()
-        return self
+        gain = (links.shape[0] / values.square().mean()).sqrt()
+        return replace(blank, vectors=directions * gain)
 
-    def forward(self, graph: CheckedGraph) -> Tensor:
-        """The features of all nodes of the type, on the CPU.
-
-        Raises:
-            ValueError: If the graph is not the fitted one.
-        """
+    def __call__(self, graph: CheckedGraph) -> Tensor:
+        """The features of all nodes of the type, on the CPU."""
         links = self._links(graph)
-        self._check(graph, links)
         count = torch.from_numpy(links.sum(axis=1))
         for other, row, ids in self._ends(graph):
             count += row[ids >= self.sizes.get(other, 0)].bincount(minlength=len(count))
@@ -97,11 +105,19 @@ class Structure(Fitted):
 
     def matches(self, graph: CheckedGraph) -> bool:
         """Whether this is the fitted graph, perhaps grown or thinned."""
-        return self._has_fitted_links(graph, self._links(graph))
+        links = self._links(graph)
+        return self._has_fitted_links(graph, links) and not self._has_shifted(
+            graph, links
+        )
 
     def check(self, graph: CheckedGraph) -> None:
         """Raises a :class:`ValueError` unless the graph :meth:`matches`."""
-        self._check(graph, self._links(graph))
+        if not self.matches(graph):
+            raise ValueError(
+                f'{store_name(self.node_type)} has no features, so the model learned '
+                f'from its edges, and this graph has other edges or other node ids. '
+                f'Keep the ids and append new nodes, or fit a model to this graph'
+            )
 
     def vectors_of(self, node_type: NodeType) -> Tensor:
         """The vectors of the fitted neighbours of one type, by id."""
@@ -113,19 +129,24 @@ class Structure(Fitted):
         """Features from each node's sum of vectors and its number of neighbours."""
         return sums * count.clamp(min=1).rsqrt()[:, None]
 
-    def get_extra_state(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ('node_type', 'edge_types', 'sizes')}
+    def _sign(
+        self, graph: CheckedGraph, links: csr_array, size: int
+    ) -> tuple[Tensor, Tensor]:
+        """The signatures of the first ``size`` ids, and of the fitted neighbours."""
+        row, column = links.nonzero()
+        ids = _ids(graph, self.node_type, torch.from_numpy(row).long()).numpy()
+        ids, column = ids[ids < size], column[ids < size]
+        return _bits(ids, column, size), _bits(column, ids, links.shape[1])
 
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-
-    def _check(self, graph: CheckedGraph, links: csr_array) -> None:
-        if not self._has_fitted_links(graph, links):
-            raise ValueError(
-                f'{store_name(self.node_type)} has no features, so the model learned '
-                f'from its edges, and this graph has other edges or other node ids. '
-                f'Keep the ids and append new nodes, or fit a model to this graph'
-            )
+    def _has_shifted(self, graph: CheckedGraph, links: csr_array) -> bool:
+        """Whether a node was deleted or inserted, so that later ones have other ids."""
+        if self.signatures is None:
+            return False
+        own, others = self._sign(graph, links, len(self.signatures[0]))
+        sizes = list(self.sizes.values())
+        now = [own, *others.split(sizes)]
+        fitted = [self.signatures[0], *self.signatures[1].split(sizes)]
+        return any(map(_ends_in_strangers, now, fitted))
 
     def _ends(self, graph: CheckedGraph) -> Iterator[tuple[NodeType, Tensor, Tensor]]:
         """Yields a neighbouring type, and the rows and the neighbours' ids."""
@@ -166,6 +187,34 @@ class Structure(Fitted):
         # A part that holds none of the sample cannot be told apart, but says its ids.
         is_part = 'n_id' in graph[self.node_type] and len(row) == 0
         return is_part or bool(found - chance >= _LEAST_SHARE * (1 - chance))
+
+
+def _bits(nodes: NDArray[Any], neighbors: NDArray[Any], size: int) -> Tensor:
+    out = np.zeros(size, np.int64)
+    bit = scramble(torch.from_numpy(neighbors).long()).numpy() % 64
+    np.bitwise_or.at(out, nodes, 1 << bit)
+    return torch.from_numpy(out)
+
+
+def _ends_in_strangers(now: Tensor, fitted: Tensor) -> bool:
+    """A stranger has under a third of its neighbours left, beyond chance."""
+    own, other, common = (
+        np.unpackbits(bits.numpy().view(np.uint8)).reshape(-1, 64).sum(1, dtype=int)
+        for bits in (now, fitted, now & fitted)
+    )
+    chance = own * other / 64
+    room = np.minimum(own, other) - chance
+    # Nodes without edges tell nothing, and nor do hubs, which have most bits set.
+    is_telling = (room > 0) & (np.maximum(own, other) <= 48)
+    is_stranger = (common - chance < room / 3)[is_telling]
+    if not is_stranger.any():
+        return False
+    # Of the last `count` nodes, `strangers` are strangers.
+    strangers = is_stranger[::-1].cumsum()
+    count = np.arange(1, len(strangers) + 1)
+    is_many = strangers >= _SHIFTED_SHARE * count
+    luck = bdtrc(strangers[is_many] - 1, count[is_many], is_stranger.mean())
+    return bool((luck < _SHIFT_BY_CHANCE).any())
 
 
 def _ids(graph: CheckedGraph, node_type: NodeType, rows: Tensor) -> Tensor:

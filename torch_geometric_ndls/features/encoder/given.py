@@ -1,24 +1,24 @@
 """Reads the features that a user gave, and finds those made from neighbours'."""
 
 import math
-from typing import Any
+from functools import partial
+from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import BaseStorage
-from torch_geometric.typing import SparseTensor
 from torch_geometric.utils import scatter
 
 from ...graph.derived import own_features, read_columns
-from ...graph.features import check_finite, is_finite, read_features, read_matrix
-from ...graph.hetero import EdgeType, NodeType, store_name
-from ...graph.lazy import LazyRows, Matrix, as_lazy
+from ...graph.features import is_finite
+from ...graph.header import MAX_DENSE_ENTRIES, Header
+from ...graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
+from ...graph.lazy import ComputedRows, LazyRows, Matrix, is_on_disk
 from ...graph.lookup import pair_keys
-from ...graph.schema import Schema
-from ..columns.inputs import InputStage
+from ...graph.schema import read_table
 from ..columns.projection import sample_rows
+from ..columns.scaling import Scaling
 
 EDGE_ATTRS = 'edge_weight', 'edge_attr'
 # Means are looked for on this many nodes, of at most this degree, and the share of
@@ -32,75 +32,41 @@ def given_width(store: BaseStorage) -> int:
     """The number of a node store's own features."""
     if columns := read_columns(store):
         return columns.own
-    return _width(store.x) if 'x' in store else 0
+    return Header.of(store.x).width if 'x' in store else 0
 
 
 def read_given(graph: HeteroData, node_type: NodeType, missing: bool = True) -> Matrix:
-    """A type's own features on the CPU. Those in a file or a store stay there."""
-    store, name = graph[node_type], f'{store_name(node_type)}.x'
-    x = own_features(store)
-    if (rows := as_lazy(x)) is None:
-        x = read_features(x, store.num_nodes, name, missing=True).detach().cpu()
-        return x if missing else _complete(x, name)
-    if len(rows) != store.num_nodes:
-        raise ValueError(
-            f'{name} has {len(rows)} rows, but there are {store.num_nodes} nodes'
-        )
-    return _CheckedRows(rows, name, missing)
-
-
-def edge_widths(store: BaseStorage) -> tuple[int, ...]:
-    """The numbers of weights and of numeric features on each edge."""
-    values = (store.get(attr) for attr in EDGE_ATTRS)
-    return tuple(_width(x) if isinstance(x, Tensor) else 0 for x in values)
-
-
-def unread_edge_attrs(graph: HeteroData, schema: Schema) -> list[EdgeType]:
-    """The relations whose weights or features are not those that were fitted."""
-    found = {
-        t: edge_widths(store) for t, store in graph.edge_items() if store.num_edges
-    }
-    return [
-        edge_type
-        for edge_type, reverse in schema.reverses.items()
-        if edge_type in found
-        and max(found[edge_type], found.get(reverse, ()))
-        != max(schema.edge_given.get(t, (0, 0)) for t in (edge_type, reverse))
-    ]
+    """A type's own features, in a graph that a schema has read."""
+    x = own_features(graph[node_type])
+    if missing:
+        return x
+    complete = partial(_complete, name=f'{store_name(node_type)}.x')
+    return ComputedRows(x, complete) if isinstance(x, LazyRows) else complete(x)
 
 
 def read_edge_given(
     graph: HeteroData, edge_type: EdgeType, widths: tuple[int, ...]
 ) -> Tensor:
     """A relation's weights and features side by side, with NaN for those it lacks."""
-    store, parts = graph[edge_type], []
+    store = graph[edge_type]
     count = store.edge_index.size(1)
-    for attr, width, found in zip(EDGE_ATTRS, widths, edge_widths(store), strict=True):
-        name = f'{store_name(edge_type)}.{attr}'
-        if width and found not in (0, width):
-            raise ValueError(
-                f'{name} has {found} features, but the model was built for {width}'
-            )
-        if width and found:
-            if len(store[attr]) != count:
-                raise ValueError(
-                    f'{name} has {len(store[attr])} rows, but there are {count} edges'
-                )
-            values = store[attr].detach().flatten(min(store[attr].dim() - 1, 1))
-            parts.append(read_features(values, count, name, missing=True))
-        else:
-            parts.append(torch.full((count, width), math.nan))
+    parts = [
+        store[attr][:].detach().reshape(count, width)
+        if width and attr in store
+        else torch.full((count, width), math.nan)
+        for attr, width in zip(EDGE_ATTRS, widths, strict=True)
+    ]
     return torch.cat(parts, dim=1)
 
 
-def staged(x: Matrix, stage: InputStage | None) -> Matrix:
-    """Features after an input stage, if any, in torch's default type."""
-    if isinstance(x, LazyRows):
-        return _StagedRows(x, stage)
-    return (x if stage is None else stage(x)).to(torch.get_default_dtype())
+def staged(x: Matrix, scaling: Scaling | None) -> Matrix:
+    """Features after a scaling, if any, in torch's default type."""
+    if is_on_disk(x) or (scaling is None and isinstance(x, LazyRows)):
+        return ComputedRows(cast(LazyRows, x), partial(_scale, scaling=scaling))
+    return _scale(x, scaling)
 
 
-def find_neighbor_means(graph: HeteroData) -> dict[NodeType, NodeType]:
+def find_neighbor_means(graph: CheckedGraph) -> dict[NodeType, NodeType]:
     """The types whose features are the means of their neighbours' of another type."""
     found: dict[NodeType, NodeType] = {}
     widths = {t: given_width(store) for t, store in graph.node_items()}
@@ -119,7 +85,8 @@ def _are_means(x: Matrix, source: Matrix, src: Tensor, dst: Tensor) -> bool:
     """Any other features miss the mean by its standard error or more."""
     degree = dst.bincount(minlength=len(x))
     nodes = ((degree > 1) & (degree <= MAX_DEGREE)).nonzero()[:, 0]
-    nodes = nodes[sample_rows(len(nodes), SAMPLED_NODES, seed=0)]
+    most = max(MAX_DENSE_ENTRIES // (MAX_DEGREE * source.shape[1]), LEAST_MATCHES)
+    nodes = nodes[sample_rows(len(nodes), min(SAMPLED_NODES, most), seed=0)]
     if len(nodes) < LEAST_MATCHES:
         return False
     chosen = torch.zeros_like(degree, dtype=torch.bool).index_fill_(0, nodes, True)[dst]
@@ -156,36 +123,13 @@ def _complete(x: Tensor, name: str) -> Tensor:
     return x
 
 
-def _unchecked(graph: HeteroData, node_type: NodeType) -> Matrix:
+def _unchecked(graph: CheckedGraph, node_type: NodeType) -> Matrix:
     store = graph[node_type]
-    x = own_features(store)
-    if (rows := as_lazy(x)) is not None:
-        return rows
-    return read_matrix(x, store.num_nodes, f'{store_name(node_type)}.x').detach()
+    if read_columns(store):
+        return own_features(store)
+    return read_table(graph, node_type, 'x', Header.of(store.x))
 
 
-def _width(x: Any) -> int:
-    shape = x.sizes() if isinstance(x, SparseTensor) else np.shape(x)
-    return math.prod(shape[1:])
-
-
-class _CheckedRows(LazyRows):
-    def __init__(self, x: LazyRows, name: str, missing: bool) -> None:
-        super().__init__(*x.shape)
-        self.x, self.name, self.missing = x, name, missing
-
-    def read(self, ids: Tensor) -> Tensor:
-        rows = self.x.read(ids)
-        if not rows.is_floating_point():
-            return rows.float()
-        check_finite(rows, self.name, missing=True)
-        return rows if self.missing else _complete(rows, self.name)
-
-
-class _StagedRows(LazyRows):
-    def __init__(self, x: LazyRows, stage: InputStage | None) -> None:
-        super().__init__(len(x), x.shape[1] if stage is None else stage.out_channels)
-        self.x, self.stage = x, stage
-
-    def read(self, ids: Tensor) -> Tensor:
-        return staged(self.x.read(ids), self.stage)[:]
+def _scale(x: Matrix, scaling: Scaling | None) -> Tensor:
+    scaled = x[:] if scaling is None else scaling.transform(x)
+    return scaled.to(torch.get_default_dtype())

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from typing import Any, Self
@@ -13,16 +13,17 @@ from torch import Tensor
 from torch_geometric.data.storage import BaseStorage
 
 from ...graph.derived import LAYOUT_ATTR, Columns, Layout, derive_features, read_columns
-from ...graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type
-from ...graph.lazy import LazyRows, Matrix, row_blocks
-from ...graph.schema import EDGE_INPUT, Schema
+from ...graph.hetero import CheckedGraph, EdgeType, NodeType
+from ...graph.lazy import LazyRows, Matrix, SparseRows, row_blocks
 from ...graph.seen import original_ids
 from ...smoothing.functional import smooth
+from ...storage.encoding import stored
 from ...utils.digest import digest, text_digest
-from ..columns.inputs import InputStage
 from ..columns.robust import RobustScaling
+from ..columns.scaling import Scaling
 from ..columns.structure import Structure
-from .given import edge_widths, read_edge_given, read_given, staged
+from .given import EDGE_ATTRS, read_edge_given, read_given, staged
+from .schema import EDGE_INPUT, PreparedSchema
 
 # On a prepared store: a function that hashes the user's features. Unlike the prepared
 # ones, they do not depend on the machine's rounding.
@@ -32,6 +33,7 @@ STRUCTURE_SCALE = 10
 STRUCTURE_HOPS = 200
 
 
+@stored('encoder_input')
 @dataclass(frozen=True)
 class EncoderInput:
     """The tensors of a fitted :class:`PrepareGraph`, which stay on the CPU.
@@ -41,31 +43,34 @@ class EncoderInput:
         structures: The projection of the edges, for types with nothing else to read.
     """
 
-    stages: dict[NodeType | EdgeType, InputStage] = field(default_factory=dict)
+    stages: dict[NodeType | EdgeType, Scaling] = field(default_factory=dict)
     structures: dict[NodeType, Structure] = field(default_factory=dict)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # It never changes, and may be large.
 
     def extended(
-        self, graph: CheckedGraph, schema: Schema, node_types: Sequence[NodeType]
+        self,
+        graph: CheckedGraph,
+        schema: PreparedSchema,
+        node_types: Sequence[NodeType],
     ) -> Self:
         """A copy that is also fitted to these node types, and to new relations."""
         stages, structures = dict(self.stages), dict(self.structures)
         for node_type in node_types:
             sources = {t[0] for t in schema.reverses if t[2] == node_type}
             if node_type in schema.given:
-                stages[node_type] = InputStage().fit(read_given(graph, node_type))
+                stages[node_type] = Scaling.by_kind(read_given(graph, node_type))
             elif not sources & schema.given.keys():
                 structures[node_type] = _fit_structure(graph, node_type)
         for edge_type, widths in schema.edge_given.items():
             if edge_type not in stages:
                 has_own = edge_type in graph.edge_types and any(
-                    edge_widths(graph[edge_type])
+                    attr in graph[edge_type] for attr in EDGE_ATTRS
                 )
                 holder = edge_type if has_own else schema.reverses[edge_type]
                 values = read_edge_given(graph, holder, widths)
-                stages[edge_type] = InputStage().fit(values)
+                stages[edge_type] = Scaling.by_kind(values)
         return type(self)(stages, structures)
 
     def with_varying_columns(
@@ -81,16 +86,16 @@ class EncoderInput:
                 or self.has_staged(node_type, store)
             ):
                 continue
-            if len(constant := (stage.scaling.gain == 0).nonzero()[:, 0]) == 0:
+            assert stage.robust is not None and stage.tabular is not None
+            if len(constant := (stage.robust.gain == 0).nonzero()[:, 0]) == 0:
                 continue
             x, columns = read_given(graph, node_type), stage.tabular[constant]
             values = torch.cat([x[ids][:, columns] for ids in row_blocks(x)])
-            scaling = RobustScaling().fit(values)
-            if (varies := scaling.gain > 0).any():
-                stages[node_type] = stage = copy.deepcopy(stage)
-                found[node_type] = constant[varies]
-                for name, buffer in stage.scaling.named_buffers():
-                    buffer[constant[varies]] = scaling.get_buffer(name)[varies]
+            robust = RobustScaling.fit(values)
+            if (robust.gain > 0).any():
+                found[node_type] = constant[robust.gain > 0]
+                joined = stage.robust.with_columns(constant, robust)
+                stages[node_type] = replace(stage, robust=joined)
         return type(self)(stages, self.structures), found
 
     def check_structure(self, graph: CheckedGraph) -> None:
@@ -108,12 +113,12 @@ class EncoderInput:
         fresh = {t: _fit_structure(graph, t) for t in stale}
         return type(self)(self.stages, self.structures | fresh), stale
 
-    def width(self, node_type: NodeType, schema: Schema) -> int:
+    def width(self, node_type: NodeType, schema: PreparedSchema) -> int:
         """The number of input columns that a type's own features become."""
         stage = self.stages.get(node_type)
-        return schema.given.get(node_type, 0) if stage is None else stage.out_channels
+        return schema.given.get(node_type, 0) if stage is None else stage.width()
 
-    def layout(self, node_type: NodeType, schema: Schema) -> Layout:
+    def layout(self, node_type: NodeType, schema: PreparedSchema) -> Layout:
         """The derived columns of a new type. With features, it gets only degrees."""
         incoming = sorted(t for t in schema.reverses if t[2] == node_type)
         if node_type in schema.given:
@@ -131,7 +136,11 @@ class EncoderInput:
         )
 
     def write(
-        self, graph: CheckedGraph, source: CheckedGraph, schema: Schema, missing: bool
+        self,
+        graph: CheckedGraph,
+        source: CheckedGraph,
+        schema: PreparedSchema,
+        missing: bool,
     ) -> None:
         """Sets ``x`` and ``edge_input`` on ``graph``, from the user's on ``source``."""
         own: dict[NodeType, Matrix] = {}
@@ -157,29 +166,18 @@ class EncoderInput:
             values = read_edge_given(source, edge_type, widths)
             graph[edge_type][EDGE_INPUT] = staged(values, self.stages[edge_type])
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            name: [(key, dict(part.state_dict())) for key, part in parts.items()]
-            for name, parts in vars(self).items()
-        }
-
-    def updated(self, state: dict[str, Any]) -> Self:
-        """A copy with the saved maps in place of its own."""
-        other = type(self)(dict(self.stages), dict(self.structures))
-        for name, kind in (('stages', InputStage), ('structures', Structure)):
-            for key, saved in state[name]:
-                part = kind()
-                part.load_state_dict(saved)
-                if isinstance(part, Structure):  # JSON has no tuples.
-                    part.edge_types = [read_edge_type(t) for t in part.edge_types]
-                vars(other)[name][key if isinstance(key, str) else tuple(key)] = part
-        return other
+    def updated(self, other: 'EncoderInput') -> Self:
+        """A copy with the maps of ``other`` in place of its own."""
+        stages = self.stages | other.stages
+        return type(self)(stages, self.structures | other.structures)
 
     def _name(self, node_type: NodeType) -> str:
+        """Tells a type's scaling from others. Prepared data sets hold it."""
         stage = self.stages.get(node_type)
-        return (
-            '' if stage is None else digest(stage.word_mean, *stage.scaling.buffers())
-        )
+        if stage is None or (robust := stage.robust) is None:
+            return ''
+        words = torch.empty(0) if stage.words is None else stage.words.mean
+        return digest(words, robust.median, robust.gain, robust.mean, robust.factor)
 
     def _write_structure(
         self, graph: CheckedGraph, node_type: NodeType, layout: Layout
@@ -208,7 +206,7 @@ def _fit_structure(graph: CheckedGraph, node_type: NodeType) -> Structure:
     features may have to tell.
     """
     graph = _with_ids(graph)
-    structure = Structure().fit(graph, node_type)
+    structure = Structure.fit(graph, node_type)
     if structure.out_channels == 0:
         return structure
     sizes = {t: graph[t].num_nodes for t in graph.node_types}
@@ -237,6 +235,9 @@ def _with_ids(graph: CheckedGraph) -> CheckedGraph:
 
 
 def _digest_rows(x: Matrix | None) -> str:
+    if isinstance(x, SparseRows):
+        parts = x.matrix.data, x.matrix.indices, x.matrix.indptr
+        return digest(*map(torch.from_numpy, parts))
     if isinstance(x, LazyRows):
         return f'{list(x.shape)} {text_digest([digest(x[i]) for i in row_blocks(x)])}'
     return '' if x is None else digest(x)

@@ -2,14 +2,19 @@ import copy
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 from typing import Any, Self
 
+import pandas as pd
 import torch
+from pandas.api.types import is_numeric_dtype
 from torch_geometric.data import HeteroData
 from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
 from ...graph.derived import derive_features, layout_width, own_features
+from ...graph.features import read_matrix
+from ...graph.header import Header
 from ...graph.hetero import (
     CheckedGraph,
     Graph,
@@ -23,12 +28,15 @@ from ...graph.hetero import (
 )
 from ...graph.lazy import LazyRows
 from ...graph.reverse import add_reverses, check_reverses, find_reverses
-from ...graph.schema import EDGE_INPUT, Schema, time_scale
+from ...graph.schema import Place
 from ...graph.time import DEFAULT_TIME_ATTR, SCALED_TIME, Times, find_times, read_times
-from .given import edge_widths, find_neighbor_means, given_width
+from ...storage.encoding import stored
+from .given import EDGE_ATTRS, find_neighbor_means, given_width
 from .input import X_DIGEST, EncoderInput
+from .schema import EDGE_INPUT, PreparedSchema, time_scale
 
 
+@stored('prepare_graph')
 @functional_transform('prepare_graph')
 class PrepareGraph(BaseTransform):
     r"""Adds what an encoder needs to a graph (functional name: ``prepare_graph``).
@@ -81,15 +89,18 @@ class PrepareGraph(BaseTransform):
             None if replace_features is None else [*replace_features]
         )
         self.input_stage = input_stage
-        self.schema, self.input = Schema(), EncoderInput()
+        self.schema = PreparedSchema()
+        self.input = EncoderInput()
         self.replaced = list(self.replace_features or ())
 
     def fit(self, data: Graph) -> Self:
         """Learns the types and scales of ``data``, and returns this transform."""
         graph = read_graph(data)
         self.replaced = self.find_replaced(graph)
-        self.schema, self.input = Schema(), EncoderInput()
-        self._add_types(graph, read_times(graph, self.time_attr))
+        self.schema = PreparedSchema()
+        self.input = EncoderInput()
+        read_times(graph, self.time_attr)
+        self._add_types(graph)
         return self
 
     def find_replaced(self, graph: CheckedGraph) -> list[NodeType]:
@@ -117,15 +128,21 @@ class PrepareGraph(BaseTransform):
         if not self.schema.widths:
             return other.fit(graph)
         if other._time_name != self._time_name:
-            other.schema = replace(self.schema, time_scale=None)
-        read = find_times if time_attr is None else read_times
-        other._add_types(graph, read(graph, other.time_attr))
+            other.schema = replace(self.schema, time_scale=None, clock=None)
+        if time_attr is not None:
+            read_times(graph, time_attr)
+        other._add_types(graph)
         return other
+
+    def check(self, graph: CheckedGraph) -> None:
+        """Refuses a graph that the fitted input would misread."""
+        self.schema.check(graph)
+        self.input.check_structure(graph)
 
     def forward(self, data: Graph) -> Graph:
         checked = read_graph(data)
         check_reverses(checked)
-        self.input.check_structure(checked)
+        self.check(checked)
         graph, device = self.to_hetero(checked), graph_device(data)
         for _, store in store_items(graph):
             store.pop(X_DIGEST, None)
@@ -149,9 +166,7 @@ class PrepareGraph(BaseTransform):
             graph[key].update(_sliceable(store.items()))
         fitted.input.write(graph, source, schema, missing=self.input_stage)
 
-        times = {key: time for key, time in self.times(source).items() if len(time)}
-        for key, time in times.items():  # Loaders cannot slice dates.
-            graph[key].setdefault(fitted._time_name, time)
+        times = {key: time for key, time in fitted.times(source).items() if len(time)}
         if times and schema.time_scale:
             # Shifted first, since float64 cannot hold every int64.
             origin = min(time.min().item() for time in times.values())
@@ -171,74 +186,94 @@ class PrepareGraph(BaseTransform):
         return graph
 
     def add_reverses(self, data: Graph) -> CheckedGraph:
-        """Only adds the reverses that this fitted transform knows."""
-        return add_reverses(read_graph(data), self.schema.reverses, self._time_name)
+        """Only reads the tables and times, and adds the reverses that it knows."""
+        graph = self.schema.read(read_graph(data))
+        for edges in graph.edge_stores:
+            for attr, value in edges.items():  # Reverses copy arrays alone.
+                if isinstance(value, LazyRows):
+                    edges[attr] = value[:]
+        return add_reverses(graph, self.schema.reverses, self._time_name)
 
     def times(self, graph: HeteroData) -> Times:
         """The unscaled times, or none if the graph lacks the time attribute."""
         return find_times(graph, self.time_attr)
 
-    def to_json(self) -> dict[str, Any]:
-        """All but the tensors, which are in ``input``."""
-        names = 'time_attr', 'replace_features', 'input_stage', 'replaced'
-        values = {name: getattr(self, name) for name in names}
-        return values | {'schema': self.schema.to_json()}
+    def to_fields(self) -> dict[str, Any]:
+        return dict(vars(self))
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
+    def from_fields(cls, **fields: Any) -> Self:
         prepare = cls()
-        vars(prepare).update(saved, schema=Schema.from_json(saved['schema']))
+        vars(prepare).update(fields)
         return prepare
 
     @property
     def _time_name(self) -> str:
         return self.time_attr or DEFAULT_TIME_ATTR
 
-    def _add_types(self, graph: CheckedGraph, times: Times) -> None:
-        old, given = self.schema, dict(self.schema.given)
+    def _add_types(self, graph: CheckedGraph) -> None:
+        old = replace(self.schema, time_attr=self._time_name)
+        new = sorted(set(graph.node_types) - set(old.widths))
+        reverses = find_reverses(graph, old.reverses)
+        fresh = [t for t in graph.edge_types if t in reverses and t not in old.reverses]
+        self._check_features(graph)
+        old.read_times(graph)
+
+        given = [t for t in graph.node_types if t in new or t in old.given]
+        tables: list[Place] = [(t, 'x') for t in given if t not in self.replaced]
+        edge_given = dict(old.edge_given)
+        for edge_type in fresh if self.input_stage else ():
+            edges = graph[edge_type]
+            widths = tuple(
+                Header.of(edges[a]).width if a in edges else 0 for a in EDGE_ATTRS
+            )
+            if any(widths):
+                tables.append((edge_type, 'edge_attr'))
+                edge_given[edge_type] = widths
+                edge_given.setdefault(reverses[edge_type], widths)
+        edge_attrs = {
+            t: [a for a in compress(EDGE_ATTRS, edge_given.get(t, ())) if a in edges]
+            for t, edges in graph.edge_items()
+        }
+        schema = old.fit(_own_columns(graph), tables, edge_attrs)
+        headers = dict(schema.headers)
+        for (key, attr), header in schema.headers.items():
+            if not isinstance(key, str):  # A later graph may list the reverse too.
+                headers.setdefault((reverses[key], attr), header)
+        present = {*old.reverses, *graph.edge_types}
+        schema = replace(
+            schema,
+            headers=headers,
+            reverses=reverses,
+            added=(*old.added, *(t for t in reverses if t not in present)),
+            edge_given=edge_given,
+            time_scale=old.time_scale or time_scale(self.times(graph)),
+        )
+        if self.input_stage:
+            self.input = self.input.extended(schema.read(graph), schema, new)
+        widths, derived = dict(old.widths), dict(old.derived)
+        for node_type in new:
+            if node_type not in schema.given or self.input_stage:
+                derived[node_type] = self.input.layout(node_type, schema)
+            own = self.input.width(node_type, schema)
+            widths[node_type] = own + layout_width(derived.get(node_type, {}))
+        on_edges = {t: self.input.stages[t].width() for t in edge_given}
+        self.schema = replace(
+            schema, widths=widths, derived=derived, edge_widths=on_edges
+        )
+
+    def _check_features(self, graph: CheckedGraph) -> None:
+        given = self.schema.given
         for node_type, store in graph.node_items():
-            width = 0 if node_type in self.replaced else given_width(store)
-            if node_type not in old.widths:
-                given |= {node_type: width} if width else {}
+            if node_type not in self.schema.widths or not store.num_nodes:
                 continue
-            is_same = width == given.get(node_type, 0) or not store.num_nodes
+            width = 0 if node_type in self.replaced else given_width(store)
+            is_same = width == given.get(node_type, 0)
             if not (is_same or self.input.has_staged(node_type, store)):
                 raise ValueError(
                     f'{store_name(node_type)}.x has {width or "no"} features, but '
                     f'the model was built for {given.get(node_type, "none")}'
                 )
-
-        reverses = find_reverses(graph, old.reverses)
-        present = {*old.reverses, *graph.edge_types}
-        added = (*old.added, *(t for t in reverses if t not in present))
-        edge_given = dict(old.edge_given)
-        for edge_type, edges in graph.edge_items() if self.input_stage else ():
-            is_new = edge_type in reverses and edge_type not in old.reverses
-            if is_new and any(found := edge_widths(edges)):
-                edge_given[edge_type] = found
-                edge_given.setdefault(reverses[edge_type], found)
-        schema = replace(
-            old,
-            given=given,
-            reverses=reverses,
-            added=added,
-            edge_given=edge_given,
-            time_scale=old.time_scale or time_scale(times),
-        )
-
-        new = sorted(set(graph.node_types) - set(old.widths))
-        if self.input_stage:
-            self.input = self.input.extended(graph, schema, new)
-        widths, derived = dict(old.widths), dict(old.derived)
-        for node_type in new:
-            if node_type not in given or self.input_stage:
-                derived[node_type] = self.input.layout(node_type, schema)
-            own = self.input.width(node_type, schema)
-            widths[node_type] = own + layout_width(derived.get(node_type, {}))
-        on_edges = {t: self.input.stages[t].out_channels for t in edge_given}
-        self.schema = replace(
-            schema, widths=widths, derived=derived, edge_widths=on_edges
-        )
 
     def __repr__(self) -> str:
         staged = ', input_stage=True' if self.input_stage else ''
@@ -249,9 +284,20 @@ class PrepareGraph(BaseTransform):
         )
 
 
+def _own_columns(graph: CheckedGraph) -> CheckedGraph:
+    """A graph that may have been prepared before, without its derived columns."""
+    graph = copy.copy(graph)
+    for store in graph.node_stores:
+        if 'x' in store:
+            store.x = own_features(store)
+    return graph
+
+
 def _sliceable(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     kept: dict[str, Any] = {}
     for key, value in items:
+        if isinstance(value, pd.DataFrame) and all(map(is_numeric_dtype, value.dtypes)):
+            value = read_matrix(value, len(value), key)
         if isinstance(value, torch.Tensor):
             if value.layout == torch.strided and key not in (SCALED_TIME, EDGE_INPUT):
                 kept[key] = value

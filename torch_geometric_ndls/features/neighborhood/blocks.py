@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...graph.hetero import EdgeType, NodeType, store_name
+from ...graph.hetero import EdgeType, NodeType
 from ...graph.lazy import Matrix
 from ...graph.lookup import pair_keys
 from ...smoothing.aggregation import Aggregation
-from ..columns.reader import open_matrix
-from .inputs import MAX_WIDTH, InputColumns, has_features, numbered
+from ...storage.encoding import stored
+from .inputs import MAX_WIDTH, InputColumns
 from .paths import Path, Step, is_directed, list_paths, path_name
 from .view import GraphView
 
@@ -33,6 +33,7 @@ class Part(NamedTuple):
     read: Callable[[Tensor], Tensor]
 
 
+@stored('neighborhood')
 @dataclass(frozen=True, eq=False)
 class Neighborhood:
     """Which paths describe the nodes of a type, and what goes along them.
@@ -82,16 +83,16 @@ class Neighborhood:
         share = MAX_MEANS // max(len(view.steps_to(node_type)), 1) - 1
         limit, inputs, edge_inputs = min(max(share, 1), MAX_WIDTH), {}, {}
         for source in sorted({path[0].source for path in paths}):
-            if has_features(view.attrs(source)) and (by_schema or view.count(source)):
-                x = view.matrix(source, 'x', None)
+            if view.has(source, 'x') and (by_schema or view.count(source)):
+                x = view.matrix(source, 'x')
                 inputs[source] = make(x, view.names(source, 'x'), limit, seed)
         listed = sorted({t for step in view.steps_to(node_type) for t in step[:2] if t})
         for edge_type in listed:
-            store = graph[edge_type]
-            if has_features(store, 'edge_attr') and (by_schema or store.num_edges):
-                x, width = _edge_attr(view, edge_type), min(limit, MAX_EDGE_WIDTH)
-                names = numbered('edge_attr', x.shape[1])
-                edge_inputs[edge_type] = make(x, names, width, seed)
+            place = edge_type, 'edge_attr'
+            if view.has(*place) and (by_schema or graph[edge_type].num_edges):
+                width = min(limit, MAX_EDGE_WIDTH)
+                x = view.matrix(*place)
+                edge_inputs[edge_type] = make(x, view.names(*place), width, seed)
         weighted = [t for t in listed if 'edge_weight' in graph[t]]
         return cls(inputs, edge_inputs, weighted, paths, directed)
 
@@ -131,7 +132,7 @@ class Neighborhood:
             has_edges = edge_type in view.graph.edge_types
             values = {}
             if has_edges and view.graph[edge_type].num_edges:
-                values[edge_type] = columns(_edge_attr(view, edge_type, columns.width))
+                values[edge_type] = columns(view.matrix(edge_type, 'edge_attr'))
             index, x = view.edges(step, values)
             x = torch.empty(0, len(columns.names)) if x is None else x
             kept = torch.arange(len(x))
@@ -162,7 +163,7 @@ class Neighborhood:
             degree = view.total_degree(node_type)[: view.count(node_type), :1].log1p()
             if (columns := self.inputs.get(node_type)) is None:
                 return degree
-            x = columns(view.matrix(node_type, 'x', columns.width))
+            x = columns(view.matrix(node_type, 'x'))
             return torch.cat([x, degree], dim=1)
 
         return view.complete(('input', node_type), node_type, own)
@@ -223,17 +224,3 @@ def _distinct(index: Tensor, x: Tensor) -> Tensor:
 
 def _single_steps(paths: list[Path]) -> list[Step]:
     return [path[0] for path in paths if len(path) == 1]
-
-
-def _edge_attr(
-    view: GraphView, edge_type: EdgeType, width: int | None = None
-) -> Matrix:
-    store, name = view.graph[edge_type], f'{store_name(edge_type)}.edge_attr'
-    if 'edge_attr' not in store:
-        raise ValueError(f'{name} is missing, but the model was fitted with it')
-    x = open_matrix(store.edge_attr, store.num_edges, name)
-    if width not in (None, x.shape[1]):
-        raise ValueError(
-            f'{name} has {x.shape[1]} columns, but the model was fitted on {width}'
-        )
-    return x

@@ -12,6 +12,7 @@ from torch import Tensor
 from ...graph.hetero import NodeType
 from ...graph.lazy import Matrix
 from ...graph.new_nodes import NewNodes
+from ...graph.schema import Key
 from ...smoothing import Smoother
 from ...smoothing.extension import Extension
 from ...smoothing.labels import Depth
@@ -27,11 +28,9 @@ class BoundView(GraphView):
 
     def freeze(self, keep_features: bool = False) -> None:
         """Finds the degrees that requests may need, and drops what they do not."""
-        self.matrices = {  # Copies, since the user may change theirs.
-            key: x.clone() if isinstance(x, Tensor) else x
-            for key, x in self.matrices.items()
-            if keep_features
-        }
+        own = self.attrs(self.node_type)
+        if keep_features and isinstance(own.get('x'), Tensor):
+            own.x = own.x.clone()  # The user may change theirs.
         laid_out = [
             k[1] for k in self.cache if isinstance(k, tuple) and k[0] == 'layout'
         ]
@@ -98,7 +97,7 @@ class NewNodeView(GraphView):
 
     @cached_property
     def smoother(self) -> Smoother:
-        node_type, edge_types, _, r = self.scope
+        node_type, edge_types, _, r, _ = self.scope
         if edge_types is not None:
             edge_types = [t for t in edge_types if t in self.graph.edge_types]
         return Smoother.from_data(self.graph, node_type, r, edge_types)
@@ -124,8 +123,8 @@ class NeighborsView(NewNodeView):
     def count(self, node_type: NodeType) -> int:
         return self.size(node_type)
 
-    def matrix(self, node_type: NodeType, attr: str, width: int | None) -> Matrix:
-        new = NewNodeView(self.bound, self.new).matrix(node_type, attr, width)
-        old = self.bound.matrix(node_type, attr, width)
-        rows = torch.arange(new.shape[0]), self.new.old[node_type]
+    def matrix(self, key: Key, attr: str) -> Matrix:
+        new = NewNodeView(self.bound, self.new).matrix(key, attr)
+        old = self.bound.matrix(key, attr)
+        rows = torch.arange(new.shape[0]), self.new.old[str(key)]
         return torch.cat([*map(take_rows, (new, old), rows)])

@@ -2,91 +2,103 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
+from ...graph.containers import take
 from ...graph.hetero import NodeType, store_name
-from ...graph.lazy import Matrix
-from ..columns.inputs import InputStage
+from ...graph.lazy import Matrix, SparseRows
+from ...storage.encoding import stored
 from ..columns.projection import sample_rows
-from ..columns.reader import RowReader, take_rows
-from ..columns.scaling import RowScaling
+from ..columns.scaling import Scaling
 from ..columns.structure import Structure
 from .view import GraphView
 
 MAX_WIDTH = 128
 WORD_COMPONENTS = 64
 BASIS_ROWS = 4096
+# What sparse features keep, where they are all that a node's own columns are made of.
+SPARSE_COMPONENTS = 256
 
 
+@stored('input_columns')
 @dataclass(frozen=True, eq=False)
 class InputColumns:
     """A few named columns, made of each row of an attribute.
 
     Attributes:
-        width: The width of the attribute.
         scaling: Makes the columns.
         names: Their names.
     """
 
-    width: int
-    scaling: RowScaling
+    scaling: Scaling
     names: list[str]
 
     @classmethod
     def fit(cls, x: Matrix, names: list[str], limit: int, seed: int) -> Self:
         """At most ``limit`` scaled columns."""
-        width = x.shape[1]
-        components = None if width <= limit else min(limit, WORD_COMPONENTS)
-        stage = InputStage().fit(x, components, seed)
-        scaling = RowScaling(stage)
-        if stage.out_channels > limit:
-            sample = scaling(take_rows(x, sample_rows(len(x), BASIS_ROWS, seed)))
+        components = None if x.shape[1] <= limit else min(limit, WORD_COMPONENTS)
+        scaling = Scaling.by_kind(x, components, seed)
+        if scaling.width() > limit:
+            sample = scaling.transform(take(x, sample_rows(len(x), BASIS_ROWS, seed)))
             scaling = scaling.onto_components(sample, limit, seed)
-        return cls(width, scaling, scaled_names(scaling, names))
+        return cls(scaling, scaling.labels(names))
 
     @classmethod
     def unscaled(cls, x: Matrix, names: list[str], limit: int, seed: int) -> Self:
         """The columns as they are or, if they are too many, their projection."""
         if len(names) <= limit:
-            return cls(len(names), RowScaling(), names)
+            return cls(Scaling(), names)
         return cls.fit(x, names, limit, seed)
 
     @classmethod
     def unfitted(cls, x: Matrix, names: list[str], limit: int, seed: int) -> Self:
         """The same with random directions, which do not depend on the rows."""
         if len(names) <= limit:
-            return cls(len(names), RowScaling(), names)
+            return cls(Scaling(), names)
         generator = torch.Generator().manual_seed(seed)
         basis = torch.randn(len(names), limit, generator=generator) / limit**0.5
-        scaling = RowScaling(fill=torch.zeros(len(names)), basis=basis)
-        return cls(len(names), scaling, scaled_names(scaling, names))
+        scaling = Scaling(fill=torch.zeros(len(names)), basis=basis)
+        return cls(scaling, scaling.labels(names))
 
     @property
     def has_words(self) -> bool:
         """Whether the columns hold a projected bag of words."""
-        return self.scaling.stage is not None and self.scaling.stage.basis.numel() > 0
+        return self.scaling.words is not None and self.scaling.words.basis is not None
 
     def __call__(self, x: Matrix) -> Tensor:
         """The columns, with NaN for missing values."""
-        return RowReader.of(x).map(lambda rows: self.scaling(rows, True).float()).load()
+        return self.scaling.transform(x, keep_missing=True)
 
 
+@stored('own_input')
 @dataclass(frozen=True, eq=False)
 class OwnInput:
-    """The described nodes' features or, if they have none, their :class:`Structure`."""
+    """The features of the described nodes.
+
+    Attributes:
+        names: The names of the columns.
+        structure: Makes them, if the nodes have no features.
+        projection: Makes them, if the features are too large to be made dense.
+    """
 
     names: list[str]
     structure: Structure | None = None
+    projection: InputColumns | None = None
 
     @classmethod
-    def fit(cls, view: GraphView, seed: int) -> Self:
-        node_type, attrs = view.node_type, view.attrs(view.node_type)
-        if 'x' in attrs and 0 not in getattr(attrs['x'], 'shape', ())[1:]:
-            return cls(view.names(node_type, 'x'))
-        structure = Structure().fit(
+    def fit(cls, view: GraphView, seed: int, may_project: bool = True) -> Self:
+        node_type = view.node_type
+        if view.has(node_type, 'x'):
+            x, names = view.matrix(node_type, 'x'), view.names(node_type, 'x')
+            if not (may_project and isinstance(x, SparseRows)):
+                return cls(names)
+            scaling = Scaling.by_kind(x, SPARSE_COMPONENTS, seed)
+            columns = InputColumns(scaling, scaling.labels(names))
+            return cls(columns.names, projection=columns)
+        structure = Structure.fit(
             view.graph, node_type, view.scope.edge_types, seed=seed
         )
         if structure.out_channels == 0:
@@ -96,17 +108,12 @@ class OwnInput:
         return cls([f'structure{i}' for i in range(structure.out_channels)], structure)
 
     def __call__(self, view: GraphView) -> Matrix:
-        if self.structure is None:
-            given = [
-                *map(str, getattr(view.attrs(view.node_type).get('x'), 'columns', ()))
-            ]
-            if given != self.names and sorted(given) == sorted(self.names):
-                raise ValueError(
-                    f'{store_name(view.node_type)}.x must have columns in the order '
-                    f'of fit: {self.names}'
-                )
-            return view.matrix(view.node_type, 'x', len(self.names))
-        return view.cached('structure', partial(_structure_rows, self.structure, view))
+        if self.structure is not None:
+            return view.cached('own', partial(_structure_rows, self.structure, view))
+        x = view.matrix(view.node_type, 'x')
+        if self.projection is None:
+            return x
+        return view.cached('own', partial(self.projection, x))
 
 
 def _structure_rows(structure: Structure, view: GraphView) -> Tensor:
@@ -127,28 +134,3 @@ def _structure_rows(structure: Structure, view: GraphView) -> Tensor:
         sums += view.aggregation(step).mean(sources, empty=0) * view.degree(step)[:, :1]
     count = view.total_degree(node_type)[:, 0]
     return structure.scale(sums, count)[: view.count(node_type)]
-
-
-def has_features(attrs: Any, attr: str = 'x') -> bool:
-    """Whether a store has the attribute, as a vector or a matrix of numbers."""
-    value = attrs.get(attr)
-    kind = getattr(getattr(value, 'dtype', None), 'kind', 'f')
-    shape = getattr(value, 'shape', ())
-    return kind in 'biuf' and len(shape) in (1, 2) and 0 not in shape[1:]
-
-
-def numbered(attr: str, width: int) -> list[str]:
-    return [f'{attr}{i}' for i in range(width)]
-
-
-def scaled_names(scaling: RowScaling, names: list[str]) -> list[str]:
-    """The names of the columns that a scaling returns."""
-    if scaling.basis is not None:
-        return [f'component{i}' for i in range(scaling.basis.size(1))]
-    if (stage := scaling.stage) is None:
-        return names
-    words = [names[i] for i in stage.words.tolist()]
-    if stage.basis.numel():
-        words = [f'topic{i}' for i in range(stage.basis.size(1))]
-    flags = [f'missing({names[i]})' for i in stage.flagged.tolist()]
-    return [names[i] for i in stage.tabular.tolist()] + words + flags

@@ -16,6 +16,7 @@ from torch import Tensor
 from ...labels.encoding import LabelEncoding
 from ...labels.metrics import UNSEEN_CLASS, indicators
 from ...smoothing.labels import Known
+from ...storage.encoding import stored
 from .blocks import Neighborhood, Part, follow
 from .paths import Path, path_name
 from .view import GraphView
@@ -24,6 +25,7 @@ FOLDS = 16
 MAX_COLUMNS, MAX_PRODUCTS = 512, 32
 
 
+@stored('label_block')
 @dataclass(frozen=True, eq=False)
 class LabelBlock:
     """The mean known label along each path that starts at the labelled type.

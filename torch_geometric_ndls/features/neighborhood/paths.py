@@ -14,11 +14,13 @@ from ...graph.hetero import (
 )
 from ...graph.lookup import pair_keys
 from ...graph.reverse import find_reverses
+from ...storage.encoding import stored
 
 # With more paths of one length, only those that go along a relation and back are kept.
 MAX_PATHS_PER_LENGTH = 32
 
 
+@stored('step')
 class Step(NamedTuple):
     """One hop along a relation.
 

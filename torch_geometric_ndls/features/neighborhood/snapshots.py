@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from ...graph.hetero import CheckedGraph, NodeType
+from ...graph.rows import Table
+from ...graph.splits import check_rows_have_times, ruling_times
 from ...graph.subgraph import snapshot
-from ...graph.time import TimeGrid, Times
+from ...graph.time import TimeGrid, Times, read_times
 from ...smoothing import Smoother
 from ...smoothing.labels import Depth, Known
 from .arrivals import smooth_arrivals
 from .paths import Step, list_edges
-from .view import GraphView, Scope
+from .scope import Scope
+from .view import GraphView
 
 
 class PastView(GraphView):
@@ -143,7 +146,6 @@ class Snapshots:
                 span = torch.stack([cut_off, end])
                 view = PastView(self.whole.graph, self.whole.scope, self.times, span)
                 view.expect(self._depths)
-                view.matrices = self.whole.matrices
                 if keep:
                     self._views[cut_off.item()] = view
             yield view, (cut_offs == cut_off).nonzero()[:, 0]
@@ -174,12 +176,26 @@ class Snapshots:
         return [torch.cat(results)[order] for results in zip(*parts, strict=True)]
 
 
+def split_times(
+    graph: CheckedGraph, node_type: NodeType, time_attr: str | None, transductive: bool
+) -> Times:
+    """The graph's times if the time rule holds for a node type, and else none."""
+    if transductive:
+        return {}
+    try:
+        times = read_times(graph, time_attr)
+        table = Table.of(graph, node_type)
+        check_rows_have_times(table, times.get(node_type), time_attr)
+    except ValueError as error:
+        raise ValueError(f'{error}. To ignore times, pass transductive=True') from None
+    return {} if ruling_times(table, times.get(node_type), times) is None else times
+
+
 def view_until(
     graph: CheckedGraph, scope: Scope, times: Times, end: float
 ) -> GraphView:
     """The graph up to a time and nothing else, to fit scales and projections on."""
     view = GraphView(snapshot(graph, times, end), scope)
-    view.origin = graph
     for node_type, nodes in graph.node_items():
         if 'n_id' in nodes:
             view.graph[node_type].n_id = nodes.n_id[view.graph[node_type].n_id]

@@ -10,12 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...graph.containers import take
 from ...graph.lazy import Matrix
 from ...smoothing.labels import Depth, Known
+from ...storage.encoding import stored
 from ..columns.reader import RowReader, take_rows
-from ..columns.scaling import RowScaling
+from ..columns.scaling import Scaling
 from .blocks import Neighborhood, Part
-from .inputs import InputColumns, OwnInput, scaled_names
+from .inputs import InputColumns, OwnInput
 from .label_block import LabelBlock
 from .view import GraphView
 
@@ -35,6 +37,7 @@ FULL_WEIGHT_WIDTH = 8
 NO_LABELS = Known(torch.empty(0, dtype=torch.long), torch.empty(0, dtype=torch.long))
 
 
+@stored('feature_stage')
 @dataclass(frozen=True, eq=False)
 class FeatureStage:
     """Turns node numbers into rows.
@@ -50,25 +53,28 @@ class FeatureStage:
         embeddings: The attribute of ``'embeddings'``, and its columns.
         labels: Makes ``'labels'``.
         balance: Weighs the blocks against one another, and fills their gaps.
+        raw: Whether ``'own'`` is left as it was given, with its missing values.
     """
 
     blocks: tuple[str, ...]
     own: OwnInput
-    scaling: RowScaling
+    scaling: Scaling
     gapped: Tensor
     depth: Depth | None
     alpha: float
     neighborhood: Neighborhood | None = None
     embeddings: tuple[str, InputColumns] | None = None
     labels: LabelBlock | None = None
-    balance: RowScaling | None = None
+    balance: Scaling | None = None
+    raw: bool = False
 
     def parts(self, view: GraphView, known: Known = NO_LABELS) -> Iterator[Part]:
         """The parts of all blocks. Nothing is computed until one is read."""
-        names = scaled_names(self.scaling, self.own.names)
+        names = self.scaling.labels(self.own.names)
         for block in self.blocks:
             if block == 'own' or (block == 'smoothed' and self.depth is None):
-                yield Part(block, names, partial(self._read_own, view))
+                own = self.own.names if self.raw else names
+                yield Part(block, own, partial(self._read_own, view))
             elif block == 'smoothed':
                 read = partial(self._read_smoothed, view)
                 yield Part(block, [f'smoothed({name})' for name in names], read)
@@ -98,6 +104,8 @@ class FeatureStage:
 
         Otherwise thirty relations, or a thousand words, would drown all else.
         """
+        if self.raw:  # Trees need no balance, and a mean would cost them digits.
+            return self
         mean, variance = RowReader.of(sample).moments()
         shapes = [(part.block, len(part.names)) for part in self.parts(view)]
         totals = map(Tensor.sum, variance.split([width for _, width in shapes]))
@@ -112,7 +120,9 @@ class FeatureStage:
         factor = torch.cat(factors)
         # Estimators' defaults expect columns of about variance 1.
         factor *= len(factor) / (factor * variance).sum().clamp(min=1e-12)
-        return replace(self, balance=RowScaling(None, mean, None, mean, factor.sqrt()))
+        return replace(
+            self, balance=Scaling(fill=mean, mean=mean, factor=factor.sqrt())
+        )
 
     def smooth(
         self,
@@ -157,10 +167,11 @@ class FeatureStage:
             return x
         if scaling.is_centred or scaling.fill is None or scaling.basis is not None:
             return x.nan_to_num_()
-        return RowScaling(fill=scaling.fill)(x)
+        return Scaling(fill=scaling.fill)(x)
 
     def _read_own(self, view: GraphView, rows: Tensor) -> Tensor:
-        return self.scaling(take_rows(self.own(view), rows))
+        x = take_rows(self.own(view), rows)
+        return x if self.raw else self.scaling(x)
 
     def _read_smoothed(self, view: GraphView, rows: Tensor) -> Tensor:
         assert self.depth is not None
@@ -177,7 +188,7 @@ def read_blocks(blocks: object) -> tuple[str, ...]:
     return tuple(name for name in BLOCKS if name in names)
 
 
-def find_gaps(x: Matrix, scaling: RowScaling) -> Tensor:
+def find_gaps(x: Matrix, scaling: Scaling) -> Tensor:
     """The scaled columns that have missing values."""
     found = torch.zeros(1, dtype=torch.bool)
     for batch in RowReader.of(x).batches():
@@ -189,4 +200,4 @@ def find_gaps(x: Matrix, scaling: RowScaling) -> Tensor:
 def _read_attr(
     view: GraphView, attr: str, columns: InputColumns, rows: Tensor
 ) -> Tensor:
-    return columns(take_rows(view.matrix(view.node_type, attr, columns.width), rows))
+    return columns(take(view.matrix(view.node_type, attr), rows))

@@ -2,37 +2,22 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch_geometric.utils import coalesce
 
-from ...graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
+from ...graph.hetero import CheckedGraph, NodeType
 from ...graph.lazy import Matrix
+from ...graph.schema import Key, missing
 from ...smoothing import Smoother
 from ...smoothing.aggregation import Aggregation
 from ...smoothing.labels import MAX_COLUMNS, Depth
-from ..columns.reader import open_matrix
 from .paths import Step, list_edges
+from .scope import Scope
 
 T = TypeVar('T')
-
-
-class Scope(NamedTuple):
-    """What a model reads of any graph.
-
-    Attributes:
-        node_type: The type whose nodes are the rows.
-        edge_types: The relations to smooth on, or :obj:`None` for all.
-        steps: The steps along them.
-        r: The exponent of the normalisation in smoothing.
-    """
-
-    node_type: NodeType
-    edge_types: list[EdgeType] | None
-    steps: list[Step]
-    r: float
 
 
 class GraphView:
@@ -46,10 +31,8 @@ class GraphView:
 
     def __init__(self, graph: CheckedGraph, scope: Scope) -> None:
         self.graph, self.scope = graph, scope
-        self.origin = graph  # The graph that this one was cut from.
         self.node_type = scope.node_type
         self.cache: dict[Hashable, Any] = {}
-        self.matrices: dict[tuple[NodeType, str], Matrix] = {}
         self._depths: set[Depth] = set()
         self._hops: dict[float, tuple[int, Tensor]] = {}
 
@@ -83,32 +66,26 @@ class GraphView:
         ids: Tensor = self.attrs(node_type).get('n_id')
         return torch.arange(self.count(node_type)) if ids is None else ids
 
-    def matrix(self, node_type: NodeType, attr: str, width: int | None) -> Matrix:
-        """A checked attribute of those nodes, which had ``width`` columns in fit."""
-        name, count = f'{store_name(node_type)}.{attr}', self.count(node_type)
-        if attr not in self.attrs(node_type):
-            if count == 0 and width is not None:
-                return torch.empty(0, width)
-            raise ValueError(f'{store_name(node_type)} has no features: set {attr!r}')
-        value = self.attrs(node_type)[attr]
-        if (node_type, attr) not in self.matrices:
-            self.matrices[node_type, attr] = open_matrix(value, count, name)
-        x = self.matrices[node_type, attr]
-        if width not in (None, x.shape[1]):
-            raise ValueError(
-                f'{name} has {x.shape[1]} features, but the model was fitted on {width}'
-            )
+    def has(self, key: Key, attr: str) -> bool:
+        """Whether the model reads this table."""
+        return (key, attr) in self.scope.schema.headers
+
+    def matrix(self, key: Key, attr: str) -> Matrix:
+        """A table of those nodes, or of the edges of a relation."""
+        if isinstance(key, str):
+            attrs, count = self.attrs(key), self.count(key)
+        else:
+            attrs, count = self.graph[key], self.graph[key].num_edges
+        if count == 0:
+            return torch.empty(0, self.scope.schema.headers[key, attr].width)
+        if attr not in attrs:
+            raise missing(key, attr)
+        x: Matrix = attrs[attr]
         return x
 
-    def names(self, node_type: NodeType, attr: str) -> list[str]:
-        """The names of a ``DataFrame``'s columns, or else ``x0``, ``x1`` and so on."""
-        width = self.matrix(node_type, attr, None).shape[1]
-        names = getattr(self.origin[node_type].get(attr), 'columns', None)
-        return (
-            [f'{attr}{i}' for i in range(width)]
-            if names is None
-            else [*map(str, names)]
-        )
+    def names(self, key: Key, attr: str) -> list[str]:
+        """The names of a table's columns."""
+        return self.scope.schema.headers[key, attr].labels(attr)
 
     def complete(
         self, key: Hashable, node_type: NodeType, compute: Callable[[], Tensor]
@@ -164,8 +141,10 @@ class GraphView:
 
     @cached_property
     def smoother(self) -> Smoother:
-        node_type, edge_types, _, r = self.scope
-        return Smoother.from_data(self.graph, node_type, r, edge_types)
+        scope = self.scope
+        return Smoother.from_data(
+            self.graph, scope.node_type, scope.r, scope.edge_types
+        )
 
     def expect(self, depths: Iterable[Depth]) -> None:
         """Names depths that may be asked for, so that one walk finds them all."""

@@ -36,9 +36,9 @@ def assert_same(z, expected):
 
 
 @pytest.mark.parametrize('name', ['pretrained', 'checkpoint'])
-def test_a_model_embeds_as_it_did_and_saves_as_version_2(name, tmp_path):
+def test_a_model_embeds_as_it_did_and_saves_in_the_present_format(name, tmp_path):
     GPTGNN.load(STORED / name).save(tmp_path)
-    assert json.loads((tmp_path / 'manifest.json').read_text())['version'] == 2
+    assert json.loads((tmp_path / 'manifest.json').read_text())['version'] == 3
     for folder in (STORED / name, tmp_path):
         model = GPTGNN.load(folder)
         assert_same(embed(model, library(), 'paper'), EXPECTED[name])

@@ -1,0 +1,143 @@
+"""What a model remembers of one table, in order to read others like it."""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch_geometric.typing import SparseTensor
+
+from ..storage.encoding import stored
+from .containers import EXACT_IN_DOUBLE, read_container
+from .features import check_finite, check_shape, read_matrix, read_sparse
+from .lazy import ComputedRows, LazyRows, Matrix, SparseRows, as_lazy
+
+# Sparse features with more entries than this, 256 MB of floats, are not made dense.
+MAX_DENSE_ENTRIES = 2**26
+# The greatest integer up to which float32 holds them all.
+_EXACT_IN_SINGLE = 2**24
+_HUGE = EXACT_IN_DOUBLE // 2
+
+
+@stored('header')
+@dataclass(frozen=True)
+class Header:
+    """The columns of a table such as ``x`` or ``edge_attr``.
+
+    Attributes:
+        width: Their number.
+        names: Their names, if the table had any.
+        origins: By position, what is subtracted from the columns of integers that are
+            close together, but too large for float64 to tell apart.
+    """
+
+    width: int
+    names: list[str] | None = None
+    origins: dict[int, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, table: Any) -> Self:
+        table = _as_table(table)
+        shape = table.sizes() if isinstance(table, SparseTensor) else np.shape(table)
+        names = [*map(str, table)] if isinstance(table, pd.DataFrame) else None
+        return cls(math.prod(shape[1:]), names, _find_origins(table))
+
+    def labels(self, attr: str) -> list[str]:
+        """The names or, without any, ``x0``, ``x1`` and so on for the attribute x."""
+        return self.names or [f'{attr}{i}' for i in range(self.width)]
+
+    def read(self, table: Any, num_rows: int, name: str) -> Matrix:
+        """A table as floats on the CPU, in the remembered order of columns.
+
+        NaN is a missing value. Files, stores and large sparse matrices are not loaded.
+        Reading the result again changes nothing.
+
+        Raises:
+            ValueError: If it has other columns, or anything but finite numbers.
+        """
+        table = self._in_order(_as_table(table), name)
+        sparse = read_sparse(table)
+        x: Matrix
+        if sparse is not None and math.prod(sparse.shape) > MAX_DENSE_ENTRIES:
+            sparse.data = _as_floats(torch.from_numpy(sparse.data), name).numpy()
+            x = SparseRows(sparse)
+        elif isinstance(table, SparseRows | ComputedRows):
+            x = table
+        elif isinstance(table, LazyRows):
+            x = ComputedRows(table, partial(self._read_rows, name=name))
+        else:
+            x = self._read_rows(table, name, num_rows)
+        check_shape(x.shape, num_rows, name)
+        if x.shape[1] != self.width:
+            raise ValueError(
+                f'{name} has {x.shape[1]} features, but the model was fitted on '
+                f'{self.width}'
+            )
+        return x
+
+    def _in_order(self, table: Any, name: str) -> Any:
+        if self.names is None or not isinstance(table, pd.DataFrame):
+            return table
+        given = pd.Index([*map(str, table)])
+        if list(given) == self.names:
+            return table
+        if given.has_duplicates or sorted(given) != sorted(self.names):
+            raise ValueError(
+                f'{name} has other columns than the model was fitted on: it lacks '
+                f'{sorted(set(self.names) - set(given))} and adds '
+                f'{sorted(set(given) - set(self.names))}, or repeats a name'
+            )
+        return table.iloc[:, given.get_indexer(self.names)]
+
+    def _read_rows(self, table: Any, name: str, num_rows: int | None = None) -> Tensor:
+        num_rows = len(table) if num_rows is None else num_rows
+        x = _as_floats(read_matrix(table, num_rows, name).detach().cpu(), name)
+        if not self.origins or x.size(1) != self.width:
+            return x
+        x = x.to(torch.float64, copy=True)
+        for position, origin in self.origins.items():
+            is_huge = x[:, position].abs() > _HUGE  # What was read before is not.
+            exact = _column(table, position)[is_huge.numpy()].astype(object) - origin
+            x[is_huge, position] = torch.tensor(exact.to_numpy(np.float64))
+        return x
+
+
+def _as_table(value: Any) -> Any:
+    return as_lazy(value) or read_container(value)
+
+
+def _as_floats(x: Tensor, name: str) -> Tensor:
+    if x.is_floating_point():
+        check_finite(x, name, missing=True)
+        return x
+    is_small = x.numel() == 0 or max(int(x.max()), -int(x.min())) <= _EXACT_IN_SINGLE
+    return x.float() if is_small else x.double()
+
+
+def _column(table: Any, position: int) -> pd.Series:
+    if isinstance(table, Tensor):
+        table = table.reshape(len(table), -1)[:, position].numpy(force=True)
+        position = 0
+    return pd.DataFrame(table).iloc[:, position]
+
+
+def _find_origins(table: Any) -> dict[int, int]:
+    if isinstance(table, pd.DataFrame):
+        positions = [i for i, dtype in enumerate(table.dtypes) if dtype.kind in 'iu']
+    elif isinstance(table, Tensor) and table.dtype == torch.long and table.numel():
+        is_dense = table.layout == torch.strided
+        is_huge = table.reshape(len(table), -1)[0].abs() > _HUGE if is_dense else None
+        positions = [] if is_huge is None else is_huge.nonzero()[:, 0].tolist()
+    else:
+        return {}
+    origins = {}
+    for position in positions:
+        values = _column(table, position).dropna()
+        low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
+        if min(abs(low), abs(high)) > EXACT_IN_DOUBLE and high - low < _HUGE:
+            origins[position] = low
+    return origins
