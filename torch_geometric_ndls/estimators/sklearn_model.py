@@ -13,7 +13,9 @@ from torch import Tensor
 
 from ..labels.metrics import UNSEEN_CLASS, Kind, indicators
 from ..storage.encoding import stored
+from ..storage.trees import tree_arrays
 from .base import Examples, Run
+from .trees import BoostedTrees
 
 Data = tuple[Tensor, Tensor]
 
@@ -33,7 +35,7 @@ def boosted_trees(regression: bool) -> 'SklearnModel':
         n_iter_no_change=20,
         tol=1e-4,
     )
-    return SklearnModel(trees)
+    return DefaultTrees(trees)
 
 
 @dataclass(frozen=True)
@@ -123,17 +125,16 @@ class SklearnModel:
                 0, train[1], weights, 'amax'
             )
             val_weights = each[val[1]].numpy()
-        options |= _validation_options(
-            estimator, *(t.numpy() for t in val), val_weights
-        )
+        options |= _validation_options(estimator, val, val_weights)
         return estimator.fit(*(part.numpy() for part in train), **options)
 
 
-def _validation_options(estimator: Any, x: Any, y: Any, weights: Any) -> dict[str, Any]:
+def _validation_options(estimator: Any, val: Data, weights: Any) -> dict[str, Any]:
     """The validation rows as keywords of ``fit``, for any model that takes them.
 
     The model's own settings then decide whether it stops early.
     """
+    x, y = (part.numpy() for part in val)
     listed = None if weights is None else [weights]
     takes = signature(estimator.fit).parameters
     options: dict[str, Any] = {}
@@ -146,6 +147,13 @@ def _validation_options(estimator: Any, x: Any, y: Any, weights: Any) -> dict[st
         # scikit-learn refuses rows that it would not use.
         options = {'X_val': x, 'y_val': y, 'sample_weight_val': weights}
     return {name: value for name, value in options.items() if name in takes}
+
+
+class DefaultTrees(SklearnModel):
+    """Keeps only the trees' arrays, since scikit-learn's load in no other release."""
+
+    def _fit(self, train: Data, weights: Tensor, val: Data, run: Run) -> BoostedTrees:
+        return BoostedTrees(**tree_arrays(super()._fit(train, weights, val, run)))
 
 
 def _takes_weights(estimator: Any) -> bool:

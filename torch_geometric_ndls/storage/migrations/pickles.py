@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import torch
 
-from . import v1, v2
+from . import trees, v1, v2
 
 _PACKAGE = __name__.partition('.')[0]
 _GONE = {
@@ -65,6 +65,9 @@ def add_stand_ins() -> None:
             sys.modules[full] = ModuleType(full)
         for name in names:
             setattr(import_module(full), name, type(name, (_Gone,), {}))
+    losses = ModuleType('_loss')  # The default trees name it too.
+    vars(losses)['__getattr__'] = trees.loss_class
+    sys.modules.setdefault('_loss', losses)
 
 
 def migrate(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from ..encoding import KIND, record
+from . import trees
 
 Plain = dict[Any, Any]
 
@@ -79,6 +80,9 @@ def row_model(attributes: Plain) -> Plain:
     state = {name: _plain(value) for name, value in attributes.items()}
     if '_model' in state:
         model = state['_model']
+        if state['estimator'] is None:
+            for fitted in list(_records(model, 'fitted_estimator')):
+                fitted['model'] = trees.as_arrays(fitted['model'])
         time_attr = model.pop('time_attr', None) or 'time'
         model['scope']['schema'] = record(
             'schema',
