@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import multiprocessing
 import os
@@ -218,6 +219,35 @@ def test_other_starting_weights_are_refused_unless_both_are_random(tmp_path, own
         torch.manual_seed(0)
         with pytest.raises(ValueError, match='starting weights'):
             train(build())
+
+
+@pytest.mark.parametrize('is_finished', [False, True])
+def test_weights_stay_out_of_an_encoder_that_computes_something_else(
+    tmp_path, is_finished
+):
+    graph = academic()
+    data = Data(graph['paper'].x, graph[CITES].edge_index)
+
+    def build(act):
+        torch.manual_seed(0)
+        return GraphSAGE(8, 16, 2, act=act, norm='batch_norm', dropout=0.5)
+
+    def train(encoder, **settings):
+        return pretrain(
+            data, encoder=encoder, checkpoint_dir=tmp_path, **SETTINGS, **settings
+        )
+
+    with contextlib.suppress(ZeroDivisionError):
+        train(build(torch.relu), callback=lambda _: 1 / is_finished)
+    other = build(torch.tanh)
+    with pytest.raises(ValueError, match='computes something else'):
+        train(other)
+    with pytest.raises(ValueError, match='computes something else'):
+        GPTGNN.load(tmp_path, encoder=other)
+    assert same_weights(other, build(torch.tanh))
+    # The same function is accepted, however it is written.
+    model = train(build(lambda x: x.clamp(min=0)))
+    assert same_weights(GPTGNN.load(tmp_path, encoder=build(torch.nn.ReLU())), model)
 
 
 def test_a_saved_model_is_not_trained_over(tmp_path, uninterrupted):

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import GraphModule
@@ -16,13 +17,19 @@ from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import EDGE, NODE, CheckedGraph, Graph, NodeType, read_graph
 from ..graph.reverse import check_reverses
 from ..utils.digest import text_digest
-from ..utils.seeding import seeded
+from ..utils.seeding import seeded, without_autocast
 from .encoder import Embeddings, Encoder, Masked, evaluating
 from .hgt.transfers import upload
 
 # A module is trained in place, so users may well pass it on bare, or copy it. A note on
 # it under this name leads to what its encoder knows, above all the edges it has seen.
 _NOTE = 'ndls_encoder_state'
+
+# Enough for degrees to differ, with a few nodes that have no edge.
+PROBE_NODES = 16
+PROBE_EDGES = 32
+# Above the rounding of another device, whose TF32 products keep three digits.
+PROBE_TOLERANCE = 0.01
 
 
 class ModuleEncoder(Encoder):
@@ -80,7 +87,50 @@ class ModuleEncoder(Encoder):
             raise ValueError(f'The encoder returned no embedding for {missing}')
         return {t: z[t].index_select(0, upload(i, device)) for t, i in rows.items()}
 
+    def probe(self) -> Tensor:
+        """Its embeddings of a small fixed graph, which show what it computes."""
+        schema, device = self.prepare.schema, self.device
+        random = np.random.RandomState(0)  # Its numbers are the same in every release.
+        x = {
+            t: torch.tensor(random.randn(PROBE_NODES, width)).float().to(device)
+            for t, width in sorted(schema.widths.items())
+        }
+        edges = {
+            t: torch.tensor(random.randint(PROBE_NODES, size=(2, PROBE_EDGES))).long()
+            for t in sorted(schema.reverses)
+        }
+        with evaluating(self.module), without_autocast(), seeded(0, device=device):
+            z = self._run(x, edges)
+        return torch.cat([z[t] for t in sorted(z) if z[t] is not None]).cpu()
+
+    def check_computes(self, probe: Tensor, weights: Mapping[str, Tensor]) -> None:
+        """Refuses weights with which it gives another result than their :meth:`probe`.
+
+        The module keeps its own weights.
+        """
+        own = copying.deepcopy(self.module.state_dict())
+        try:
+            self.module.load_state_dict(weights)
+            found = self.probe().nan_to_num()
+        except RuntimeError as error:
+            raise ValueError(
+                f'The saved weights do not fit the encoder. {error}'
+            ) from error
+        finally:
+            self.module.load_state_dict(own)
+        probe = probe.nan_to_num()
+        if (
+            found.shape != probe.shape
+            or found.dist(probe) > PROBE_TOLERANCE * probe.norm()
+        ):
+            raise ValueError(
+                'With the saved weights, this encoder computes something else than the '
+                'one that they were trained in. Build it as it was, with the same '
+                'activations and aggregations'
+            )
+
     def describe(self) -> dict[str, Any]:
+        # A run depends on settings that no probe shows, such as the rate of dropout.
         parts = [
             (type(part).__name__, sorted(_plain_attributes(part).items()))
             for part in self.module.modules()

@@ -68,7 +68,9 @@ class EncoderModel(Module):
 
     def saved(self) -> State:
         """All that :meth:`save` writes."""
+        encoder = self.encoder
         return self.describe() | {
+            'probe': encoder.probe() if isinstance(encoder, ModuleEncoder) else None,
             'history': self.history,
             'weights': self.state_dict(),
             'extra': self.extra_tensors(),
@@ -96,12 +98,14 @@ class EncoderModel(Module):
                 ``task``.
 
         Raises:
-            ValueError: If the folder is damaged, newer or holds another model.
+            ValueError: If the folder is damaged, newer or holds another model, or if
+                ``encoder`` computes something else than the saved one.
         """
         with training_scope(), seeded(0):
             state = decode(read_folder(path, cls.__name__))
             weights = state['weights']
             built = build_encoder(state, encoder)
+            check_probe(built, state)
             for edge_type in built.prepare.schema.reverses:
                 start = f'encoder.scorers.{type_key(edge_type)}.'
                 if 'edge_decoder' in parts and any(
@@ -119,6 +123,18 @@ def encoder_weights(weights: Weights) -> Weights:
     """The encoder's part of a model's state dict."""
     own = (name for name in weights if name.startswith('encoder.'))
     return {name.removeprefix('encoder.'): weights[name] for name in own}
+
+
+def check_probe(encoder: Encoder, state: State) -> None:
+    """Refuses a user's module that computes something else than the saved one did.
+
+    Folders of older formats hold no probe.
+    """
+    if isinstance(encoder, ModuleEncoder) and state.get('probe') is not None:
+        probed = state.get('current', state['weights'])
+        own = (name for name in probed if name.startswith('encoder.module.'))
+        weights = {name.removeprefix('encoder.module.'): probed[name] for name in own}
+        encoder.check_computes(state['probe'], weights)
 
 
 def build_encoder(state: State, own: Module | None) -> Encoder:

@@ -20,6 +20,7 @@ from ..objectives.encoder_model import (
     EncoderModel,
     History,
     build_encoder,
+    check_probe,
     encoder_weights,
 )
 from ..storage.encoding import comparable, encode
@@ -138,6 +139,7 @@ class Checkpoint:
                 f"'{self.folder}' holds the checkpoint of another run: "
                 f'{"; ".join(differences)}. Undo that or choose a new folder'
             )
+        check_probe(self.model.encoder, state)
         self.model.load_state_dict(state['current'])
         history = state['history']
         if 'progress' not in state:
