@@ -104,7 +104,7 @@ def _read_dates(column: pd.Series, name: str) -> pd.Series:
         raise ValueError(f'{name} holds missing times (NaT or empty cells)')
     if column.dtype.kind == 'M':
         # Arrow's dates and timestamps become pandas' own.
-        return pd.to_datetime(pd.Series(pd.DatetimeIndex(column)))
+        return pd.Series(pd.DatetimeIndex(column))
     text = column.astype(str).str.strip()
     if (text == '').any():
         raise ValueError(f'{name} holds missing times (empty cells)')
@@ -122,7 +122,7 @@ def _read_dates(column: pd.Series, name: str) -> pd.Series:
             f'{column[is_odd].iloc[0]!r}. Convert it with pandas.to_datetime and its '
             f"'format' or 'unit'"
         )
-    return dates
+    return pd.Series(dates)
 
 
 def _microseconds(dates: pd.Series) -> Tensor:

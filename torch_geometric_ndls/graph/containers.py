@@ -64,7 +64,7 @@ def count_entries(value: Any) -> int | None:
     """The number of rows of an attribute, if it has rows."""
     if isinstance(value, list | tuple):
         return len(value)
-    shape = getattr(value, 'shape', ())
+    shape: Any = getattr(value, 'shape', ())
     return int(shape[0]) if len(shape) else None
 
 

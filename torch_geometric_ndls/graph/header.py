@@ -122,7 +122,7 @@ def _column(table: Any, position: int) -> pd.Series:
     if isinstance(table, Tensor):
         table = table.reshape(len(table), -1)[:, position].numpy(force=True)
         position = 0
-    return pd.DataFrame(table).iloc[:, position]
+    return pd.Series(pd.DataFrame(table).iloc[:, position])
 
 
 def _find_origins(table: Any) -> dict[int, int]:

@@ -21,9 +21,10 @@ from torch_geometric.sampler import (
 )
 from torch_geometric.sampler.neighbor_sampler import edge_sample
 
+from ..graph.clock import TimeLike
 from ..graph.features import is_integer
 from ..graph.hetero import EDGE, NODE, NodeType, read_graph, store_name
-from ..graph.time import TimeLike, read_cut_off, read_times, up_to
+from ..graph.time import read_cut_off, read_times, up_to
 from .relation import Indices, Relation, Timeline
 
 Output = SamplerOutput | HeteroSamplerOutput

@@ -114,4 +114,4 @@ def as_tensor(content: bytes) -> Tensor:
 def _fields(value: Any) -> dict[str, Any]:
     if dataclasses.is_dataclass(value):
         return {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-    return dict(value._asdict() if isinstance(value, tuple) else value.to_fields())
+    return dict(value._asdict() if hasattr(value, '_asdict') else value.to_fields())

@@ -14,13 +14,13 @@ from torch_geometric.data import HeteroData
 from ..features.columns.scaling import Scaling
 from ..graph.header import Header
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type
-from ..graph.lookup import DESTINATION, SOURCE, locate, pair_keys
+from ..graph.lookup import DESTINATION, SOURCE, locate, pair_keys, scramble
 from ..graph.rows import RowsLike, Table
 from ..graph.splits import Split
 from ..graph.time import up_to
 from ..nn.encoder import Encoder
 from .heads import HeadFactory, distinct_seeds, embeddings_of
-from .hiding import content_hash, mark, match_edges, relations_between, scramble
+from .hiding import content_hash, mark, match_edges, relations_between
 from .label_effects import LabelEffects
 from .pair_task import Pairs, PairTask
 from .pairs import (

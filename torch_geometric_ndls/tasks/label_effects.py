@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..graph.lookup import pair_keys, search_sorted
-from .hiding import scramble
+from ..graph.lookup import pair_keys, scramble, search_sorted
 from .pairs import both_ways
 
 # An effect is drawn towards 0 as if by this many more edges.

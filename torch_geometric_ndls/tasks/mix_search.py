@@ -9,8 +9,8 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from ..graph.lookup import scramble
 from ..labels.metrics import top_k_metrics
-from .hiding import scramble
 from .link_filters import Links
 from .recommender import Mix, Recommender
 

@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn import Module
 
 from ..features.encoder.prepare import PrepareGraph
+from ..graph.clock import TimeLike
 from ..graph.hetero import CheckedGraph, Graph, NodeType, read_graph, store_name
 from ..graph.reverse import check_reverses
 from ..graph.seen import ORIGINAL_ID, original_ids
 from ..graph.subgraph import masks_until, part_of
-from ..graph.time import SCALED_TIME, TimeLike, read_cut_off
+from ..graph.time import SCALED_TIME, read_cut_off
 from ..nn.module_encoder import find_encoder
 from ..objectives.gpt_gnn import GPTGNN
 from ..objectives.objective import NodeTypes, Objective

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from ..graph.clock import TimeLike
 from ..graph.hetero import (
     EdgeType,
     Graph,
@@ -20,7 +21,7 @@ from ..graph.hetero import (
 )
 from ..graph.rows import Table, split_attrs
 from ..graph.subgraph import masks_until, only_in_dropped, part_of
-from ..graph.time import TimeLike, read_cut_off, read_times, row_times, up_to
+from ..graph.time import read_cut_off, read_times, row_times, up_to
 from ..tasks.hiding import mark, with_original_ids
 from ..tasks.pairs import first_copies
 from ..utils.seeding import seeded

@@ -224,13 +224,13 @@ class PrepareGraph(BaseTransform):
         edge_given = dict(old.edge_given)
         for edge_type in fresh if self.input_stage else ():
             edges = graph[edge_type]
-            widths = tuple(
+            found = tuple(
                 Header.of(edges[a]).width if a in edges else 0 for a in EDGE_ATTRS
             )
-            if any(widths):
+            if any(found):
                 tables.append((edge_type, 'edge_attr'))
-                edge_given[edge_type] = widths
-                edge_given.setdefault(reverses[edge_type], widths)
+                edge_given[edge_type] = found
+                edge_given.setdefault(reverses[edge_type], found)
         edge_attrs = {
             t: [a for a in compress(EDGE_ATTRS, edge_given.get(t, ())) if a in edges]
             for t, edges in graph.edge_items()

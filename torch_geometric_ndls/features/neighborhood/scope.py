@@ -77,7 +77,7 @@ class Scope(NamedTuple):
         """
         resolve_node_type(graph, self.node_type)
         self.schema.check(graph)
-        known = self.edge_types or [t for step in self.steps for t in step[:2]]
+        known = self.edge_types or [t for step in self.steps for t in step[:2] if t]
         present = [t for t in graph.edge_types if t in known]
         steps = self.steps
         if not steps:  # A model of a graph without relations reads any.

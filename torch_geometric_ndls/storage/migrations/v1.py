@@ -73,7 +73,7 @@ def classifier(state: Plain) -> Plain:
     )
     fitted = best['predictor']['fields']
     if best['predictor']['type'] == 'Network':
-        details = {'scaling': _scaling(fitted['scaling'])}
+        details: Plain = {'scaling': _scaling(fitted['scaling'])}
         predictor = _typed('FittedModule', model=fitted['model'], kind=kind, **details)
     else:
         details = {'columns': fitted['columns'], 'num_outputs': len(classes)}
