@@ -1,6 +1,7 @@
 """Node-dependent local smoothing and GPT-GNN pre-training for PyG."""
 
-from .estimators import NDLSClassifier, NDLSRegressor, Served, TorchModel
+from .estimators import NDLSClassifier, NDLSRegressor, TorchModel
+from .inference.served import Served
 from .nn import (
     CosineScorer,
     Encoder,

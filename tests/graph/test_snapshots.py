@@ -10,8 +10,9 @@ from torch_geometric.data import Data
 
 from tests.graph.strategies import SIZE, graphs
 from torch_geometric_ndls.graph.hetero import NODE, read_graph
+from torch_geometric_ndls.graph.past import TimeGrid
 from torch_geometric_ndls.graph.subgraph import snapshot
-from torch_geometric_ndls.graph.time import TimeGrid, read_cut_off, read_times, up_to
+from torch_geometric_ndls.graph.time import read_cut_off, read_times, up_to
 
 DAYS = ['2020-01-01', '2020-01-03', '9999-12-31']
 

@@ -3,9 +3,8 @@
 from ..storage.migrations.pickles import add_stand_ins
 from .classifier import NDLSClassifier
 from .regressor import NDLSRegressor
-from .serving import Served
 from .torch_model import TorchModel
 
 add_stand_ins()
 
-__all__ = ['NDLSClassifier', 'NDLSRegressor', 'Served', 'TorchModel']
+__all__ = ['NDLSClassifier', 'NDLSRegressor', 'TorchModel']

@@ -28,6 +28,7 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
         estimator: The base model: a scikit-learn classifier, a torch module that maps
             rows to logits, or a :class:`TorchModel`. It is copied. See ``model``.
         node_type: The type to classify. By default the one with a training split.
+        label_attr: The attribute that holds the labels.
         edge_types: The relations to use, in both directions. By default all.
         scoring: The name of a scikit-learn scorer, or a scorer. By default ROC AUC for
             two classes, accuracy for more, and average precision if multi-label. Beside
@@ -103,9 +104,8 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
     def predict_proba(
         self,
         data: Graph,
-        *,
-        known: RowsLike | None = None,
         rows: RowsLike | None = None,
+        known: RowsLike | None = None,
     ) -> Tensor:
         """Returns probabilities in the order of ``classes_``; see :meth:`predict`."""
         return self.predict_values(data, known=known, rows=rows)
@@ -114,7 +114,6 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
         self,
         data: Graph,
         rows: RowsLike = 'test_mask',
-        *,
         known: RowsLike | None = None,
     ) -> float:
         """Returns the accuracy, or micro-F1 if multi-label; see :meth:`evaluate`."""

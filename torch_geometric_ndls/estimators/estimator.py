@@ -25,8 +25,9 @@ from ..graph.hetero import (
 )
 from ..graph.rows import RowsLike, Table
 from ..graph.splits import rows_to_score
+from ..inference.served import Served
 from ..labels.encoding import Labels, Values
-from ..labels.scoring import ScoringLike
+from ..labels.scoring import ScoringLike, report
 from ..smoothing.labels import Known
 from ..storage.encoding import decode, encode
 from ..storage.folder import PathLike, read_folder, write_folder
@@ -39,7 +40,7 @@ from .choices import read_choices, read_models
 from .pipeline import FittedModel, Pipeline
 from .preparation import open_snapshots, pose_problem, read_training_labels
 from .selection import Selection, select
-from .serving import Served, ServedRows
+from .serving import ServedRows
 from .stages import Stages
 
 Eps = float | Sequence[float | None] | None
@@ -54,6 +55,7 @@ class RowEstimator(BaseEstimator):
     estimator: Any = None
     _: KW_ONLY
     node_type: NodeType | None = None
+    label_attr: str = 'y'
     edge_types: Sequence[EdgeType] | None = None
     scoring: ScoringLike = None
     embeddings: str | None = None
@@ -196,41 +198,40 @@ class RowEstimator(BaseEstimator):
     def predict(
         self,
         data: Graph,
-        *,
-        known: RowsLike | None = None,
         rows: RowsLike | None = None,
+        known: RowsLike | None = None,
     ) -> Values:
         """Returns labels in the form in which ``y`` held them.
 
         Args:
             data: The fitted graph, or any other with the same features.
-            known: The nodes whose labels in ``y`` may be read, as a mask, an index or a
-                name such as ``'train_mask'``. By default no label is read.
-            rows: The nodes to return, given in the same ways, in the order of an
-                index. By default all.
+            rows: The nodes to return, as a mask, a name such as ``'test_mask'``, or an
+                index, whose order is kept. By default all.
+            known: The nodes whose labels may be read, given in the same ways. By
+                default no label is read.
         """
-        values = self.predict_values(data, known=known, rows=rows)
-        return self._model.encoding.decode(values, self._pipeline(known).thresholds)
+        snapshots, table, labels = self._open(data, known)
+        values = self._predict(snapshots, table.rows(rows), labels)
+        thresholds = self._pipeline(labels).thresholds
+        return self._model.encoding.decode(values.to(graph_device(data)), thresholds)
 
     def predict_values(
         self,
         data: Graph,
-        *,
-        known: RowsLike | None = None,
         rows: RowsLike | None = None,
+        known: RowsLike | None = None,
     ) -> Tensor:
         """Probabilities or amounts, with a column for each class or target.
 
         :meta private:
         """
-        snapshots, table = self._open(data)
-        out = self._predict(snapshots, table.rows(rows), known, table)
-        return out.to(graph_device(data))
+        snapshots, table, labels = self._open(data, known)
+        return self._predict(snapshots, table.rows(rows), labels).to(graph_device(data))
 
     def evaluate(
-        self, data: Graph, split: RowsLike = 'test', *, known: RowsLike | None = None
+        self, data: Graph, split: RowsLike = 'test', known: RowsLike | None = None
     ) -> dict[str, float]:
-        """Returns the metrics that apply, on the labelled rows of a split.
+        """The metrics on a split's labelled rows, and the ``share`` that those are.
 
         Args:
             data: The graph.
@@ -240,53 +241,49 @@ class RowEstimator(BaseEstimator):
         Raises:
             ValueError: If none of the rows has a label, or some are also ``known``.
         """
-        snapshots, table = self._open(data)
+        snapshots, table, labels = self._open(data, known)
         encoding = self._model.encoding
-        rows, targets = encoding.read(table, rows_to_score(table, split, known))
+        asked = rows_to_score(table, split, known)
+        rows, targets = encoding.read(table, asked)
         if len(rows) == 0:
-            raise ValueError(f'None of the rows to score has a label in {table.name}.y')
-        out = self._predict(snapshots, rows, known, table)
-        return encoding.report(out, targets, self._pipeline(known).thresholds)
+            raise ValueError(f'None of the rows to score has a label in {table.name}')
+        out = self._predict(snapshots, rows, labels)
+        thresholds = self._pipeline(labels).thresholds
+        metrics = report(encoding, self.scoring, out, targets, thresholds)
+        return metrics | {'share': len(rows) / len(asked)}
 
-    def bind(self, data: Graph, *, known: RowsLike | None = None) -> Served:
+    def bind(self, data: Graph, known: RowsLike | None = None) -> Served:
         """Does all the work that depends on a graph, to answer requests quickly.
 
         Args:
             data: The graph.
             known: See :meth:`predict`.
         """
-        snapshots, table = self._open(data, BoundView)
-        pipeline, rows, view = self._pipeline(known), table.rows(None), snapshots.whole
+        snapshots, table, labels = self._open(data, known, BoundView)
+        pipeline, rows, view = self._pipeline(labels), table.rows(None), snapshots.whole
         assert isinstance(view, BoundView)
-        predictions = self._predict(snapshots, rows, known, table)
-        predictions = predictions.to(graph_device(data))
-        labels = self._known(known, table)
+        predictions = self._predict(snapshots, rows, labels).to(graph_device(data))
         if snapshots.time is not None:  # New nodes are later than all of the graph.
             with torch.no_grad(), without_autocast():
                 pipeline(view, rows, labels)
         return ServedRows(self._model, pipeline, view, predictions, labels)
 
     def _open(
-        self, data: Graph, view: type[GraphView] = GraphView
-    ) -> tuple[Snapshots, Table]:
+        self, data: Graph, known: RowsLike | None, view: type[GraphView] = GraphView
+    ) -> tuple[Snapshots, Table, Known]:
         check_is_fitted(self)
-        snapshots = open_snapshots(read_graph(data), self._model, view)
-        return snapshots, Table.of(snapshots.whole.graph, self._model.scope.node_type)
+        graph = read_graph(data)
+        snapshots = open_snapshots(graph, self._model, view)
+        table = Table.of(graph, self._model.scope.node_type)
+        if known is None or len(rows := table.rows(known, 'known').unique()) == 0:
+            return snapshots, table, NO_LABELS
+        return snapshots, table, Known(*self._model.encoding.read(table, rows))
 
-    def _pipeline(self, known: RowsLike | None) -> Pipeline:
-        return (known is not None and self._model.informed) or self._model.plain
+    def _pipeline(self, known: Known) -> Pipeline:
+        return (len(known.rows) and self._model.informed) or self._model.plain
 
-    def _known(self, known: RowsLike | None, table: Table) -> Known:
-        if known is None:
-            return NO_LABELS
-        return Known(
-            *self._model.encoding.read(table, table.rows(known, 'known').unique())
-        )
-
-    def _predict(
-        self, snapshots: Snapshots, rows: Tensor, known: RowsLike | None, table: Table
-    ) -> Tensor:
-        pipeline, labels = self._pipeline(known), self._known(known, table)
+    def _predict(self, snapshots: Snapshots, rows: Tensor, labels: Known) -> Tensor:
+        pipeline = self._pipeline(labels)
         snapshots.expect(pipeline.depths)
         with torch.no_grad(), without_autocast():
             out = snapshots.gather(

@@ -11,7 +11,7 @@ from ..features.columns.reader import RowReader
 from ..features.neighborhood.scope import Scope
 from ..features.neighborhood.stage import NO_LABELS, FeatureStage
 from ..features.neighborhood.view import GraphView
-from ..graph.time import TimeGrid
+from ..graph.past import TimeGrid
 from ..labels.encoding import LabelEncoding
 from ..labels.metrics import Kind
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions

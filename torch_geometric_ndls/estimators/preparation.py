@@ -19,9 +19,10 @@ from ..graph.hetero import (
     store_name,
 )
 from ..graph.lazy import is_on_disk
+from ..graph.past import TimeGrid
 from ..graph.reverse import check_reverses
 from ..graph.rows import Table, split_attrs
-from ..graph.time import DEFAULT_TIME_ATTR, TimeGrid
+from ..graph.time import DEFAULT_TIME_ATTR
 from ..labels.encoding import Labels, read_labels
 from ..labels.kinds import class_weights
 from ..labels.leaks import check_no_label_copy
@@ -63,6 +64,7 @@ def read_training_labels(
     labels = read_labels(
         Table.of(graph, node_type),
         int(params['seed']),
+        params['label_attr'],
         minus_one=params.get('minus_one'),
         regression=regression,
         time=split_times(

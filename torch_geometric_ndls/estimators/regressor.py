@@ -36,7 +36,6 @@ class NDLSRegressor(RegressorMixin, RowEstimator):
         self,
         data: Graph,
         rows: RowsLike = 'test_mask',
-        *,
         known: RowsLike | None = None,
     ) -> float:
         """Returns R², as the mean over the targets; see :meth:`evaluate`."""

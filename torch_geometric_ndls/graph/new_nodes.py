@@ -1,9 +1,12 @@
 """Reads new nodes and their edges, in time that does not grow with the graph."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
@@ -20,6 +23,8 @@ from .hetero import (
     store_name,
 )
 from .schema import Schema
+from .subgraph import keep_edges
+from .time import DEFAULT_TIME_ATTR, find_times
 
 
 class NewNodes(NamedTuple):
@@ -41,21 +46,88 @@ class NewNodes(NamedTuple):
         size = self.graph.get_node_store(node_type).num_nodes
         return (size or 0) - len(self.old[node_type])
 
+    def until(self, moment: Tensor, time_attr: str) -> 'NewNodes':
+        """The request without the edges that come to be after a time."""
+        graph = copy.copy(self.graph)
+        for edge_type, edges in graph.edge_items():
+            is_later = torch.zeros(edges.num_edges, dtype=torch.bool)
+            if time_attr in edges:
+                is_later |= edges[time_attr] > moment
+            for end, nodes in zip(edge_type[::2], edges.edge_index, strict=True):
+                if (time := self.attrs[end].get(time_attr)) is not None:
+                    is_later |= F.pad(time > moment, (0, len(self.old[end])))[nodes]
+            keep_edges(edges, ~is_later)
+        return self._replace(graph=graph)
 
-def read_new_nodes(
+
+@dataclass(frozen=True)
+class Requests:
+    """Reads the requests to one bound graph.
+
+    Attributes:
+        sizes: The number of its nodes of each type.
+        edge_types: The relations that a request may list.
+        schema: Reads a request's tables and times.
+        now: Under the time rule, the graph's latest time.
+    """
+
+    sizes: dict[NodeType, int]
+    edge_types: list[EdgeType]
+    schema: Schema
+    now: float | None = None
+
+    @classmethod
+    def to(
+        cls,
+        graph: HeteroData,
+        edge_types: list[EdgeType],
+        schema: Schema,
+        is_timed: bool,
+    ) -> Self:
+        sizes = {node_type: nodes.num_nodes for node_type, nodes in graph.node_items()}
+        times = find_times(graph, schema.time_attr).values() if is_timed else ()
+        now = max((time.max().item() for time in times if len(time)), default=None)
+        return cls(sizes, edge_types, schema, now)
+
+    def read(self, new: Graph) -> NewNodes:
+        """Checks a request, in which ids from a type's size on are its new nodes."""
+        return _read(new, self.sizes, self.edge_types, self.schema)
+
+    def answer(
+        self, new: Graph, node_type: NodeType, predict: Callable[[NewNodes], Tensor]
+    ) -> Tensor | None:
+        """What ``predict`` gives each new node of a type at its time, if there are any.
+
+        Raises:
+            ValueError: If one is earlier than the bound graph, which it would see.
+        """
+        request = self.read(new)
+        if request.count(node_type) == 0:
+            return None
+        attr = self.schema.time_attr or DEFAULT_TIME_ATTR
+        time = request.attrs[node_type].get(attr)
+        if self.now is None or time is None:
+            return predict(request)
+        if time.min().item() < self.now:
+            raise ValueError(
+                f'{store_name(node_type)}.{attr} of new is earlier than the latest '
+                f'time in the bound graph, which would show it the future. Leave the '
+                f'times out to mean now, or call predict on the grown graph'
+            )
+        moments, moment = time.unique(return_inverse=True)
+        parts = [
+            predict(request.until(each, attr))[moment == number]
+            for number, each in enumerate(moments.split(1))
+        ]
+        return torch.cat(parts)[moment.argsort(stable=True).argsort()]
+
+
+def _read(
     new: Graph,
     sizes: Mapping[NodeType, int],
     edge_types: Collection[EdgeType],
     schema: Schema,
 ) -> NewNodes:
-    """Checks a request, in which ids from a type's size on are its new nodes.
-
-    Args:
-        new: The new nodes' attributes, and their edges.
-        sizes: The number of nodes of each type in the bound graph.
-        edge_types: Its relations.
-        schema: Reads the request's tables and times.
-    """
     attrs, relations = _split_stores(new, schema)
     for keys, valid in ((attrs, sizes), (relations, edge_types)):
         if unknown := [key for key in keys if key not in valid]:

@@ -60,9 +60,9 @@ def read_splits(table: Table) -> dict[str, Tensor]:
 
 
 def rows_to_score(table: Table, split: RowsLike, known: RowsLike | None) -> Tensor:
-    """The rows that ``evaluate`` was asked for, if a score on them means anything."""
+    """The distinct rows to evaluate, unless a score on them would mislead."""
     read_splits(table)
-    rows = table.rows(split, 'split')
+    rows: Tensor = table.rows(split, 'split').unique()
     if known is not None and torch.isin(rows, table.rows(known, 'known')).any():
         raise ValueError('The rows to score overlap with the known ones')
     return rows

@@ -3,17 +3,13 @@
 import copy
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations
-from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from ..storage.encoding import stored
 from .clock import Clock, TimeLike, read_time
 from .hetero import CheckedGraph, EdgeType, NodeType, store_items, store_name
 
@@ -24,7 +20,6 @@ DEFAULT_TIME_ATTR = 'time'
 SCALED_TIME = 'scaled_time'
 # Where dates have become numbers: the kind that they were.
 _KIND_ATTR = 'time_kind'
-NUM_CELLS = 8
 
 
 def read_times(graph: HeteroData, time_attr: str | None) -> Times:
@@ -96,44 +91,6 @@ def row_times(
     parts = [times[end][index] for end, index in ends if end in times]
     parts += [times[key]] if key in times else []
     return reduce(torch.maximum, parts) if parts else None
-
-
-@stored('time_grid')
-@dataclass(frozen=True)
-class TimeGrid:
-    """Groups rows that may share one snapshot of the graph.
-
-    Over the time that a model learned from, the cells hold equally many rows. Beyond
-    it they widen with the distance, so that there are few on any graph. They are fixed
-    in fitting, so no later row changes the group of an earlier one.
-
-    Attributes:
-        bounds: Where the cells start, from the first time learned from to the last.
-    """
-
-    bounds: list[float]
-
-    @classmethod
-    def over(cls, time: Tensor) -> Self:
-        """The grid for the times of the training and validation rows."""
-        bounds = time.unique()
-        if len(bounds) > NUM_CELLS + 1:
-            places = torch.arange(NUM_CELLS + 1) * (len(time) - 1) // NUM_CELLS
-            bounds = time.sort().values[places].unique()
-        return cls(bounds.tolist())
-
-    def cut_offs(self, time: Tensor) -> Tensor:
-        """For each of all rows, the earliest time of a row in its cell."""
-        bounds = torch.from_numpy(np.array(self.bounds))
-        usual = float(bounds.diff().median()) if len(bounds) > 1 else 1.0
-        inside = time.maximum(bounds[:1]).minimum(bounds[-1:])
-        beyond = (time - inside).double() / (usual * NUM_CELLS / 2)
-        steps = beyond.sign() * (NUM_CELLS * beyond.abs().log1p()).ceil()
-        cell = torch.searchsorted(bounds.to(inside), inside, right=True) + steps
-        cells, group = cell.unique(return_inverse=True)
-        earliest = time.new_empty(len(cells))
-        earliest.scatter_reduce_(0, group, time, 'amin', include_self=False)
-        return earliest[group]
 
 
 def _time_attrs(

@@ -180,6 +180,22 @@ class Scoring:
         return Score(float(value), float(value))
 
 
+def report(
+    encoding: LabelEncoding,
+    scoring: ScoringLike,
+    predictions: Tensor,
+    targets: Tensor,
+    thresholds: Thresholds,
+) -> dict[str, float]:
+    """What ``evaluate`` returns: the usual metrics, and the user's ``scoring``."""
+    metrics = encoding.report(predictions, targets, thresholds)
+    if scoring is not None:
+        own = Scoring(encoding, (scoring,))
+        value = own(predictions, targets, thresholds).value
+        metrics |= {} if math.isnan(value) else {own.name: value}
+    return metrics
+
+
 def _score_classes(
     scorer: Any, model: '_Probabilities', proba: Tensor, targets: Tensor
 ) -> float | None:

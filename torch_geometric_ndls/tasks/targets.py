@@ -1,6 +1,5 @@
 """What a task predicts: its labels, their loss and their metrics."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
@@ -22,7 +21,7 @@ from ..labels.encoding import (
 )
 from ..labels.kinds import KINDS, class_weights, standardise
 from ..labels.metrics import ClassWeight, Kind, indicators
-from ..labels.scoring import Scoring, ScoringLike
+from ..labels.scoring import Scoring, ScoringLike, report
 
 # Predictions and their labels, part by part.
 Parts = Iterable[tuple[Tensor, Tensor]]
@@ -197,11 +196,7 @@ class LabelTarget(Target):
         return self.encoding.decode(predictions, self.thresholds)
 
     def metrics(self, predictions: Tensor, y: Tensor) -> dict[str, float]:
-        metrics = self.encoding.report(predictions, y, self.thresholds)
-        if self.monitor not in metrics:
-            value = self._scoring(predictions, y, self.thresholds).value
-            metrics |= {} if math.isnan(value) else {self.monitor: value}
-        return metrics
+        return report(self.encoding, self.scoring, predictions, y, self.thresholds)
 
     def score(self, parts: Parts) -> float:
         return self._scoring(*_join(parts)).soft

@@ -16,9 +16,10 @@ from ..graph.hetero import (
     to_user,
 )
 from ..graph.lookup import locate
+from ..graph.past import TimeGrid
 from ..graph.rows import RowsLike
 from ..graph.splits import Split, rows_to_score, ruling_times
-from ..graph.time import TimeGrid, row_times, up_to
+from ..graph.time import row_times, up_to
 from ..labels.encoding import Values
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
@@ -235,7 +236,7 @@ class Task(TaskGraph):
         self, predictor: Predictor, graph: CheckedGraph, split: RowsLike
     ) -> dict[str, float]:
         """The metrics on a split, and the ``share`` of it that was scored."""
-        owners = rows_to_score(self.table(graph), split, self.known).unique()
+        owners = rows_to_score(self.table(graph), split, self.known)
         rows = self.rows_of(owners)
         scored = self.read_answers(graph, rows)
         if len(scored) == 0:

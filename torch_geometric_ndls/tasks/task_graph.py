@@ -15,8 +15,9 @@ from ..graph.hetero import (
     as_homogeneous,
 )
 from ..graph.lookup import Incidence
+from ..graph.past import TimeGrid
 from ..graph.rows import RowsLike, Table
-from ..graph.time import TimeGrid, row_times
+from ..graph.time import row_times
 from ..sampler.batch import read_batch, sample_batch
 from ..sampler.budget import BudgetSampler
 from .hiding import TIME, EdgeIds

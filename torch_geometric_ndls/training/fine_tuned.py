@@ -11,8 +11,8 @@ from torch import Tensor
 from .. import tasks
 from ..estimators import NDLSClassifier, NDLSRegressor
 from ..graph.hetero import CheckedGraph, Graph, graph_device, read_graph
+from ..graph.past import TimeGrid
 from ..graph.rows import RowsLike
-from ..graph.time import TimeGrid
 from ..labels.encoding import Values
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
@@ -180,7 +180,7 @@ class FineTuned(EncoderModel):
             ids, scores = task.recommend(predictor, k, rows, candidates, repeats)
         return ids.to(graph_device(graph)), scores.to(graph_device(graph))
 
-    def bind(self, graph: Graph, *, known: RowsLike | None = None) -> ServedNetwork:
+    def bind(self, graph: Graph, known: RowsLike | None = None) -> ServedNetwork:
         """Does all the work that depends on a graph, to answer requests quickly.
 
         The result predicts the graph's rows, and new nodes if the rows are nodes; for

@@ -26,7 +26,7 @@ class RequestBatches:
     """Joins requests to the part of a prepared graph that their nodes hear from.
 
     Each hop takes all the edges into its nodes, or as many of each node's as a budget
-    allows, evenly spaced. Under the time rule, new nodes only receive.
+    allows, evenly spaced.
 
     Args:
         views: The bound graph.
@@ -39,7 +39,6 @@ class RequestBatches:
     ) -> None:
         self.graph, self.prepare = views.whole.graph, views.prepare
         self.relations, self.num_layers = relations, num_layers
-        self.is_timed = views.cut_offs is not None
         incidence = views.whole.incidence
         self.incoming = {t: incidence.at(t, DESTINATION) for t in self.graph.edge_types}
         times = [t for t in self.prepare.times(views.visible).values() if len(t)]
@@ -94,8 +93,6 @@ class RequestBatches:
         times = prepare.times(edges) | prepare.times(nodes)
         for edge_type, store in edges.edge_items():
             keep = torch.full((store.num_edges,), edge_type in self.relations)
-            if self.is_timed:
-                keep &= store.edge_index[1] < request.count(edge_type[2])
             out[edge_type].edge_index = store.edge_index[:, keep]
             if edge_type in times:
                 times[edge_type] = times[edge_type][keep]

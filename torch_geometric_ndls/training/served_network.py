@@ -2,12 +2,13 @@
 
 import torch
 from torch import Tensor
+from torch_geometric.data import HeteroData
 
-from ..estimators.serving import Served
 from ..features.neighborhood.bound_view import BoundView, NewNodeView
 from ..graph.hetero import Graph
-from ..graph.new_nodes import read_new_nodes
+from ..graph.new_nodes import NewNodes, Requests
 from ..graph.rows import RowsLike
+from ..inference.served import Served
 from ..labels.encoding import Values
 from ..tasks.link_prediction import LinkPrediction, NewSources
 from ..utils.seeding import without_autocast
@@ -33,6 +34,10 @@ class ServedNetwork(Served):
         task, rows = model.task, torch.arange(model.task.num_rows)
         self._smoothing, self._blend = model.refinement
         self._batches = self._view = self._rows = None
+        graph, is_timed = task.views.visible, task.time is not None
+        self._requests = Requests.to(
+            graph, graph.edge_types, task.prepare.schema, is_timed
+        )
         if task.recommends:
             self.recommend(1, rows[:1] * 0)  # Fills the task's caches.
             layers = getattr(model.encoder, 'num_layers', USUAL_LAYERS)
@@ -86,7 +91,8 @@ class ServedNetwork(Served):
             if new is None or not isinstance(task, LinkPrediction):
                 ids, scores = task.recommend(model, k, rows, candidates, repeats)
             elif rows is None:
-                own = self._new_sources(new, task.relation[0])
+                request = self._requests.read(new)
+                own = NewSources(request, *self._embed(request, task.relation[0]))
                 ids, scores = task.recommend(model, k, None, candidates, repeats, own)
             else:
                 raise ValueError('Give rows of the bound graph or new nodes, not both')
@@ -98,40 +104,36 @@ class ServedNetwork(Served):
             scores = self._model.task.score_pairs(self._model, edge_label_index)
         return scores.to(self._device)
 
-    def _new_sources(self, new: Graph, node_type: str) -> NewSources:
+    def _embed(self, request: NewNodes, node_type: str) -> tuple[HeteroData, Tensor]:
+        """The batch around a request, and the embeddings of its nodes of one type."""
         assert self._batches is not None
-        graph = self._model.task.graph
-        sizes = {name: graph[name].num_nodes for name in graph.node_types}
-        request = read_new_nodes(
-            new, sizes, graph.edge_types, self._model.task.prepare.schema
-        )
         batch = self._batches.around(request)
         nodes = {node_type: torch.arange(request.count(node_type))}
-        z = self._model.encoder.encode(batch, nodes)[node_type]
-        return NewSources(request, batch, z)
+        return batch, self._model.encoder.encode(batch, nodes)[node_type]
 
     def _known(self, rows: RowsLike | None) -> Tensor:
         index = self._model.task.select(self._model.graph, rows)
         return self._predictions.index_select(0, index).to(self._device)
 
     def _new(self, new: Graph) -> Tensor:
-        task, graph = self._model.task, self._model.task.graph
-        if self._batches is None or task.recommends:
+        task = self._model.task
+        if not task.predicts_nodes:
             raise ValueError(f'{task} does not predict nodes, so it takes no new ones')
-        sizes = {name: graph[name].num_nodes for name in graph.node_types}
-        request = read_new_nodes(new, sizes, graph.edge_types, task.prepare.schema)
-        node_type = str(task.key(graph))
-        if (count := request.count(node_type)) == 0:
+        out = self._requests.answer(new, str(task.key(task.graph)), self._predict)
+        if out is None:
             return self._predictions[:0].to(self._device)
-        batch = self._batches.around(request)
-        z = self._model.encoder.encode(batch, {node_type: torch.arange(count)})
-        out = task.target.predict(self._head(z[node_type]).float().cpu())
-        if isinstance(self._view, BoundView) and self._smoothing is not None:
-            view = NewNodeView(self._view, request)
-            out = smooth_on(view, task, [self._smoothing], out)[0]
         if self._rows is not None:
             out = out.lerp(self._rows.values(new=new).to(out), self._blend)
         return out.to(self._device)
+
+    def _predict(self, request: NewNodes) -> Tensor:
+        task = self._model.task
+        z = self._embed(request, str(task.key(task.graph)))[1]
+        out = task.target.predict(self._head(z).float().cpu())
+        if isinstance(self._view, BoundView) and self._smoothing is not None:
+            view = NewNodeView(self._view, request)
+            out = smooth_on(view, task, [self._smoothing], out)[0]
+        return out
 
     def _decode(self, values: Tensor) -> Values:
         columns = torch.arange(values.size(1))

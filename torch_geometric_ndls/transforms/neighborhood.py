@@ -39,8 +39,9 @@ from ..graph.hetero import (
     read_graph,
     resolve_node_type,
 )
+from ..graph.past import TimeGrid
 from ..graph.rows import Table, split_attrs
-from ..graph.time import DEFAULT_TIME_ATTR, TimeGrid
+from ..graph.time import DEFAULT_TIME_ATTR
 from ..labels.encoding import MinusOne, read_labels
 from ..smoothing.labels import Known
 from ..utils import checks
@@ -75,8 +76,9 @@ class NeighborhoodFeatures(BaseTransform):
             ``'extremes'``, ``'directions'`` and ``'edges'``.
         max_hops: The longest path of relations. By default 3, or 4 between node types.
         known: The name of a mask or an index, such as ``'train_mask'``. Those nodes'
-            labels in ``y`` make one more block, in which no node hears its own. By
+            labels make one more block, in which no node hears its own. By
             default no label is read.
+        label_attr: The attribute that holds them.
         regression: Whether those labels are amounts.
         minus_one: See :class:`NDLSClassifier`.
         eps: The ``eps`` of ``'smoothed'``.
@@ -113,6 +115,7 @@ class NeighborhoodFeatures(BaseTransform):
     max_hops: int | None = None
     _: KW_ONLY
     known: str | None = None
+    label_attr: str = 'y'
     regression: bool = False
     minus_one: MinusOne = None
     eps: float = 0.05
@@ -194,11 +197,16 @@ class NeighborhoodFeatures(BaseTransform):
         blocks, labels = read_blocks(self.blocks), None
         neighborhood = Neighborhood.fit(view, self.seed, self.max_hops, make)
         if self.known is not None:
-            attrs = {key: value for key, value in table.attrs.items() if key == 'y'}
+            attrs = {
+                key: value
+                for key, value in table.attrs.items()
+                if key == self.label_attr
+            }
             attrs['train_idx'] = table.rows(self.known, 'known')
             known = read_labels(
                 replace(table, attrs=attrs),
                 self.seed,
+                self.label_attr,
                 minus_one=self.minus_one,
                 regression=self.regression,
             )

@@ -185,8 +185,10 @@ class Neighborhood:
     ) -> Iterator[Part]:
         def read(path: Path, rows: Tensor) -> Tensor:
             x = self.passed_on(view, path[0].source)
-            before = follow(view, path[:-1], x, 'means')
-            return view.aggregation(path[-1]).mean(before, rows)
+            if len(path) == 1:
+                return view.aggregation(path[0]).mean(x, rows)
+            before = follow(view, path[:-2], x, 'means')
+            return view.mean_of_means(path, before, rows, ('means', path[:-1]))
 
         for path in self._within(paths, limit):
             yield Part(block, self._names('mean', path), partial(read, path))

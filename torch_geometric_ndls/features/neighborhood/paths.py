@@ -132,3 +132,9 @@ def list_edges(
             edges.append(index.flip(0) if flip != is_reverse else index)
             rows += [values[edge_type]] if valued else []
     return torch.cat(edges, dim=1), torch.cat(rows) if rows else None
+
+
+def edge_weights(graph: CheckedGraph, step: Step) -> dict[Any, Tensor]:
+    """The weights of those of a step's relations that have any."""
+    stores = {t: graph[t] for t in step[:2] if t in graph.edge_types}
+    return {t: s.edge_weight.detach() for t, s in stores.items() if 'edge_weight' in s}

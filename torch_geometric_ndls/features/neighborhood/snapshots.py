@@ -1,23 +1,80 @@
 """The time rule: each row is described by the graph as it stood at its time."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial, reduce
+from typing import Any, cast
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 from ...graph.hetero import CheckedGraph, NodeType
+from ...graph.lookup import pair_keys, search_sorted
+from ...graph.past import TimeGrid, in_snapshot
 from ...graph.rows import Table
 from ...graph.splits import check_rows_have_times, ruling_times
 from ...graph.subgraph import snapshot
-from ...graph.time import TimeGrid, Times, read_times
+from ...graph.time import Times, read_times
 from ...smoothing import Smoother
 from ...smoothing.labels import Depth, Known
+from ...smoothing.running import RunningMeans
 from .arrivals import smooth_arrivals
-from .paths import Step, list_edges
+from .paths import Path, Step, edge_weights, list_edges
 from .scope import Scope
 from .view import GraphView
+
+
+class TimedEdges:
+    """The edges of a graph's steps with their times, for all its snapshots to share."""
+
+    def __init__(self, graph: CheckedGraph, times: Times) -> None:
+        self.graph = graph
+        self.times = times
+        self._running: dict[Step, RunningMeans] = {}
+
+    def __call__(
+        self, step: Step, values: dict[Any, Tensor]
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """What :func:`list_edges` gives, and when each edge came to be, if known."""
+        # An untimed listing of timed edges would give them all away.
+        timed = [t for t in step[:2] if t in self.times]
+        if len(timed) == 1 and step.reverse is not None:
+            if timed[0] == step.reverse:
+                step = Step(step.reverse, None, step.flipped.direction)
+            step = step._replace(reverse=None)
+        index, value = list_edges(self.graph, step, values)
+        ends = zip((step.source, step.target), index, strict=True)
+        parts = [self.times[end][nodes] for end, nodes in ends if end in self.times]
+        if timed:
+            listed = {
+                t: self.times[t] for t in [t for t in timed if t in values] or timed
+            }
+            parts.append(cast(Tensor, list_edges(self.graph, step, listed)[1]))
+        return index, value, reduce(torch.maximum, parts) if parts else None
+
+    def running(self, step: Step) -> RunningMeans:
+        """A step with times. At any time, a pair has its greatest weight until then."""
+        if step not in self._running:
+            index, weight, time = self(step, edge_weights(self.graph, step))
+            assert time is not None
+            order = time.argsort(stable=True)
+            if step.source == step.target:
+                order = order[index[0, order] != index[1, order]]
+            weight = torch.ones(len(time)) if weight is None else weight
+            pairs = pair_keys(*index[:, order]).numpy()
+            greatest = pd.Series(weight[order].double().numpy()).groupby(pairs).cummax()
+            gain = torch.tensor(
+                greatest.groupby(pairs).diff().fillna(greatest).to_numpy()
+            )
+            order = order[gain > 0]
+            self._running[step] = RunningMeans(
+                index[:, order], time[order], gain[gain > 0]
+            )
+        return self._running[step]
+
+    def has_times(self, step: Step) -> bool:
+        keys = *step[:2], step.source, step.target
+        return any(key in self.times for key in keys)
 
 
 class PastView(GraphView):
@@ -26,38 +83,53 @@ class PastView(GraphView):
     Nothing up to the cut-off hears from later nodes, so all keep their numbers.
 
     Args:
-        graph: The whole graph.
+        timed: The whole graph's edges and times.
         scope: What is read of it.
-        times: Its times.
         span: The cut-off, and the time of the latest row that is asked for.
+        is_exact: Whether a later row's neighbours are read at that row's time.
     """
 
     def __init__(
-        self, graph: CheckedGraph, scope: Scope, times: Times, span: Tensor
+        self, timed: TimedEdges, scope: Scope, span: Tensor, is_exact: bool
     ) -> None:
-        super().__init__(graph, scope)
-        self.times = times
-        # With a dimension, they keep their precision beside times of another type.
-        self.cut_off, self.end = span[:1], span[1:]
+        super().__init__(timed.graph, scope)
+        self.timed = timed
+        self.times = timed.times
+        self.is_exact = is_exact
+        self.cut_off, self.end = span.split(1)
+        time = self.times[self.node_type]
+        self.late = ((time > self.cut_off) & (time <= self.end)).nonzero()[:, 0]
 
     def edges(
         self, step: Step, values: dict[Any, Tensor]
     ) -> tuple[Tensor, Tensor | None]:
-        # An untimed listing of timed edges would give them all away.
-        timed = [t for t in step[:2] if t in self.times]
-        if len(timed) == 1 and step.reverse is not None:
-            if timed[0] == step.reverse:
-                step = Step(step.reverse, None, step.flipped.direction)
-            step = step._replace(reverse=None)
-        index, value = list_edges(self.graph, step, values)
-        limit = self._horizon(step.target, index[1])
-        kept = (limit <= self.end) & (self._horizon(step.source, index[0]) <= limit)
-        if timed:
-            listed = [t for t in timed if t in values] or timed
-            time = list_edges(self.graph, step, {t: self.times[t] for t in listed})[1]
-            assert time is not None
-            kept &= time <= limit
+        index, value, time = self.timed(step, values)
+        if time is None:
+            return index, value
+        own = self.times[step.target][index[1]] if step.target in self.times else None
+        kept = in_snapshot(time, own, self.cut_off) & (time <= self.end)
         return index[:, kept], None if value is None else value[kept]
+
+    def mean_of_means(
+        self, path: Path, x: Tensor, rows: Tensor, key: Hashable
+    ) -> Tensor:
+        if not (self.is_exact and len(self.late) and self.timed.has_times(path[-2])):
+            return super().mean_of_means(path, x, rows, key)
+
+        def at_own_times() -> Tensor:
+            index, weight = self.distinct_edges(path[-1])
+            place = search_sorted(self.late, index[1])
+            middle, row = index[:, place >= 0]
+            share = torch.ones(len(row)) if weight is None else weight[place >= 0]
+            groups = place[place >= 0], share, len(self.late)
+            time = self.times[self.node_type][row]
+            return self.timed.running(path[-2])(x, middle, time, groups)
+
+        place = search_sorted(self.late, rows)
+        out = self.cached(('means', 'late', path), at_own_times)[place]
+        if (place < 0).any():
+            out[place < 0] = super().mean_of_means(path, x, rows[place < 0], key)
+        return out
 
     @cached_property
     def smoother(self) -> Smoother:
@@ -66,8 +138,10 @@ class PastView(GraphView):
             past.get_node_store(node_type).num_nodes = self.size(node_type)
         for step in self.scope.steps:
             if step.direction != 'backward' and step.edge_type in self.graph.edge_types:
-                index, weight = self._distinct_edges(step)
-                kept = self._horizon(step.target, index[1]) <= self.cut_off
+                index, weight = self.distinct_edges(step)
+                kept = torch.ones_like(index[1], dtype=torch.bool)
+                if step.target in self.times:
+                    kept = self.times[step.target][index[1]] <= self.cut_off
                 past[step.edge_type].edge_index = index[:, kept]
                 if weight is not None:
                     past[step.edge_type].edge_weight = weight[kept]
@@ -78,18 +152,11 @@ class PastView(GraphView):
     ) -> list[Tensor]:
         if self.end == self.cut_off:
             return super().smooth(x, depths, rows, key)
-        time = self.times[self.node_type]
-        late = ((time > self.cut_off) & (time <= self.end)).nonzero()[:, 0]
+        late = self.late
         results = super().smooth(x, depths, None, key)
         for out, depth in zip(results, depths, strict=True):
             out[late] = smooth_arrivals(self, x[late], out, self.hops(*depth), late)
         return results if rows is None else [out[rows] for out in results]
-
-    def _horizon(self, node_type: NodeType, nodes: Tensor) -> Tensor:
-        """The latest time that each node may see."""
-        if node_type not in self.times:
-            return self.cut_off.expand(len(nodes))
-        return self.times[node_type][nodes].maximum(self.cut_off)
 
 
 class Snapshots:
@@ -118,6 +185,9 @@ class Snapshots:
         self._depths: list[Depth] = []
         if grid is not None and self.time is not None:
             self._cut_offs = grid.cut_offs(self.time)
+            self._view_at = partial(
+                PastView, TimedEdges(graph, times), scope, is_exact=grid.is_exact
+            )
 
     def expect(self, depths: Iterable[Depth]) -> None:
         """See :meth:`GraphView.expect`."""
@@ -144,7 +214,7 @@ class Snapshots:
             if view is None:
                 end = self.time[self._cut_offs == cut_off].max()
                 span = torch.stack([cut_off, end])
-                view = PastView(self.whole.graph, self.whole.scope, self.times, span)
+                view = self._view_at(span)
                 view.expect(self._depths)
                 if keep:
                     self._views[cut_off.item()] = view

@@ -14,7 +14,7 @@ from ...graph.schema import Key, missing
 from ...smoothing import Smoother
 from ...smoothing.aggregation import Aggregation
 from ...smoothing.labels import MAX_COLUMNS, Depth
-from .paths import Step, list_edges
+from .paths import Path, Step, edge_weights, list_edges
 from .scope import Scope
 
 T = TypeVar('T')
@@ -103,7 +103,7 @@ class GraphView:
         """A step without self loops. Repeated edges keep their greatest weight."""
 
         def lay_out() -> Aggregation:
-            index, weight = self._distinct_edges(step)
+            index, weight = self.distinct_edges(step)
             size = self.size(step.source), self.size(step.target)
             return Aggregation(index, size, weight)
 
@@ -139,6 +139,16 @@ class GraphView:
             return self.aggregation(step).mean(x)
         return self.cached(key, lambda: self.aggregation(step).mean(x))
 
+    def mean_of_means(
+        self, path: Path, x: Tensor, rows: Tensor, key: Hashable
+    ) -> Tensor:
+        """Some rows' means along the last two steps of a path.
+
+        The means after the first of them are kept under ``key``.
+        """
+        middle = self.cached(key, lambda: self.mean(path[-2], x, key))
+        return self.aggregation(path[-1]).mean(middle, rows)
+
     @cached_property
     def smoother(self) -> Smoother:
         scope = self.scope
@@ -169,10 +179,9 @@ class GraphView:
         hops = [self.hops(*depth) for depth in depths]
         return self.smoother.smooth_many(x, hops, rows=rows)
 
-    def _distinct_edges(self, step: Step) -> tuple[Tensor, Tensor | None]:
-        stores = [(t, self.graph[t]) for t in step[:2] if t in self.graph.edge_types]
-        weights = {t: s.edge_weight.detach() for t, s in stores if 'edge_weight' in s}
-        index, weight = self.edges(step, weights)
+    def distinct_edges(self, step: Step) -> tuple[Tensor, Tensor | None]:
+        """A step's edges without loops, each pair once and with its greatest weight."""
+        index, weight = self.edges(step, edge_weights(self.graph, step))
         if step.source == step.target:
             kept = index[0] != index[1]
             index, weight = index[:, kept], None if weight is None else weight[kept]

@@ -34,6 +34,7 @@ _GONE = {
     'features.structure': ['Structure'],
     'features.view': ['Scope'],
     'graph.labels': ['LabelEncoding'],
+    'graph.time': ['TimeGrid'],
     'nn.linear': ['Linear'],
 }
 # The fields of the named tuples, which a pickle lists by position.

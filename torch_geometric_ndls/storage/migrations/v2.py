@@ -46,6 +46,8 @@ def folder(manifest: Plain, content: Plain) -> Plain:
         run = {k: v for k, v in state['run'].items() if not k.endswith('.edge_input')}
         state['run'] = run
         state['begun_in'] = manifest['version']
+    if grid := state['settings'].get('time_grid'):
+        grid['is_exact'] = False
     weights = state['weights']
     if stage := _below(weights, _TASK_INPUT):  # It was a module of the task.
         fitted = state['settings']['fitted']
@@ -80,6 +82,8 @@ def row_model(attributes: Plain) -> Plain:
     state = {name: _plain(value) for name, value in attributes.items()}
     if '_model' in state:
         model = state['_model']
+        if grid := model.get('grid'):
+            grid['is_exact'] = False
         if state['estimator'] is None:
             for fitted in list(_records(model, 'fitted_estimator')):
                 fitted['model'] = trees.as_arrays(fitted['model'])
@@ -87,7 +91,7 @@ def row_model(attributes: Plain) -> Plain:
         model['scope']['schema'] = record(
             'schema',
             headers=dict(_headers(model)),
-            time_attr=time_attr if model.get('grid') else None,
+            time_attr=time_attr if grid else None,
         )
     return state
 

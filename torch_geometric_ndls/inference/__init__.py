@@ -1,0 +1,1 @@
+"""Embedding, prediction and serving, for both kinds of model."""
