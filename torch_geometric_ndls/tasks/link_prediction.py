@@ -20,7 +20,7 @@ from ..utils.checks import check_count
 from .hiding import mark
 from .link_filters import LinkFilters, Links
 from .link_ranking import LinkRanking
-from .mix_search import RANKS, choose_mix, fit_pair_model
+from .mix_search import choose_mix, fit_pair_model, greatest_rank
 from .pair_task import Pairs, PairTask
 from .pairs import (
     Listed,
@@ -182,13 +182,14 @@ class LinkPrediction(PairTask, LinkRanking):
         if answers.numel() == 0:
             return
         z = self._embed(predictor, view)
+        is_seen = bool(self._find_seen(self.views.visible, predictor.encoder, answers))
 
         def choose(power: float) -> tuple[float, Mix]:
-            mix = Mix(power=power, rank=max(RANKS))
+            mix = Mix(power=power, rank=greatest_rank(links))
             fitted = fit_pair_model(links, lambda rest: self._build(z, view, rest, mix))
             recommender = self._build(z, view, links, replace(mix, coefficients=fitted))
             matrices = self._matrix(answers), self._matrix(taken)
-            return choose_mix(recommender, *matrices, self.k)
+            return choose_mix(recommender, *matrices, self.k, is_seen)
 
         is_weighted = len(set(links.matrix(power=1).data.tolist())) > 1
         choices = map(choose, _POWERS if is_weighted else _POWERS[:1])

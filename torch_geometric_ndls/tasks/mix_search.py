@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -14,27 +15,40 @@ from ..labels.metrics import top_k_metrics
 from .link_filters import Links
 from .recommender import Mix, Recommender
 
-RANKS = (8, 32, 128, 512)
+_RANKS = (8, 32, 128, 512)
+# Eigenvectors cost time by the square of their number, and sparse links have few that
+# are more than noise: so many for each link of the average destination.
+_RANK_PER_LINK = 32
 # The settings of one entry are searched together, and the entries in turn.
 _GRIDS: list[dict[str, tuple[Any, ...]]] = [
     {'hops': (0, 1 / 16, 1 / 4, 1, 4), 'pair': (0, 1 / 4, 1)},
-    {'projection': (0, 1 / 4, 1, 4, 16, 64), 'rank': RANKS, 'damping': (0, 2)},
+    {'projection': (0, 1 / 4, 1, 4, 16, 64), 'rank': _RANKS, 'damping': (0,)},
+    # Damping takes from the popular destinations, so it pays only with more tilt.
+    {'projection': (1 / 4, 1 / 2), 'damping': (2,), 'tilt': (0, 0.125, 0.25)},
     {'tilt': (-0.25, 0, 0.125, 0.25), 'projection_tilt': (0, 0.25)},
-    # The network always keeps a say, since it alone may know a source without links.
-    {'network': tuple(4.0**power for power in range(-4, 4))},
 ]
+# The network always keeps a say, since it alone may know a source without links.
+_NETWORK_GRID = {'network': tuple(4.0**power for power in range(-4, 4))}
 # Less than this share is within the noise of the validation links.
 _LEAST_GAIN = 0.005
 # A mix is rated on so many sources, and on each term's best 2k candidates. Random
 # candidates beside them show how it ranks a link against any other pair.
 _SOURCES, _RANDOM_CANDIDATES = 4096, 32
-# Halving the pairs that are in the wrong order is worth 9% of recall.
-_ERROR_POWER = 0.125
+# Halving the pairs that are in the wrong order is worth 2% of recall and NDCG.
+_ERROR_POWER = 1 / 32
 # The pair model learns from three tenths of the links, each masked in turn.
 _FOLDS, _MASKED_FOLDS, _LINKS_PER_FOLD, _NON_LINKS_PER_LINK = 10, 3, 2048, 4
 
 
-def fit_pair_model(links: Links, build: Callable[[Links], Recommender]) -> list[float]:
+def greatest_rank(links: Links) -> int:
+    """The most eigenvectors that are worth trying."""
+    limit = _RANK_PER_LINK * links.edge_index.size(1) / links.size[1]
+    return max(rank for rank in _RANKS if rank <= max(limit, _RANKS[0]))
+
+
+def fit_pair_model(
+    links: Links, build: Callable[[Links], Recommender]
+) -> tuple[float, ...]:
     """The coefficients of a logistic regression that tells masked links from others.
 
     Args:
@@ -57,22 +71,28 @@ def fit_pair_model(links: Links, build: Callable[[Links], Recommender]) -> list[
         rows += [torch.cat(t.pair_columns, 1) for t in build(rest).pair_chunks(pairs)]
         is_link.append(torch.arange(pairs.size(1)) < masked.size(1))
     if not rows:
-        return []
+        return ()
     model = LogisticRegression(C=100, solver='newton-cholesky')
     model.fit(torch.cat(rows).double().numpy(), torch.cat(is_link).numpy())
-    return list(map(float, model.coef_[0]))
+    return tuple(map(float, model.coef_[0]))
 
 
 def choose_mix(
-    recommender: Recommender, answers: csr_array, taken: csr_array, k: int
+    recommender: Recommender,
+    answers: csr_array,
+    taken: csr_array,
+    k: int,
+    is_seen: bool,
 ) -> tuple[float, Mix]:
     """The best rating by recall, NDCG and ROC AUC, and the mix that has it.
 
     Args:
-        recommender: Its mix gives the pair model and the power of the weights.
+        recommender: Its mix gives the pair model, the power and the greatest rank.
         answers: The validation links.
         taken: The links that are never recommended.
         k: The length of the lists.
+        is_seen: Whether pre-training has seen the answers. They then flatter the
+            network, so it keeps the share that it starts with.
     """
     generator = torch.Generator().manual_seed(0)
     counts = torch.from_numpy(answers.sum(axis=1)).long()
@@ -83,29 +103,31 @@ def choose_mix(
         replace(fitted, hops=1),
         replace(fitted, pair=1),
     )
-    proposers = [*singles, replace(fitted, projection=1, rank=RANKS[1])]
-    chunks, marks, spreads = [], [], []
+    proposers = [*singles, replace(fitted, projection=1, rank=_RANKS[1])]
+    chunks, marks = [], []
     for part, terms in recommender.chunks(sources):
-        own = answers[part.numpy()], taken[part.numpy()]
         scores = [mix(terms) for mix in proposers]
-        spreads.append(torch.stack([s.std(dim=1, correction=0) for s in scores[:3]]))
+        if not chunks:
+            spread = torch.stack([s.std(1, correction=0).mean() for s in scores[:3]])
+        own = answers[part.numpy()], taken[part.numpy()]
         columns, mark = _shortlist(scores, *own, 2 * k, generator)
         chunks.append(terms.at(columns))
         marks.append(mark)
     is_hit, is_open = torch.cat(marks, dim=1)
-    spread = torch.cat(spreads, dim=1).mean(dim=1)
     network, hops, pair = spread.reciprocal().where(spread > 0, 0).tolist()
 
     def in_units(mix: Mix) -> Mix:
-        """The grids count in spreads of each term, and the projection in hops."""
+        """Hops and pairs count in their spreads, and the rest in shares of them."""
         return replace(
             mix,
-            network=mix.network * network,
+            network=mix.network * (mix.hops + mix.pair) * network,
             hops=mix.hops * hops,
             projection=mix.projection * mix.hops * hops,
+            rank=min(mix.rank, fitted.rank),
             pair=mix.pair * pair,
         )
 
+    @cache
     def rate(mix: Mix) -> float:
         scores = torch.cat([in_units(mix)(terms) for terms in chunks])
         listed, answer, others = scores.split(
@@ -119,14 +141,13 @@ def choose_mix(
         noise = 1 / len(sources)
         return float((top + noise) / (error.mean() + noise) ** _ERROR_POWER)
 
-    best = replace(fitted, network=1 / 16, hops=1 / 4, pair=1, projection_tilt=0)
-    rating = rate(best)
-    for grid in _GRIDS * 2:
+    best = replace(fitted, network=1 / 4, hops=1 / 16, pair=1, projection_tilt=0)
+    grids = _GRIDS if is_seen else [*_GRIDS, _NETWORK_GRID]
+    for grid in grids * 2:
         settings = (dict(zip(grid, v, strict=True)) for v in product(*grid.values()))
         rival = max((replace(best, **setting) for setting in settings), key=rate)
-        if rate(rival) > rating * (1 + _LEAST_GAIN):
-            best, rating = rival, rate(rival)
-    return rating, in_units(best)
+        best = rival if rate(rival) > rate(best) * (1 + _LEAST_GAIN) else best
+    return rate(best), in_units(best)
 
 
 def _shortlist(
@@ -141,7 +162,9 @@ def _shortlist(
     Returns:
         Their ids, and two marks of the best ones: hits, and those that may be listed.
     """
-    is_answer, is_taken = (torch.from_numpy(m.toarray() > 0) for m in (answers, taken))
+    is_answer, is_taken = (
+        torch.from_numpy(links.astype(bool).toarray()) for links in (answers, taken)
+    )
     count, width = is_answer.shape
     free = (scores.masked_fill_(is_taken, -torch.inf) for scores in proposals)
     best = [scores.topk(min(length, width)).indices for scores in free]
