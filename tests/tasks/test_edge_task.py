@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+import torch_geometric.transforms as T
 from sklearn.linear_model import Ridge
 from torch_geometric.data import Data, HeteroData
 
@@ -196,3 +197,46 @@ def test_labels_in_edge_attr_are_read_only_where_known():
     encoder, task = small_encoder(graph), EdgeRegression(RATES, 'edge_attr')
     tuned = finetune(encoder, graph, task, **QUICK, lr=0.05)
     assert tuned.predict(graph, 'test').equal(tuned.predict(other, 'test'))
+
+
+def stars():
+    """Ratings from 0 to 3, which the features of both ends tell."""
+    torch.manual_seed(0)
+    graph = HeteroData()
+    graph['user'].x, graph['item'].x = torch.randn(60, 1), torch.randn(40, 1)
+    user, item = graph[RATES].edge_index = (torch.rand(60, 40) < 0.3).nonzero().t()
+    total = graph['user'].x[user, 0] + graph['item'].x[item, 0]
+    graph[RATES].edge_label = (1.5 + total).round().clamp(0, 3).long()
+    graph[RATES].time = torch.arange(len(user))
+    return graph
+
+
+@pytest.mark.parametrize(
+    ('task', 'metric', 'options'),
+    [
+        (EdgeRegression, 'r2', {'disjoint_train_ratio': 0.6}),
+        (EdgeClassification, 'accuracy', {'split_labels': True}),
+    ],
+)
+def test_the_rows_are_the_pairs_of_random_link_split(task, metric, options):
+    split = T.RandomLinkSplit(neg_sampling_ratio=0.0, edge_types=RATES, **options)
+    train, _, test = split(stars())
+    encoder = small_encoder(train, num_layers=1)
+    job = encoder, train, task(RATES, 'edge_label')
+    tuned = finetune(*job, **QUICK | {'max_steps': 40}, lr=0.02)
+    assert tuned.evaluate(test)[metric] > 0.5
+    key = 'pos_edge_label' if 'split_labels' in options else 'edge_label'
+    predicted = tuned.predict(test)
+    assert predicted.shape == test[RATES][key].shape
+    test[RATES][key] = 3 - test[RATES][key]
+    assert tuned.predict(test).equal(predicted)
+    test[RATES].edge_index = stars()[RATES].edge_index
+    del test[RATES].time
+    with pytest.raises(ValueError, match='must be held out'):
+        tuned.evaluate(test)
+
+
+def test_ratings_that_were_shifted_for_non_links_are_refused():
+    train = T.RandomLinkSplit(edge_types=RATES)(stars())[0]
+    with pytest.raises(ValueError, match='neg_sampling_ratio=0'):
+        finetune(small_encoder(train), train, EdgeRegression(RATES, 'edge_label'))

@@ -1,4 +1,6 @@
 import copy
+import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -234,3 +236,82 @@ def test_a_bound_model_answers_alike_and_known_links_are_history(masked):
     for predict in served.predict, lambda: tuned.predict(graph):
         with pytest.raises(ValueError, match='use recommend'):
             predict()
+
+
+def with_every_term(tuned):
+    tuned = copy.deepcopy(tuned)
+    weights = {'hops': 3, 'projection': 2, 'damping': 2, 'tilt': 0.125, 'pair': 0.5}
+    tuned.task.mix = replace(tuned.task.mix, **weights, rank=8)
+    return tuned
+
+
+def test_candidates_and_repeats_choose_among_the_same_scores(masked):
+    graph, tuned = masked
+    served = pickle.loads(pickle.dumps(with_every_term(tuned).bind(graph)))
+    every = torch.cartesian_prod(torch.arange(120), torch.arange(90)).T
+    dense, in_stock = served.score_pairs(every).view(120, 90), torch.arange(90) % 4 > 0
+    torch.testing.assert_close(served.recommend(5, repeats=True)[1], dense.topk(5)[0])
+    dense[tuple(graph[BUYS].edge_index)], dense[:, ~in_stock] = -torch.inf, -torch.inf
+    for candidates in in_stock, in_stock.nonzero()[:, 0]:
+        items, scores = served.recommend(5, candidates=candidates)
+        torch.testing.assert_close(scores, dense.topk(5).values)
+        assert in_stock[items].all()
+    items, _ = tuned.recommend(graph, 3, [0], candidates=[7, 9], repeats=True)
+    assert sorted(items[0].tolist()) == [-1, 7, 9]
+
+
+@pytest.mark.parametrize('edge_type', [BUYS, ('item', 'rev_buys', 'user')])
+def test_a_new_user_is_served_as_an_old_one_with_the_same_links(masked, edge_type):
+    tuned, graph = with_every_term(masked[1]), shop()
+    tuned.task.mix = replace(tuned.task.mix, network=0)
+    served, new = tuned.bind(graph), HeteroData()
+    items = graph[BUYS].edge_index[1, graph[BUYS].edge_index[0] == 4]
+    edges = torch.stack([torch.full_like(items, 121), items])
+    new['user'].num_nodes = 2
+    new[edge_type].edge_index = edges if edge_type == BUYS else edges.flip(0)
+    for repeats in (False, True):
+        found, scores = served.recommend(5, new=new, repeats=repeats)
+        expected = served.recommend(5, [4], repeats=repeats)[1]
+        torch.testing.assert_close(scores[1:], expected)
+        assert (found >= 0).all()
+    with pytest.raises(ValueError, match='not both'):
+        served.recommend(5, [4], new=new)
+
+
+def test_features_find_the_links_of_nodes_that_have_none():
+    edges = links(120, 120, 500)
+    x = torch.eye(6)[torch.arange(150) % 6]
+    data = T.ToUndirected()(Data(x, edges))
+    tuned = tune(data, None)
+    tuned.task.mix = replace(tuned.task.mix, network=0, hops=0, projection=0, pair=1)
+    served = tuned.bind(data)
+    assert (served.recommend(3, [140])[0] % 6 == 2).all()
+    assert (served.recommend(3, new=Data(x[2:3]))[0] % 6 == 2).all()
+
+
+@pytest.mark.parametrize('as_repeats', [False, True])
+def test_weights_and_repeats_count(masked, as_repeats):
+    graph, tuned = shop(), masked[1]
+    graph['user'].num_nodes = 122
+    users, items = [120, 120, 121, 121], [1, 2, 1, 2]
+    edges = torch.cat([graph[BUYS].edge_index, torch.tensor([users, items])], dim=1)
+    counts = torch.tensor([1] * graph.num_edges + [30, 1, 1, 30])
+    graph[BUYS].edge_index = edges.repeat_interleave(counts if as_repeats else 1, 1)
+    tuned = copy.deepcopy(tuned)
+    tuned.task.mix = replace(tuned.task.mix, network=0, hops=1, pair=0)
+    if not as_repeats:
+        graph[BUYS].edge_weight = counts / 100
+    assert (tuned.recommend(graph, 3, [120, 121])[0] % 6).tolist() == [[1] * 3, [2] * 3]
+
+
+def test_disjoint_links_are_trained_on_and_never_seen():
+    train, _, test = link_split(shop(), edge_types=BUYS, disjoint_train_ratio=0.3)
+    listed = train[BUYS].edge_label_index[:, train[BUYS].edge_label > 0]
+    task = LinkPrediction(BUYS)
+    graph = task.setup(train, small_encoder(train))
+    assert pairs(task.edges.index[:, torch.cat(task.split)]) == pairs(listed)
+    assert pairs(graph[BUYS].edge_index) == pairs(train[BUYS].edge_index)
+    tuned = tune(train)
+    assert tuned.evaluate(test)['roc_auc'] > 0.8
+    with pytest.raises(ValueError, match='was trained on'):
+        tuned.evaluate(train)

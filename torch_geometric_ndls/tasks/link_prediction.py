@@ -40,7 +40,7 @@ from .views import View
 
 # Few links are held out, since the mix should suit the history at its full length.
 HELD_OUT_SHARE, MAX_HELD_OUT = 0.1, 20_000
-# Weights count as they are, or by their root where a few would drown the others.
+# Weights count as they are, or by their root if a few are far above the others.
 _POWERS = (1.0, 0.5)
 # Wider features are projected at random, which keeps their cosines within about 0.06.
 _MAX_FEATURES = 256
@@ -191,8 +191,10 @@ class LinkPrediction(PairTask, LinkRanking):
             matrices = self._matrix(answers), self._matrix(taken)
             return choose_mix(recommender, *matrices, self.k, is_seen)
 
-        is_weighted = len(set(links.matrix(power=1).data.tolist())) > 1
-        choices = map(choose, _POWERS if is_weighted else _POWERS[:1])
+        weights = links.matrix(power=1).data
+        choices = map(
+            choose, _POWERS if weights.std() > weights.mean() else _POWERS[:1]
+        )
         self.mix = max(choices, key=lambda choice: choice[0])[1]
 
     def recommend(
@@ -215,7 +217,7 @@ class LinkPrediction(PairTask, LinkRanking):
             filters = recommender.candidates.filters
             links = self._links_of(new)
             x = self._features(new.batch)[: len(new.z)]
-            x = x if src == dst else torch.zeros(len(new.z), x.size(1))
+            x = x if src == dst else x.new_zeros(len(new.z), x.size(1))
             own = Sources(new.z, filters.history_of(links), x)
             recommender = recommender._replace(sources=own)
             sources = torch.arange(len(new.z))
@@ -297,7 +299,11 @@ class LinkPrediction(PairTask, LinkRanking):
             return None
         pairs, label = found
         is_link = torch.arange(len(label)) < count_links(label)
-        if is_link.all() and torch.as_tensor(label).unique().tolist() == [0, 1]:
+        is_unclear = is_link.all() and torch.as_tensor(label).unique().tolist() == [
+            0,
+            1,
+        ]
+        if is_unclear and not is_among(pairs, graph[self.key(graph)].edge_index).all():
             raise ValueError(
                 f'A 0 in {store_name(self.key(graph))}.edge_label may be a rating or '
                 f'no link. Delete edge_label if all pairs are links, and else list '
