@@ -230,8 +230,7 @@ def test_the_rows_are_the_pairs_of_random_link_split(task, metric, options):
     assert predicted.shape == test[RATES][key].shape
     test[RATES][key] = 3 - test[RATES][key]
     assert tuned.predict(test).equal(predicted)
-    test[RATES].edge_index = stars()[RATES].edge_index
-    del test[RATES].time
+    test[RATES].update({key: stars()[RATES][key] for key in ('edge_index', 'time')})
     with pytest.raises(ValueError, match='must be held out'):
         tuned.evaluate(test)
 

@@ -73,7 +73,7 @@ class EdgeTask(PairTask):
 
     On the graphs of ``RandomLinkSplit(neg_sampling_ratio=0)``, give its ``key`` as the
     label. The rows are then the pairs that it lists: fine-tune on the first graph, and
-    evaluate or predict the others.
+    evaluate or predict the others. Their edges have no labels, so none is ever known.
 
     Args:
         target: What is predicted.
@@ -170,7 +170,7 @@ class EdgeTask(PairTask):
                 self.with_answers(predictor.chunks(self.split.val))
             )
 
-        if self.known_labels and len(self.split.val):
+        if len(self.edges.known) and len(self.split.val):
             self.head_share = max(_HEAD_SHARES, key=score)
         super().calibrate(predictor)
 
@@ -232,7 +232,7 @@ class EdgeTask(PairTask):
         graph = super().visible_graph(graph, given)
         index, visible = self.edges.index, self.edges.visible
         known, labels = self.known[:0], torch.empty(0, self.target.width)
-        if self.known_labels and len(self.known):
+        if self.known_labels and len(self.known) and not self.edges.is_listed:
             known, y = self.target.read(self.table(given), self.known)
             labels = self.target.as_input(y)
         if self.undirected:
