@@ -11,6 +11,7 @@ from torch_geometric_ndls import (
     smooth,
     smooth_file,
 )
+from torch_geometric_ndls.smoothing.walk import Walk
 
 
 @pytest.fixture
@@ -49,6 +50,20 @@ def test_features_on_the_device_or_streamed_through_it(convert, r, data, device)
     assert hops.device == resident.device == device
     assert_close(resident.cpu(), expected)
     assert_close(smooth(x, edges, hops, r, device=device), expected)
+
+
+def test_the_device_takes_as_few_products_as_the_cpu(data, device, monkeypatch):
+    places, advance = [], Walk.multiply.func
+
+    def multiply(walk):
+        return lambda tile: places.append(tile.device) or advance(walk)(tile)
+
+    monkeypatch.setattr(Walk, 'multiply', property(multiply))
+    smooth(data.y_soft, data.edge_index, 200)
+    count = len(places)
+    smooth(data.y_soft, data.edge_index, 200, device=device)
+    local_smoothing_iterations(data.edge_index, eps=1e-3, max_hops=6, device=device)
+    assert count == 63 and places[count:] == [device] * (count + 5)
 
 
 def test_gradients(data, device):

@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 from scipy.sparse.csgraph import connected_components
 
-from torch_geometric_ndls.smoothing import dispatch
+from torch_geometric_ndls.smoothing import dense, sparse
 
 
 class Oracle:
@@ -91,11 +91,21 @@ def num_threads():
     return use
 
 
-@pytest.fixture(params=['by size', 'never dense'])
-def either_engine(request, monkeypatch):
-    """Also sends tiny graphs through the engine that large ones take."""
-    if request.param == 'never dense':
-        monkeypatch.setattr(dispatch, 'MAX_DENSE_NODES', 0)
+@pytest.fixture(params=['library', 'compiled'])
+def either_walk(request, monkeypatch):
+    """Sends graphs of any size the way of small ones, and that of large ones."""
+    monkeypatch.setattr(dense, 'MAX_DENSE_NODES', 0)
+    size = {'library': np.inf, 'compiled': 0}[request.param]
+    monkeypatch.setattr(sparse, 'MAX_SMALL_SIZE', size)
+
+
+@pytest.fixture(params=['by size', 'library', 'compiled'])
+def any_engine(request, monkeypatch):
+    """Also leaves tiny graphs to their dense matrices."""
+    if request.param != 'by size':
+        monkeypatch.setattr(dense, 'MAX_DENSE_NODES', 0)
+    if request.param == 'compiled':
+        monkeypatch.setattr(sparse, 'MAX_SMALL_SIZE', 0)
 
 
 @pytest.fixture

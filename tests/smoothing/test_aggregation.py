@@ -5,6 +5,8 @@ import torch
 from torch_geometric_ndls.smoothing import aggregation as module
 from torch_geometric_ndls.smoothing.aggregation import Aggregation
 
+both_ways = pytest.mark.usefixtures('either_walk')
+
 REDUCTIONS = ['sum', 'mean', 'max', 'min']
 
 
@@ -25,6 +27,7 @@ def node_by_node(x, edge_index, num_dst, weight):
     return torch.from_numpy(outs)
 
 
+@both_ways
 @pytest.mark.parametrize(
     ('width', 'dtype', 'is_weighted'),
     [
@@ -54,23 +57,25 @@ def test_summaries_leave_out_missing_values(width, dtype, is_weighted):
         assert getattr(aggregation, name)(x, rows, -9).equal(out[rows].nan_to_num(-9))
 
 
-def test_a_hub_keeps_its_digits():
+@pytest.mark.parametrize('num_edges', [60_000, 10**6], ids=['library', 'compiled'])
+def test_a_hub_keeps_its_digits(num_edges):
     x = torch.full((1, 16), 1.7e9)
-    star = torch.zeros(2, 10**6, dtype=torch.long)
+    star = torch.zeros(2, num_edges, dtype=torch.long)
     torch.testing.assert_close(Aggregation(star, (1, 1)).mean(x), x)
 
 
+@both_ways
 def test_threads_change_nothing(monkeypatch):
     torch.manual_seed(0)
     x, edge_index = torch.randn(40, 16), torch.randint(40, (2, 900))
     weight = torch.rand(900)
     expected = Aggregation(edge_index, (40, 40), weight).mean(x)
     monkeypatch.setattr(torch, 'get_num_threads', lambda: 3)
-    monkeypatch.setattr(module, 'EDGES_PER_THREAD', 1)
-    monkeypatch.setattr(module, 'SPAN_BYTES', 1000)
+    monkeypatch.setattr(module, 'CHUNK_BYTES', 1000)
     assert Aggregation(edge_index, (40, 40), weight).mean(x).equal(expected)
 
 
+@both_ways
 @pytest.mark.parametrize('size', [(0, 0), (0, 2), (2, 0)])
 @pytest.mark.parametrize('width', [0, 16])
 def test_no_edges(size, width):

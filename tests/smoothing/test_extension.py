@@ -6,7 +6,8 @@ from torch_geometric.data import Data, HeteroData
 
 from torch_geometric_ndls import Smoother
 from torch_geometric_ndls.graph.hetero import EDGE
-from torch_geometric_ndls.graph.new_nodes import read_new_nodes
+from torch_geometric_ndls.graph.new_nodes import Requests
+from torch_geometric_ndls.graph.schema import Schema
 from torch_geometric_ndls.kernels import local_walk
 from torch_geometric_ndls.smoothing.extension import Extension
 
@@ -15,10 +16,13 @@ def extend(old, new, node_type, x, depth, r):
     smoother = Smoother.from_data(old, node_type, r)
     hops, size = smoother.hops(*depth, exact=True), smoother.num_nodes
     kept = Extension(smoother, x[:size], smoother.smooth(x[:size], hops), hops, depth)
+    num_compiled = len(local_walk.smooth_by_walks.signatures)
     sizes = {name: len(span) for name, span in smoother.spans.items()}
-    request = read_new_nodes(new, sizes, getattr(old, 'edge_types', [EDGE]))
+    request = Requests(sizes, getattr(old, 'edge_types', [EDGE]), Schema()).read(new)
     joined = Smoother.from_data(request.graph, node_type, r)
-    return kept(joined, request.old, x[size:], torch.arange(len(x) - size))
+    out = kept(joined, request.old, x[size:], torch.arange(len(x) - size))
+    assert len(local_walk.smooth_by_walks.signatures) == num_compiled
+    return out
 
 
 def full_pass(graph, node_type, x, depth, r):
@@ -76,7 +80,9 @@ def test_a_hub_is_not_walked_through_and_loses_little(is_new):
     # Without a walk to the leaves, their own rows cannot matter.
     inputs = x[:size] if is_new else x[:size].index_fill(0, leaves[:-1], torch.nan)
     kept = Extension(old, inputs, old.smooth(x[:size], hops), hops, (1e-9, 8))
-    request = read_new_nodes(Data(x[size:], index[:, added]), {'node': size}, [EDGE])
+    request = Requests({'node': size}, [EDGE], Schema()).read(
+        Data(x[size:], index[:, added])
+    )
     joined = Smoother.from_data(request.graph, 'node')
     out = kept(joined, request.old, x[size:], torch.tensor([last - size]))
     expected = Smoother.from_edge_index(index).smooth(x, 8)[-1:]

@@ -10,7 +10,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 from torch_geometric_ndls import Smoother, smooth, smooth_file
-from torch_geometric_ndls.smoothing.cpu import CpuEngine
+from torch_geometric_ndls.smoothing.engine import Engine
 
 
 @pytest.fixture
@@ -26,14 +26,14 @@ def job(tmp_path, random_graph):
 
 def after_each_part(monkeypatch, action):
     """Calls `action(parts_so_far)` when a part is written, but not yet renamed."""
-    calls, run = [], CpuEngine.run
+    calls, run = [], Engine.run
 
     def run_and_act(*args):
         run(*args)
         calls.append(None)
         action(len(calls))
 
-    monkeypatch.setattr(CpuEngine, 'run', run_and_act)
+    monkeypatch.setattr(Engine, 'run', run_and_act)
     return calls
 
 

@@ -5,12 +5,9 @@ from torch_geometric.utils import add_self_loops, to_torch_csr_tensor, to_undire
 
 from torch_geometric_ndls import smooth
 
-pytestmark = pytest.mark.usefixtures('either_engine')
+pytestmark = pytest.mark.usefixtures('any_engine')
 
 PATH = torch.tensor([[0, 1, 2, 3], [1, 2, 3, 4]])
-
-# Input that needs gradients takes the torch engine.
-both_engines = pytest.mark.parametrize('grad', [False, True], ids=['cpu', 'torch'])
 
 
 def test_known_values():
@@ -19,20 +16,20 @@ def test_known_values():
     torch.testing.assert_close(out, expected)
 
 
-@both_engines
 @pytest.mark.parametrize('seed', range(12))
-def test_random_graphs(seed, grad, random_graph, oracle, assert_within_bound):
+def test_random_graphs(seed, random_graph, oracle, assert_within_bound):
     edge_index, num_nodes, weight = random_graph(seed)
     r, alpha = (0, 0.3, 0.5, 1)[seed // 3], (0, 0.15, 0)[seed % 3]
-    x = torch.randn(num_nodes, (7, 70)[seed % 4 // 2], requires_grad=grad)
+    x = torch.randn(num_nodes, (7, 70)[seed % 4 // 2])
     hops = torch.randint((4, 30, 201)[seed % 3], (num_nodes,))
     out = smooth(x, edge_index, hops, r, edge_weight=weight, alpha=alpha)
     exact = oracle(edge_index, num_nodes, r, weight).smooth(x, hops)
-    assert_within_bound(out, exact.lerp(x.detach().double(), alpha), 2e-5)
+    assert_within_bound(out, exact.lerp(x.double(), alpha), 2e-5)
 
 
-def test_gradients(random_graph):
-    edge_index, num_nodes, weight = random_graph(1, 12)
+@pytest.mark.parametrize('seed', [1, 2])
+def test_gradients(seed, random_graph):
+    edge_index, num_nodes, weight = random_graph(seed, 8)
     x = torch.randn(num_nodes, 2, dtype=torch.double, requires_grad=True)
     hops = torch.randint(5, (num_nodes,))
     assert torch.autograd.gradcheck(
@@ -58,13 +55,12 @@ def test_every_form_of_the_edges_gives_the_same_bits(seed, random_graph):
         assert smooth(x, edges, 9, 0.5).equal(expected)
 
 
-@both_engines
 @pytest.mark.parametrize(
     ('dtype', 'bound'),
     [(torch.half, 1e-3), (torch.bfloat16, 8e-3), (torch.double, 1e-11)],
 )
-def test_float_types_are_kept(dtype, bound, grad, oracle, assert_within_bound):
-    x = torch.randn(5, 7).to(dtype).requires_grad_(grad)
+def test_float_types_are_kept(dtype, bound, oracle, assert_within_bound):
+    x = torch.randn(5, 7).to(dtype)
     out = smooth(x, PATH, 200)
     assert out.dtype == dtype
     assert_within_bound(out, oracle(PATH, 5).smooth(x, 200), bound)
@@ -81,9 +77,8 @@ def test_every_form_of_the_features_gives_the_same_bits():
     assert smooth(x[:, 2:66], PATH, 3).equal(expected[:, 2:66])
 
 
-@both_engines
-def test_isolated_nodes_and_those_without_hops_keep_their_features(grad):
-    x = (torch.rand(7, 7) + 3).requires_grad_(grad)
+def test_isolated_nodes_and_those_without_hops_keep_their_features():
+    x = torch.rand(7, 7) + 3
     out = smooth(x, PATH, torch.tensor([0, 5, 5, 5, 5, 5, 50]), alpha=0.3)
     assert out[[0, 5, 6]].equal(x[[0, 5, 6]]) and (out[1] != x[1]).all()
 

@@ -4,6 +4,8 @@ from torch_geometric.datasets import KarateClub, Planetoid
 
 from torch_geometric_ndls import Smoother, local_smoothing_iterations
 
+pytestmark = pytest.mark.usefixtures('any_engine')
+
 
 def path(num_nodes):
     return torch.stack([torch.arange(num_nodes - 1), torch.arange(1, num_nodes)])

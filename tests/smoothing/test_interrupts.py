@@ -5,37 +5,36 @@ import pytest
 import torch
 
 from torch_geometric_ndls import local_smoothing_iterations, smooth
-from torch_geometric_ndls.kernels import influence, smoothing
+from torch_geometric_ndls.kernels import walk
 
 PATH = torch.stack([torch.arange(99_999), torch.arange(1, 100_000)])
 
 
 @pytest.mark.parametrize(
-    ('module', 'name', 'call'),
+    ('name', 'call'),
     [
-        (smoothing, 'advance', lambda: smooth(torch.ones(100_000, 7), PATH, 30_000)),
-        (smoothing, 'advance', lambda: smooth(torch.ones(100_000, 200), PATH, 30_000)),
+        ('advance', lambda: smooth(torch.ones(100_000, 7), PATH, 30_000)),
+        ('advance', lambda: smooth(torch.ones(100_000, 200), PATH, 30_000)),
         (
-            influence,
-            'walk_and_measure',
+            'advance',
             lambda: local_smoothing_iterations(PATH, eps=1e-3, max_hops=1000),
         ),
     ],
     ids=['shared tile', 'a tile each', 'hops'],
 )
 @pytest.mark.usefixtures('ctrl_c')
-def test_ctrl_c_stops_every_thread(module, name, call, monkeypatch, num_threads):
-    steps_after, original = [], getattr(module, name)
+def test_ctrl_c_stops_every_thread(name, call, monkeypatch, num_threads):
+    steps_after, original = [], getattr(walk, name)
 
     def interrupted(*args):
         if threading.current_thread() is threading.main_thread():
             steps_after.append(0)
             signal.raise_signal(signal.SIGINT)
         elif steps_after:
-            steps_after.append(len(range(*args[-3])))
+            steps_after.append(1)
         original(*args)
 
-    monkeypatch.setattr(module, name, interrupted)
+    monkeypatch.setattr(walk, name, interrupted)
     threads = threading.active_count()
     with num_threads(3), pytest.raises(KeyboardInterrupt):
         call()

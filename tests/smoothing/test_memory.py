@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from torch_geometric_ndls import local_smoothing_iterations, smooth, smooth_file
-from torch_geometric_ndls.smoothing import cpu, files, request, tiling
+from torch_geometric_ndls.smoothing import engine, files, request, sparse
 
 NUM_NODES = 30_000
 
@@ -44,7 +44,8 @@ def edges(request):
 
 @pytest.mark.parametrize('hops', [2, 100])
 def test_a_wide_matrix_adds_half_its_output_at_most(hops, monkeypatch, num_threads):
-    monkeypatch.setattr(tiling, 'CACHE_BYTES', 0)  # As if the graph were large.
+    monkeypatch.setattr(engine, 'CACHE_BYTES', 0)  # As if the graph were large.
+    monkeypatch.setattr(sparse, 'MAX_SMALL_SIZE', 0)
     x, edge_index = torch.randn(5000, 256), torch.randint(5000, (2, 25_000))
     with num_threads(4):
         peak = peak_bytes(lambda: smooth(x, edge_index, hops))
@@ -55,7 +56,7 @@ def test_a_file_is_smoothed_within_the_least_limit(edges, tmp_path, monkeypatch)
     monkeypatch.setattr(files, 'SCAN_BYTES', 2**18)
     # Every column is checked for noise, and then redone in float64.
     monkeypatch.setattr(request, 'MAX_GROWTH', 1e-6)
-    monkeypatch.setattr(cpu, 'NOISE_ALLOWANCE', 1e20)
+    monkeypatch.setattr(engine, 'NOISE_ALLOWANCE', 1e20)
     source, target = tmp_path / 'x.npy', tmp_path / 'out.npy'
     x, hops = torch.randn(NUM_NODES, 20), torch.randint(4, (NUM_NODES,))
     np.save(source, x)

@@ -6,9 +6,9 @@ import scipy.sparse
 import torch
 
 from torch_geometric_ndls import smooth
-from torch_geometric_ndls.smoothing.cpu import CpuEngine
+from torch_geometric_ndls.smoothing.engine import Engine
 
-both_engines = pytest.mark.parametrize('grad', [False, True], ids=['cpu', 'torch'])
+pytestmark = pytest.mark.usefixtures('either_walk')
 
 
 def smooth_tree(parent, weight, x, hops, r):
@@ -19,7 +19,7 @@ def smooth_tree(parent, weight, x, hops, r):
     )
     matrix = matrix + matrix.T + scipy.sparse.eye(size)
     degree = np.asarray(matrix.sum(axis=1)).reshape(size, 1)
-    total = power = x.detach().double().numpy()
+    total = power = x.double().numpy()
     for _ in range(hops):
         power = degree ** (r - 1) * (matrix @ (power * degree**-r))
         total = total + power
@@ -37,11 +37,10 @@ def check_tree(assert_within_bound):
     return check
 
 
-@both_engines
-def test_a_hub_with_a_million_neighbours(grad, check_tree):
+def test_a_hub_with_a_million_neighbours(check_tree):
     x = torch.full((10**6 + 1, 1), 0.1)
     x[:2] = 0
-    check_tree(torch.zeros(10**6, dtype=torch.long), x.requires_grad_(grad), 4)
+    check_tree(torch.zeros(10**6, dtype=torch.long), x, 4)
 
 
 @pytest.mark.parametrize('r', [0.0, 0.5, 1.0])
@@ -80,14 +79,13 @@ def test_random_trees_with_wide_weights(seed, check_tree):
     check_tree(parent, hard_columns(301), (200, 256, 2000)[seed % 3], seed / 5, weight)
 
 
-@both_engines
 @pytest.mark.parametrize('hops', [29, 199, 256])
 @pytest.mark.parametrize('weight', [10.0, 1e3, 1e6])
-def test_hops_that_cancel(weight, hops, grad, check_tree):
+def test_hops_that_cancel(weight, hops, check_tree):
     x = hard_columns(70)
     x[:, 3] = 2 * x[:, 3] - 1
     weights = torch.full((69,), weight)
-    check_tree(torch.arange(69), x.requires_grad_(grad), hops, 0.0, weights)
+    check_tree(torch.arange(69), x, hops, 0.0, weights)
 
 
 @pytest.mark.parametrize('hops', [49, 200])
@@ -102,31 +100,27 @@ def test_the_two_sides_of_a_biclique(hops, oracle, assert_within_bound):
 
 
 def test_noise_that_fades_is_not_redone(monkeypatch):
-    tries, attempt = [], CpuEngine._try
-    monkeypatch.setattr(CpuEngine, '_try', lambda *a: tries.append(attempt(*a)))
-    smooth(torch.randn(5000, 7), torch.randint(5000, (2, 50_000)), 200)
-    assert len(tries) == 1
+    monkeypatch.delattr(Engine, 'precise')
+    x, edge_index = torch.randn(5000, 7), torch.randint(5000, (2, 50_000))
+    assert smooth(x, edge_index, 200).abs().max() < 0.1
 
 
-@both_engines
-def test_a_column_of_unix_times_keeps_its_signal(grad):
+def test_a_column_of_unix_times_keeps_its_signal():
     parent, x = torch.arange(99), 1.7e9 + 1e5 * torch.randn(100, 7)
     edge_index = torch.stack([parent, parent + 1])
-    out = smooth(x.requires_grad_(grad), edge_index, 200).detach()
+    out = smooth(x, edge_index, 200)
     exact = smooth_tree(parent, torch.ones(99), x, 200, 0)
     assert (out - exact).abs().max() <= 128  # One step of float32 at this size.
 
 
-@both_engines
 @pytest.mark.parametrize('scale', [1e-36, 1e38])
-def test_values_near_the_ends_of_float32(scale, grad, check_tree):
+def test_values_near_the_ends_of_float32(scale, check_tree):
     x = (torch.rand(200, 7) - 0.3) * scale
-    check_tree(torch.arange(199) // 100, x.requires_grad_(grad), 30)
+    check_tree(torch.arange(199) // 100, x, 30)
 
 
-@both_engines
-def test_a_result_that_overflows_its_type_is_an_error(grad):
+def test_a_result_that_overflows_its_type_is_an_error():
     star = torch.stack([torch.zeros(99, dtype=torch.long), torch.arange(1, 100)])
-    x = torch.full((100, 7), 60_000, dtype=torch.half, requires_grad=grad)
+    x = torch.full((100, 7), 60_000, dtype=torch.half)
     with pytest.raises(ValueError, match=r'overflows torch\.float16'):
         smooth(x, star, 1, r=1)

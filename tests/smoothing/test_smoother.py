@@ -7,14 +7,13 @@ from torch_geometric.data import HeteroData
 
 from torch_geometric_ndls import Smoother, local_smoothing_iterations
 
-pytestmark = pytest.mark.usefixtures('either_engine')
+pytestmark = pytest.mark.usefixtures('any_engine')
 
 
-@pytest.mark.parametrize('grad', [False, True], ids=['cpu', 'torch'])
 @pytest.mark.parametrize('r', [0.0, 0.5])
-def test_the_heterogeneous_rule(r, grad, oracle, assert_within_bound):
+def test_the_heterogeneous_rule(r, oracle, assert_within_bound):
     writes, cites = torch.randint(15, (2, 30)), torch.randint(20, (2, 6))
-    weight, x = torch.rand(30), (torch.randn(20, 7) + 5).requires_grad_(grad)
+    weight, x = torch.rand(30), torch.randn(20, 7) + 5
     data = HeteroData()
     data['paper'].num_nodes, data['author'].num_nodes = 20, 15
     data['author', 'writes', 'paper'].update(
@@ -84,3 +83,28 @@ def test_a_memory_limit_is_a_number():
     ):
         with pytest.raises(ValueError, match='number of bytes'):
             call('4GB')
+
+
+@pytest.mark.parametrize('node_type', ['paper', None])
+def test_normalised_rows_are_weighted_means(node_type, oracle, assert_within_bound):
+    edges, data = torch.randint(20, (2, 40)), HeteroData()
+    data['paper'].num_nodes = data['author'].num_nodes = 20
+    data['author', 'paper'].edge_index = edges
+    smoother = replace(Smoother.from_data(data, node_type, 0.5), normalize=True)
+    dense = oracle(edges + torch.tensor([[0], [20]]), 40, 0.5)
+    x, hops = torch.randn(40, 7) + 100, torch.randint(30, (40,))
+    mark, rows = torch.zeros(40, 1), smoother.nodes
+    mark[rows] = 1
+    exact = dense.smooth(x * mark, hops) / dense.smooth(mark, hops)
+    assert_within_bound(smoother.smooth(x[rows], hops[rows]), exact[rows], 1e-6)
+
+
+def test_gradients_of_some_rows_of_one_type_at_several_depths():
+    data = HeteroData(a={'num_nodes': 4}, b={'num_nodes': 5})
+    data['a', 'b'].edge_index = torch.randint(4, (2, 8))
+    smoother = replace(Smoother.from_data(data, 'b', 0.5), normalize=True)
+    depths, rows = [torch.randint(5, (5,)), 2], torch.tensor([3, 0, 4])
+    assert torch.autograd.gradcheck(
+        lambda x: smoother.smooth_many(x, depths, 0.2, rows=rows),
+        torch.randn(5, 2, dtype=torch.double, requires_grad=True),
+    )

@@ -21,37 +21,7 @@ from .simd import (
 )
 
 BLOCK = 64  # The most terms in a running sum; see docs/rounding.md.
-LOOKAHEAD = 16  # How many edges early a row is asked for; `index` has as many spare.
-
-
-@kernel
-def count_edges(src: Array, dst: Array, num_src: int, counts: Array) -> bool:
-    """Counts the edges into each node. Returns whether all ends are in range."""
-    for edge in range(len(dst)):
-        if not (0 <= src[edge] < num_src and 0 <= dst[edge] < len(counts)):
-            return False
-        counts[dst[edge]] += 1
-    return True
-
-
-@kernel
-def start_rows(counts: Array, ptr: Array) -> None:
-    """Turns each part's counts into the position of its first edge into each node."""
-    position = 0
-    for node in range(counts.shape[1]):
-        ptr[node] = position
-        for part in range(len(counts)):
-            counts[part, node], position = position, position + counts[part, node]
-    ptr[-1] = position
-
-
-@kernel
-def place_edges(dst: Array, values: Array, cursor: Array, out: Array) -> None:
-    """Writes one value per edge to the next free position of its destination."""
-    for edge in range(len(dst)):
-        node = at(dst, edge)
-        position = at(cursor, node)
-        out[position], cursor[node] = at(values, edge), position + 1
+LOOKAHEAD = 16  # How many edges early a row is asked for.
 
 
 @kernel
@@ -95,7 +65,7 @@ def summarise(
 
 @inline
 def _read(x: Array, column: int, index: Array, edge: int, lanes: Lanes) -> Any:
-    prefetch(x, (at(index, edge + LOOKAHEAD), column), lanes)
+    prefetch(x, (at(index, min(edge + LOOKAHEAD, len(index) - 1)), column), lanes)
     return load(x, (at(index, edge), column), lanes)
 
 

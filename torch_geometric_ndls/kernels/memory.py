@@ -8,8 +8,11 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
+CPU = torch.device('cpu')
 CACHE_LINE = 64
-TINY_BYTES = 2**14
+TINY_BYTES = 2**14  # Aligning a smaller array costs more than it saves.
+# Enough to repay a call from Python, and little enough for temporaries to stay cached.
+SPAN_BYTES = 2**19
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -26,11 +29,19 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def allocate_tensor(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """:func:`allocate` for a CPU tensor of any type."""
-    if math.prod(shape) * dtype.itemsize <= TINY_BYTES:
-        return torch.empty(shape, dtype=dtype, device='cpu')
+def allocate_tensor(
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device = CPU
+) -> Tensor:
+    """:func:`allocate` for a tensor of any type."""
+    if math.prod(shape) * dtype.itemsize <= TINY_BYTES or device.type != 'cpu':
+        return torch.empty(shape, dtype=dtype, device=device)
     return torch.from_numpy(allocate(shape, f'i{dtype.itemsize}')).view(dtype)
+
+
+def spans(num_rows: int, row_bytes: int) -> list[slice]:
+    """Splits a pass over many rows into pieces that need no large temporaries."""
+    size = SPAN_BYTES // max(row_bytes, 1) + 1
+    return [slice(start, start + size) for start in range(0, num_rows, size)]
 
 
 def check_fits(needed: int, memory_limit: int | None, work: str, remedy: str) -> None:

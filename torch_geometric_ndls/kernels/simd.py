@@ -221,12 +221,6 @@ def lane_sum(_: Any, a: Any) -> Any:
 
 
 @inline
-def prefetch_item(array: Array, index: int) -> None:
-    """:func:`prefetch` for one entry of any type."""
-    prefetch(array, index, (0.0,))
-
-
-@inline
 def add_compensated(total: Any, lost: Any, term: Any) -> tuple[Any, Any]:
     """A step of Kahan's summation: the new total, and what rounding has lost."""
     term = term - lost

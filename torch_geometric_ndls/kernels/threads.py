@@ -7,15 +7,12 @@ workers. A pool that lives for one call does neither.
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from functools import partial
 from typing import Self, TypeVar
 
 import torch
 
 T = TypeVar('T')
 R = TypeVar('R')
-
-STEPS_PER_CALL = 64  # Then a kernel returns, so that Ctrl-C is seen.
 
 
 class ThreadPool:
@@ -37,7 +34,8 @@ class ThreadPool:
     ) -> None:
         self.size = size or torch.get_num_threads()
         self._executor: ThreadPoolExecutor | None = None
-        self._parent, self._is_stopped = parent, False
+        self._parent = parent
+        self._is_stopped = False
 
     def __enter__(self) -> Self:
         return self
@@ -53,22 +51,6 @@ class ThreadPool:
             raise CancelledError
         if self._parent is not None:
             self._parent.check_running()
-
-    def run_steps(
-        self, work: Callable[[int, int, int], None], num_steps: int, num_chunks: int
-    ) -> None:
-        """Calls ``work(first_step, stop_step, chunk)``, one step after another."""
-        stride = STEPS_PER_CALL if num_chunks == 1 else 1
-        for first in range(0, num_steps, stride):
-            self.check_running()
-            stop = min(first + stride, num_steps)
-            self.map(partial(work, first, stop), range(num_chunks))
-
-    def starmap(
-        self, function: Callable[..., R], items: Iterable[Iterable[object]]
-    ) -> list[R]:
-        """Returns ``function(*item)`` for each item, in order."""
-        return self.map(lambda item: function(*item), items)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Returns ``function(item)`` for each item, in order.

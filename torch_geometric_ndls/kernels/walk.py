@@ -1,24 +1,157 @@
-"""One row of the random walk's product with a tile: the loop that sets the speed."""
+"""Kernels that take the random walk on a tile: a few columns of all rows.
+
+Each computes the rows from ``start`` to ``stop``. ``smoothing/walk.py`` says what they
+compute, and does the same in plain torch.
+"""
 
 from typing import Any
 
-from .jit import inline
-from .simd import Array, Lanes, add_compensated, at, fma, load, prefetch, zeros
+from .jit import inline, kernel
+from .simd import (
+    Array,
+    Lanes,
+    absolute,
+    add_compensated,
+    at,
+    flush,
+    fma,
+    lane_sum,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    store,
+    zeros,
+)
 
-Walk = tuple[Array, Array, Array]  # Row starts, neighbours and inverse degrees.
+Rows = tuple[Array, Array, Array]  # Row starts, neighbours and inverse degrees.
 
 BLOCK = 64  # The most terms in a running sum; see docs/rounding.md.
-# How early to ask for neighbours: this many rows, or fewer if they are wide.
-# `index` must have as many spare entries at its end.
+# How early to ask for neighbours: this many entries, or fewer if their rows are wide.
 LOOKAHEAD, LOOKAHEAD_LANES = 128, 2048
 ROWS_AHEAD = 16  # The same for a row itself. The CPU's own guesses come late.
+
+
+@kernel
+def gather(
+    source: Array,
+    rows: Array,
+    factor: Array,
+    columns: Array,
+    out: Array,
+    lanes: Lanes,
+    start: int,
+    stop: int,
+    peaks: Array,
+) -> None:
+    """Picks rows, shifts and scales them, and finds each column's peak."""
+    before, scale = load(columns, 0, lanes), load(columns, 1, lanes)
+    after = load(columns, 2, lanes)
+    low, high = load(columns, 3, lanes), load(columns, 4, lanes)
+    peak = zeros(lanes)
+    for position in range(start, stop):
+        ahead = min(position + ROWS_AHEAD, stop - 1)
+        prefetch(source, at(rows, ahead), lanes)
+        prefetch(out, ahead, lanes)
+        value = (load(source, at(rows, position), lanes) - before) * scale
+        value = minimum(maximum(fma(value, at(factor, position), after), low), high)
+        peak = maximum(peak, absolute(value))
+        store(out, position, value)
+    store(peaks, 0, peak)
+
+
+@kernel
+def advance(
+    rows: Rows,
+    weight: Array | None,
+    source: Array,
+    target: Array,
+    step: int,
+    last_step: Array,
+    chebyshev: bool,
+    squares: Array | None,
+    lanes: Lanes,
+    start: int,
+    stop: int,
+) -> None:
+    """Takes a step, and writes the new rows' squared norms if asked to."""
+    for row in range(start, stop):
+        if at(last_step, row) >= step:
+            value = _walk_row(rows, weight, source, target, row, lanes)
+            if chebyshev:
+                value = (value + value) - load(target, row, lanes)
+            if squares is not None:
+                value = flush(value)
+                squares[row] = lane_sum(value * value)
+            store(target, row, value)
+
+
+@kernel
+def advance_and_add(
+    rows: Rows,
+    weight: Array | None,
+    source: Array,
+    target: Array,
+    step: int,
+    last_step: Array,
+    chebyshev: bool,
+    sums: tuple[Array, Array, Array, Array],
+    lanes: Lanes,
+    start: int,
+    stop: int,
+    peaks: Array,
+) -> None:
+    """Takes a step, and adds it and the two before it to the sums."""
+    totals, series, terms, gain = sums
+    peak = zeros(lanes)
+    for row in range(start, stop):
+        if at(last_step, row) < step - 2:
+            continue
+        product = zeros(lanes)
+        if at(last_step, row) >= step:
+            product = _walk_row(rows, weight, source, target, row, lanes)
+        before, previous = load(target, row, lanes), load(source, row, lanes)
+        value = flush((product + product) - before if chebyshev else product)
+        peak = maximum(peak, absolute(product) * at(gain, row))
+        for output in range(len(totals)):
+            own = at(series, (output, row))
+            prefetch(totals, (output, row + ROWS_AHEAD), lanes)
+            total = load(totals, (output, row), lanes) if step > 2 else zeros(lanes)
+            total = fma(before, at(terms, (own, 0)), total)
+            total = fma(previous, at(terms, (own, 1)), total)
+            store(totals, (output, row), fma(value, at(terms, (own, 2)), total))
+        store(target, row, value)
+    store(peaks, 0, peak)
+
+
+@inline
+def _walk_row(
+    rows: Rows, weight: Array | None, tile: Array, target: Array, row: int, lanes: Lanes
+) -> Any:
+    """The weighted mean of the tile's rows over ``row`` and its neighbours."""
+    ptr, index, inverse_degree = rows
+    prefetch(tile, row + ROWS_AHEAD, lanes)
+    prefetch(target, row + ROWS_AHEAD, lanes)
+    start, stop = at(ptr, row), at(ptr, row + 1)
+    if stop - start <= BLOCK:
+        total = _sum_block(tile, index, weight, start, stop, lanes)
+    else:
+        total = lost = zeros(lanes)
+        while start < stop:
+            end = min(start + BLOCK, stop)
+            term = _sum_block(tile, index, weight, start, end, lanes)
+            total, lost = add_compensated(total, lost, term)
+            start = end
+    return (total + load(tile, row, lanes)) * at(inverse_degree, row)
 
 
 @inline
 def _sum_block(
     tile: Array, index: Array, weight: Array | None, start: int, stop: int, lanes: Lanes
 ) -> Any:
-    total, ahead = zeros(lanes), min(LOOKAHEAD, LOOKAHEAD_LANES // len(lanes))
+    """The loop that sets the speed of smoothing."""
+    total = zeros(lanes)
+    ahead = min(LOOKAHEAD, LOOKAHEAD_LANES // len(lanes), len(index) - stop)
     for position in range(start, stop):
         prefetch(tile, at(index, position + ahead), lanes)
         value = load(tile, at(index, position), lanes)
@@ -27,30 +160,3 @@ def _sum_block(
         else:
             total = fma(value, at(weight, position), total)
     return total
-
-
-@inline
-def _sum_neighbours(
-    tile: Array, ptr: Array, index: Array, weight: Array | None, row: int, lanes: Lanes
-) -> Any:
-    start, stop = at(ptr, row), at(ptr, row + 1)
-    if stop - start <= BLOCK:
-        return _sum_block(tile, index, weight, start, stop, lanes)
-    total, lost = zeros(lanes), zeros(lanes)
-    while start < stop:
-        end = min(start + BLOCK, stop)
-        term = _sum_block(tile, index, weight, start, end, lanes)
-        total, lost = add_compensated(total, lost, term)
-        start = end
-    return total
-
-
-@inline
-def walk_row(
-    walk: Walk, weight: Array | None, tile: Array, row: int, lanes: Lanes
-) -> Any:
-    """The weighted mean of the tile's rows over ``row`` and its neighbours."""
-    ptr, index, inverse_degree = walk
-    prefetch(tile, row + ROWS_AHEAD, lanes)
-    total = _sum_neighbours(tile, ptr, index, weight, row, lanes)
-    return (total + load(tile, row, lanes)) * at(inverse_degree, row)

@@ -2,22 +2,32 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from ..kernels.memory import CACHE_LINE, allocate
 from ..kernels.threads import ThreadPool
-from .adjacency import MAX_NODES, ROW_COST, SPAN_BYTES, Array
+from .sparse import (
+    MAX_NODES,
+    ROW_COST,
+    Array,
+    SparseProduct,
+    is_small,
+    pack,
+    select_rows,
+    to_csr,
+)
 
 Reduction = Literal['sum', 'mean', 'max', 'min']
 
-VECTOR_WIDTHS = (1, 4, 16, 64)
-EDGES_PER_THREAD = 2**18
+VECTOR_WIDTHS = (1, 4, 16, 64)  # A kernel is compiled for each.
+CHUNK_BYTES = 2**22  # What a thread reads in one call: enough to repay the call.
 
 
 class Aggregation:
@@ -33,7 +43,7 @@ class Aggregation:
 
     Attributes:
         ptr: Where each destination's edges start in ``index``.
-        index: Their sources, in the order listed, then padding for prefetches.
+        index: Their sources, in ascending order.
         weight: Their weights as float64, or :obj:`None`.
 
     Example:
@@ -47,43 +57,18 @@ class Aggregation:
     def __init__(
         self, edge_index: Tensor, size: tuple[int, int], weight: Tensor | None = None
     ) -> None:
-        from ..kernels import aggregation as kernels
-
         self.size = num_src, num_dst = int(size[0]), int(size[1])
-        if num_src > MAX_NODES:
-            raise ValueError(f'A relation can have {MAX_NODES} sources (got {num_src})')
-        src, dst = edge_index.long().contiguous().numpy(force=True)
+        if max(self.size) > MAX_NODES:
+            raise ValueError(f'A relation can have {MAX_NODES} nodes (got {self.size})')
+        src, dst = edges = edge_index.long().numpy(force=True)
+        if edges.size and (edges.min() < 0 or (edges.max(axis=1) >= self.size).any()):
+            raise ValueError(f'edge_index names a node outside the size {self.size}')
+        keys = pack(dst, src)
         weights = None if weight is None else weight.detach().cpu().double().numpy()
-        if weights is not None and not (is_edge := weights != 0).all():
-            src, dst, weights = src[is_edge], dst[is_edge], weights[is_edge]
-
-        # A counting sort. Each thread has a part of the edges, and counts of its own.
-        worthwhile = len(dst) // max(num_dst, EDGES_PER_THREAD)
-        num_parts = max(min(worthwhile, torch.get_num_threads()), 1)
-        bounds = np.linspace(0, len(dst), num_parts + 1, dtype=int)
-        parts = [slice(*ends) for ends in pairwise(bounds)]
-        cursors = np.zeros((num_parts, num_dst), 'i4' if len(dst) < 2**31 else 'i8')
-        self.ptr = np.empty(num_dst + 1, np.int64)
-        self.index = np.zeros(len(dst) + kernels.LOOKAHEAD, np.int32)
-        self.weight = None if weights is None else np.empty(len(dst))
-
-        def count(part: slice, counts: Array) -> bool:
-            return kernels.count_edges(src[part], dst[part], num_src, counts)
-
-        def place(part: slice, cursor: Array) -> None:
-            if weights is not None and self.weight is not None:
-                kernels.place_edges(
-                    dst[part], weights[part], cursor.copy(), self.weight
-                )
-            kernels.place_edges(dst[part], src[part], cursor, self.index)
-
-        with ThreadPool() as pool:
-            if not all(pool.starmap(count, zip(parts, cursors, strict=True))):
-                raise ValueError(
-                    f'edge_index names a node outside the size {self.size}'
-                )
-            kernels.start_rows(cursors, self.ptr)
-            pool.starmap(place, zip(parts, cursors, strict=True))
+        if weights is not None:
+            keys, weights = keys[weights != 0], weights[weights != 0]
+        self.ptr, self.index, self.weight = to_csr(keys, weights, num_dst)
+        self._is_small = is_small(num_src + num_dst + len(keys))
 
     @property
     def degree(self) -> Tensor:
@@ -130,50 +115,81 @@ class Aggregation:
         Returns:
             CPU matrices: float64 if ``x`` is, and else float32.
         """
-        from ..kernels.aggregation import summarise
-
         if x.dim() != 2 or len(x) != self.size[0]:
             raise ValueError(
                 f'x must have shape [{self.size[0]}, *] (got {list(x.shape)})'
             )
+        if rows is None:
+            nodes = np.arange(self.size[1])
+        elif rows.dim() != 1 or rows.dtype == torch.bool:
+            raise ValueError('rows must be a vector of node numbers')
+        else:
+            nodes = rows.long().contiguous().numpy(force=True)
+            if ((nodes < 0) | (nodes >= self.size[1])).any():
+                raise ValueError(f'rows must be from 0 to {self.size[1] - 1}')
         x = x.detach().cpu()
-        values = (x if x.dtype == torch.float64 else x.float()).contiguous().numpy()
-        nodes, costs = self._costs(rows)
-        width, dtype = values.shape[1], values.dtype
+        x = (x if x.dtype == torch.float64 else x.float()).contiguous()
+        if x.size(1) == 0:
+            return [x.new_empty(len(nodes), 0) for _ in reductions]
+        if self._is_small:
+            return [self._by_library(x, name, nodes, empty) for name in reductions]
+        return self._by_kernel(x.numpy(), reductions, nodes, empty)
+
+    def _by_library(
+        self, x: Tensor, reduction: Reduction, nodes: Array, empty: float
+    ) -> Tensor:
+        ptr, edges = select_rows(self.ptr, nodes)
+        index = self.index[edges]
+        if reduction in ('max', 'min'):
+            sign = 1 if reduction == 'max' else -1
+            x = (sign * x).nan_to_num_(-math.inf)
+            bags = torch.from_numpy(index).long(), x, torch.from_numpy(ptr)
+            out = embedding_bag(*bags, mode='max', include_last_offset=True)
+            is_empty = torch.from_numpy(np.diff(ptr) == 0)[:, None] | out.isinf()
+            return out.mul_(sign).masked_fill_(is_empty, empty)
+
+        weight = np.ones(len(index)) if self.weight is None else self.weight[edges]
+        product = SparseProduct(ptr, index, torch.from_numpy(weight).to(x.dtype))
+        total = product(x)
+        is_present = x.new_ones(len(x), 1)
+        if total.sum().isnan():  # Looking for NaN in x would cost another pass.
+            total = product(x.nan_to_num())
+            is_present = (x == x).to(x.dtype)
+        if reduction == 'sum':
+            return total
+        count = product(is_present)
+        return total.div_(count).nan_to_num_(empty)
+
+    def _by_kernel(
+        self, x: Array, reductions: Sequence[Reduction], nodes: Array, empty: float
+    ) -> list[Tensor]:
+        from ..kernels.aggregation import summarise  # Small graphs need no kernel.
+
+        width = x.shape[1]
         outs = {
-            name: allocate((len(nodes) * (name in reductions), width), dtype)
+            name: allocate((len(nodes) * (name in reductions), width), x.dtype)
             for name in get_args(Reduction)
         }
-        if width > 0:
-            lanes = (dtype.type(0),) * max(w for w in VECTOR_WIDTHS if w <= width)
-            weight = self.weight if dtype == np.float64 else self._single_weight
-            edges = self.ptr, self.index, weight
-            results = outs['sum'], outs['mean'], outs['max'], outs['min']
-            work = partial(
-                summarise, *edges, values, nodes, results, float(empty), lanes
+        lanes = (x.dtype.type(0),) * max(w for w in VECTOR_WIDTHS if w <= width)
+        weight = self.weight if x.dtype == np.float64 else self._single_weight
+        results = outs['sum'], outs['mean'], outs['max'], outs['min']
+        arguments = self.ptr, self.index, weight, x, nodes, results, float(empty), lanes
+        costs = np.append(
+            0, (self.ptr[nodes + 1] - self.ptr[nodes] + ROW_COST).cumsum()
+        )
+        step = CHUNK_BYTES // max(width * x.itemsize, CACHE_LINE) + 1
+        bounds = np.union1d(
+            costs.searchsorted(np.arange(0, costs[-1], step)), len(nodes)
+        )
+        with ThreadPool() as pool:
+            pool.map(
+                lambda chunk: summarise(*arguments, *chunk), pairwise(bounds.tolist())
             )
-            step = SPAN_BYTES // max(width * dtype.itemsize, CACHE_LINE) + 1
-            bounds = np.searchsorted(costs, np.arange(0, costs[-1], step))
-            with ThreadPool() as pool:
-                pool.starmap(work, pairwise(np.union1d(bounds, len(nodes)).tolist()))
         return [torch.from_numpy(outs[name]) for name in reductions]
 
     @cached_property
     def _single_weight(self) -> Array | None:
         return None if self.weight is None else self.weight.astype(np.float32)
-
-    def _costs(self, rows: Tensor | None) -> tuple[Array, Array]:
-        """The destinations to compute, and the work that comes before each."""
-        if rows is None:
-            nodes = np.arange(len(self.ptr))
-            return nodes[:-1], self.ptr + ROW_COST * nodes
-        if rows.dim() != 1 or rows.dtype == torch.bool:
-            raise ValueError('rows must be a vector of node numbers')
-        nodes = rows.long().contiguous().numpy(force=True)
-        if ((nodes < 0) | (nodes >= self.size[1])).any():
-            raise ValueError(f'rows must be from 0 to {self.size[1] - 1}')
-        costs = self.ptr[nodes + 1] - self.ptr[nodes] + ROW_COST
-        return nodes, np.concatenate([[0], costs.cumsum()])
 
     def __repr__(self) -> str:
         return f'Aggregation(size={self.size}, num_edges={self.ptr[-1]})'

@@ -1,38 +1,104 @@
-"""The engine for tiny graphs, on which the others would spend their time setting up."""
+"""The LSI and smoothing by their definitions, on the dense matrices of a tiny graph.
 
-from collections.abc import Sequence
+The general way would spend nearly all its time on setting up. Rows are nodes here.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .ranges import Ranges
+from .adjacency import Adjacency
+from .ranges import Ranges, check_no_nan
 from .request import Request, check_no_overflow, output_dtype
+from .sparse import Array
 
 MAX_DENSE_NODES = 64
+STACK_SIZE = 16  # The powers that one call of NumPy works on; a power of two.
+
+
+def is_tiny(adjacency: Adjacency) -> bool:
+    return adjacency.num_nodes <= MAX_DENSE_NODES
+
+
+def dense_hops(
+    adjacency: Adjacency, r: float, eps: Sequence[float], max_hops: int
+) -> Array:
+    """The exact LSI for each ``eps`` and node."""
+    degree = adjacency.degree
+    reaches = np.sign(_first_powers(adjacency)[1])
+    reaches = np.sign(np.linalg.matrix_power(reaches, MAX_DENSE_NODES // STACK_SIZE))
+    limit = reaches * degree / (reaches @ degree)[:, None]
+    gain = degree ** (2 * r)
+    bounds = np.square(eps)[:, None, None] / gain
+
+    hops = np.zeros((len(eps), len(degree)), np.int64)
+    for first, powers in _powers(adjacency, max_hops):
+        is_far = np.square(powers - limit) @ (1 / gain) >= bounds
+        hops += np.logical_and.accumulate(is_far, axis=1).sum(axis=1) * (hops == first)
+        if hops.max() < first + len(powers):
+            break
+    return hops
 
 
 class DenseEngine:
-    """Multiplies by the whole operator, as a dense float64 matrix."""
+    """Multiplies by the whole operator, as a float64 matrix on the CPU."""
 
     def __init__(self, request: Request) -> None:
-        from ..kernels.dense import mean_of_powers
+        hops = request.hops_by_row()
+        sums = np.zeros((*hops.shape, 1, hops.shape[1]))
+        for first, powers in _powers(request.adjacency, hops.max() + 1):
+            is_taken = hops[:, :, None, None] >= np.arange(first, first + len(powers))
+            sums += is_taken.astype(float) @ powers.transpose(1, 0, 2)
+        scale = request.adjacency.degree**request.r
+        means = sums[:, :, 0] * (scale / (hops + 1))[..., None] / scale
+        means = means.take(request.row_of[request.nodes], axis=1)
+        operators = means.take(request.row_of, axis=2)
+        share = request.input_share()
+        wanted = 1 - share if request.normalize else (1 - share) * means.sum(axis=2)
+        operators *= (wanted / operators.sum(axis=2))[..., None]
+        operators[:, np.arange(len(request.nodes)), request.nodes] += share
+        self.operators = torch.from_numpy(operators)
 
-        graph, rows = request.adjacency, request.row_of[request.nodes]
-        self.operators = []
-        for hops, factor in zip(request.hops, request.output_factor(), strict=True):
-            by_row = np.zeros(graph.num_nodes, np.int64)
-            by_row[rows] = hops
-            walk = graph.ptr, graph.index, graph.weight, graph.degree
-            operator = mean_of_powers(*walk, by_row)[rows][:, request.row_of]
-            operator *= (1 - request.alpha) * factor[:, None] * request.input_factor()
-            own = np.arange(len(rows)), request.nodes
-            operator[own] += np.where(factor == 0, 1, request.alpha)
-            self.operators.append(torch.from_numpy(operator))
+    def __call__(self, x: Tensor, name: str) -> list[Tensor]:
+        """Returns one result per row of the request's hops, with gradients."""
+        values = x.cpu().double()
+        check_no_nan(values.numpy(force=True), name)
+        results = self.operators @ values
+        dtype = output_dtype(x)
+        check_no_overflow(np.abs(results.numpy(force=True)).max(), dtype, name)
+        return [results[i].to(dtype).to(x.device) for i in range(len(results))]
 
     def run(self, x: Tensor, ranges: Ranges, outs: Sequence[Tensor], name: str) -> None:
-        """Writes one result per row of the request's hops to ``outs``."""
-        for operator, out in zip(self.operators, outs, strict=True):
-            result = operator @ x.double()
-            check_no_overflow(np.abs(result.numpy()).max(), output_dtype(x), name)
+        """Does what :meth:`Engine.run` does."""
+        for out, result in zip(outs, self(x, name), strict=True):
             out.copy_(result)
+
+
+def _powers(adjacency: Adjacency, count: int) -> Iterator[tuple[int, Array]]:
+    """Yields the powers below ``count`` in stacks, each with its first exponent."""
+    stack, jump = _first_powers(adjacency)
+    for first in range(0, count, STACK_SIZE):
+        if first:
+            stack = stack[: count - first] @ jump
+        yield first, stack[: count - first]
+
+
+@lru_cache(maxsize=1)  # Smoothing usually follows the LSI of the same graph.
+def _first_powers(adjacency: Adjacency) -> tuple[Array, Array]:
+    """The first stack of the walk's powers, and the power after it."""
+    size = adjacency.num_nodes
+    stack = np.zeros((STACK_SIZE * size, size))
+    np.fill_diagonal(stack, 1)
+    power = stack[:size].copy()
+    rows = adjacency.row_of.repeat(adjacency.ptr[1:] - adjacency.ptr[:-1])
+    power[rows, adjacency.index] = 1 if adjacency.weight is None else adjacency.weight
+    power /= adjacency.degree[:, None]
+    filled = size
+    while filled < len(stack):
+        stack[:filled].dot(power, stack[filled : 2 * filled])
+        power = power.dot(power)
+        filled *= 2
+    return stack.reshape(STACK_SIZE, size, size), power

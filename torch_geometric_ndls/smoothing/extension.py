@@ -12,9 +12,10 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from ..graph.hetero import NodeType
-from .adjacency import Adjacency, Array
+from .adjacency import Adjacency
 from .labels import Depth
 from .smoother import Smoother
+from .sparse import Array
 
 if TYPE_CHECKING:
     from ..kernels.local_walk import GraphArrays
@@ -52,8 +53,10 @@ class Extension:
             hops = whole.hops(*depth)
             smoothed = whole.smooth(x, hops)
         self.old = _arrays(smoother.adjacency, x, smoothed.to(x), hops)
-        self.component = smoother.adjacency.components()
+        self.component = smoother.adjacency.components
         self.sums = self._sums(self.component, smoother.adjacency.degree, size)
+        none = np.empty(0, np.int64)
+        self._walk(self.old, none, self.sums, none)  # Compiles before any request.
 
     def __call__(
         self, request: Smoother, old: Mapping[NodeType, Tensor], x: Tensor, rows: Tensor
@@ -67,8 +70,6 @@ class Extension:
                 replace the kept input of its old ones.
             rows: The rows of ``x`` to return.
         """
-        from ..kernels.local_walk import smooth_by_walks
-
         graph, added = self.smoother.adjacency, request.adjacency
         size = added.num_nodes
         keys = graph.num_nodes + np.arange(size)
@@ -91,12 +92,18 @@ class Extension:
         starts = np.append(np.flatnonzero(~is_old), revised[share >= LEAST_NEW_SHARE])
         # Hubs come first, since the others' walks end at them.
         starts = starts[np.argsort(-added.degree[starts], kind='stable')]
-        (eps, max_hops), sums = self.depth, self._joint_sums(added, keys)
-        smooth_by_walks(
-            self.old, new, keys, sums, starts, float(eps), max_hops, float(request.r)
-        )
+        self._walk(new, keys, self._joint_sums(added, keys), starts)
         out = torch.from_numpy(new.smoothed[wanted])
         return out[:, :-2] * out[:, -1:] / out[:, -2:-1] if self.has_relays else out
+
+    def _walk(
+        self, new: 'GraphArrays', keys: Array, sums: Array, starts: Array
+    ) -> None:
+        from ..kernels.local_walk import smooth_by_walks
+
+        eps, max_hops = self.depth
+        settings = float(eps), int(max_hops), float(self.smoother.r)
+        smooth_by_walks(self.old, new, keys, sums, starts, *settings)
 
     def _sums(self, group: Array, degree: Array, size: int) -> Array:
         """What the limit needs of each group: its sums of two powers of the degrees."""
@@ -109,7 +116,7 @@ class Extension:
         components, first, which = np.unique(
             self.component[keys[old]], return_index=True, return_inverse=True
         )
-        local = added.components()
+        local = added.components
         links = np.append(np.arange(size), old), np.append(local, old[first][which])
         joins = coo_array((np.ones(len(links[0])), links), (size, size))
         group = connected_components(joins, directed=False)[1]

@@ -24,11 +24,11 @@ from ..graph.features import read_matrix, view_array
 from ..kernels.memory import check_fits
 from ..utils.progress import progress_bar
 from ..utils.ranks import Ranks
-from .adjacency import Array
 from .dispatch import make_engine
 from .ranges import Ranges
 from .request import Request, output_dtype
-from .tiling import WIDTHS, fixed_bytes
+from .sparse import Array
+from .walk import WIDTHS
 
 PART_WIDTH = 16
 ENTRIES_PER_WRITE = 2**20
@@ -41,7 +41,7 @@ def smooth_out_of_core(
     source: Path,
     target: Path,
     memory_limit: int | None,
-    device: torch.device | str | None,
+    device: torch.device,
     group: ProcessGroup | None,
     progress: bool | None,
 ) -> None:
@@ -76,7 +76,7 @@ def smooth_out_of_core(
             initial=len(mine) - len(missing),
         ) as bar,
     ):
-        engine = make_engine(request, x, device, budget)
+        engine = make_engine(request, x.dtype, device, budget)
 
         def smooth_part(columns: slice, out: Array) -> None:
             outs = [torch.from_numpy(out)]
@@ -112,7 +112,7 @@ def _budget(request: Request, memory_limit: int | None) -> int | None:
     """What the limit leaves for tiles."""
     if memory_limit is None:
         return None
-    fixed = fixed_bytes(request) + SCAN_BYTES
+    fixed = request.fixed_bytes + SCAN_BYTES
     least = 3 * WIDTHS[0] * 8 * request.adjacency.num_nodes  # Narrow float64 tiles.
     check_fits(fixed + least, memory_limit, 'Smoothing', 'raise the limit')
     return memory_limit - fixed

@@ -26,6 +26,7 @@ def local_smoothing_iterations(
     num_probes: int = 64,
     seed: int = 0,
     memory_limit: int | None = None,
+    device: torch.device | str | None = None,
 ) -> Tensor:
     r"""Finds how many hops each node can take before it over-smooths.
 
@@ -56,6 +57,7 @@ def local_smoothing_iterations(
         num_probes: More give a closer estimate; time and memory grow in step.
         seed: Picks the probes.
         memory_limit: Refuses work that would allocate more bytes than this.
+        device: Where to compute; by default where ``edge_index`` is.
 
     Returns:
         One int64 per node, on the device of ``edge_index``.
@@ -70,6 +72,10 @@ def local_smoothing_iterations(
         tensor([7, 3, 7])
     """
     adjacency = read_edge_index(edge_index, num_nodes, edge_weight, memory_limit)
+    values = (
+        edge_index.storage.col() if isinstance(edge_index, SparseTensor) else edge_index
+    )
+    home = values.device if isinstance(values, Tensor) else torch.device('cpu')
     hops = Smoother(adjacency, range(adjacency.num_nodes), r).hops(
         eps,
         max_hops,
@@ -77,10 +83,9 @@ def local_smoothing_iterations(
         num_probes=num_probes,
         seed=seed,
         memory_limit=memory_limit,
+        device=device or home,
     )
-    if isinstance(edge_index, SparseTensor):
-        return hops.to(edge_index.storage.col().device)
-    return hops.to(edge_index.device) if isinstance(edge_index, Tensor) else hops
+    return hops.to(home)
 
 
 def smooth(

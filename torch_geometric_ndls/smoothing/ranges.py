@@ -1,5 +1,6 @@
 """The range of each column, from which it is centred and scaled."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..kernels.memory import SPAN_BYTES
 from ..kernels.threads import ThreadPool
-from .adjacency import Array
+from .sparse import Array
 
-ENTRIES_PER_SCAN = 2**20
+MIN_BLOCK_ROWS = 64  # With fewer, the blocks' ranges would rival the matrix in size.
+# NumPy is quick only on long rows, so several short ones are read as one.
+LONG_ROW, FOLDED_ROWS = 512, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,59 +27,59 @@ class Ranges:
     @classmethod
     def scan(cls, x: Tensor, name: str) -> Self:
         """Reads a matrix with rows and columns once, and checks that it is finite."""
-        if x.is_cpu and x.dtype == torch.float32 and x.is_contiguous():
-            with ThreadPool() as pool:
-                ranges = pool.map(_compiled_range, [b.numpy() for b in row_blocks(x)])
-            ends = np.concatenate(ranges, dtype=float)
-        else:
-            ends = torch.cat([*map(_torch_range, row_blocks(x))]).cpu().double().numpy()
-        if not np.isfinite(ends).all():
-            raise ValueError(
-                f'{name} holds NaN or infinite values. Fill in missing values, or use '
-                f'NDLSClassifier or NeighborhoodFeatures, which allow them'
-            )
+        with ThreadPool() as pool:
+            ends = np.concatenate(pool.map(_extremes, row_blocks(x)), dtype=float)
+        check_no_nan(ends, name)
         return cls(ends.min(axis=0), ends.max(axis=0))
 
     def __getitem__(self, columns: slice) -> 'Ranges':
         return Ranges(self.low[columns], self.high[columns])
 
-    def centre(self, r: float) -> Array:
-        """What to subtract from each column, so that a large offset costs no digits.
+    def maps(self, is_mean: bool, dtype: torch.dtype) -> Array:
+        """The ``columns`` of :meth:`Walk.gather`: into a tile, out of it, and none.
 
-        It is the point of the range nearest to 0, which makes no value larger. Only
-        at ``r = 0`` do constants pass through unchanged.
+        A power of two brings each column near 1, far from overflow. If results are
+        means, a column is first shifted to touch 0, so that a large offset costs no
+        digits, and they stay within its range. Otherwise they keep its sign.
         """
-        return np.asarray(np.clip(0, self.low, self.high) * (r == 0))
-
-    def scale(self, r: float, dtype: type) -> Array:
-        """A power of two that brings each centred column near 1, far from overflow."""
-        centre = self.centre(r)
+        centre = np.clip(0, self.low, self.high) * is_mean
         _, exponent = np.frexp(np.maximum(self.high - centre, centre - self.low))
-        limit = -np.finfo(dtype).minexp - 1
-        return np.asarray(2.0 ** -exponent.clip(-limit, limit))
+        limit = -math.log2(torch.finfo(dtype).tiny) - 1
+        scale = 2.0 ** -exponent.clip(-limit, limit)
+        low = self.low if is_mean else np.where(self.low < 0, -np.inf, 0)
+        high = self.high if is_mean else np.where(self.high > 0, np.inf, 0)
+        zero = np.zeros_like(scale)
+        return np.array(
+            [
+                [centre, scale, zero, zero - np.inf, zero + np.inf],
+                [zero, 1 / scale, centre, low, high],
+                [zero, zero + 1, zero, zero - np.inf, zero + np.inf],
+            ]
+        )
 
-    def bounds(self, r: float) -> tuple[Array, Array]:
-        """What the result cannot pass, so that rounding never flips a sign."""
-        if r == 0:
-            return self.low, self.high
-        return np.where(self.low < 0, -np.inf, 0), np.where(self.high > 0, np.inf, 0)
+
+def check_no_nan(values: Array, name: str) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError(
+            f'{name} holds NaN or infinite values. Fill in missing values, or use '
+            f'NDLSClassifier or NeighborhoodFeatures, which allow them'
+        )
 
 
 def row_blocks(x: Tensor) -> tuple[Tensor, ...]:
-    """Splits a matrix, so that a pass over it needs no large temporaries."""
-    x, rows = x.detach(), max(ENTRIES_PER_SCAN // x.size(1), 64)
-    return tuple(x.split(rows)) if len(x) > rows else (x,)
+    """Splits a matrix on the CPU, so that a pass needs no large temporaries."""
+    rows = MIN_BLOCK_ROWS * (SPAN_BYTES // (MIN_BLOCK_ROWS * x.size(1)) + 1)
+    return tuple(x.split(rows)) if x.is_cpu and len(x) > rows else (x,)
 
 
-def _torch_range(block: Tensor) -> Tensor:
-    block = block if block.is_floating_point() else block.double()
-    return torch.stack([block.amin(dim=0), block.amax(dim=0)])
-
-
-def _compiled_range(block: Array) -> Array:
-    """Faster than torch, whose threads would also spin on while the kernels start."""
-    from ..kernels.smoothing import widen_ranges
-
-    ends = block[:1].repeat(2, axis=0)
-    widen_ranges(block, ends[0], ends[1])
-    return ends
+def _extremes(block: Tensor) -> Array:
+    """On the CPU, NumPy is ten times faster at this than torch."""
+    block = block.detach()
+    if block.dtype != torch.float64:
+        block = block.float()
+    if not block.is_cpu:
+        return torch.stack(block.aminmax(dim=0)).numpy(force=True)
+    fold = math.gcd(len(block), FOLDED_ROWS if block.size(1) < LONG_ROW else 1)
+    values = block.numpy().reshape(len(block) // fold, -1)
+    low = values.min(axis=0).reshape(fold, -1).min(axis=0)
+    return np.array([low, values.max(axis=0).reshape(fold, -1).max(axis=0)])

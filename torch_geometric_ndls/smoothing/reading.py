@@ -15,7 +15,8 @@ from ..graph.hetero import (
     read_edge_types,
 )
 from ..utils.checks import MAX_HOPS, check_count, check_memory_limit
-from .adjacency import MAX_NODES, Adjacency, EdgeList
+from .adjacency import Adjacency, EdgeList
+from .sparse import MAX_NODES
 
 
 def join_relations(

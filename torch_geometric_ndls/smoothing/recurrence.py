@@ -1,79 +1,66 @@
-"""Runs one series on a tile: which rows take which step, and on which thread."""
-
-from functools import partial
+"""Sums each node's series on a tile, step by step, with any walk."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from ..kernels import smoothing as kernels
-from ..kernels.adjacency import spread_need
 from ..kernels.threads import ThreadPool
-from .adjacency import Array, spans
 from .request import Request
-from .series import Series
+from .series import chebyshev_series, power_series
+from .walk import Step, Sums, Walk
 
-# The tail that each Chebyshev series loses, by the size of a float.
-CUT = {4: 5e-7, 8: 1e-13}
-# Rows further than this from the deepest nodes are rare in real graphs.
-SPREAD_ROUNDS = 2
+# The tail that each Chebyshev series loses; see docs/rounding.md.
+CUT = {torch.float32: 5e-7, torch.float64: 1e-13}
 
 
 class Recurrence:
-    """A request's series, and the arrays with which the kernel evaluates them."""
+    """A request's series, and the arrays with which a walk evaluates them.
 
-    def __init__(self, request: Request, dtype: type, chebyshev: bool) -> None:
-        adjacency = request.adjacency
-        occurs = np.bincount(request.hops.ravel(), minlength=1) > 0
-        occurs[0] = True
-        hop_counts = np.flatnonzero(occurs)
+    A step has its two predecessors at hand, so the sums are touched only at every
+    third step, which is 2, 5, 8 and so on, and at the last.
+    """
+
+    def __init__(self, request: Request, walk: Walk, chebyshev: bool) -> None:
+        self.walk = walk
+        self.chebyshev = chebyshev
+        hops = request.hops_by_row()
+        occurs = np.bincount(hops.ravel()) > 0
+        series = (occurs.cumsum(dtype=np.int32) - 1)[hops]
         if chebyshev:
-            series = Series.of_chebyshev(hop_counts, CUT[np.dtype(dtype).itemsize])
+            coefficients = chebyshev_series(np.flatnonzero(occurs), CUT[walk.dtype])
         else:
-            series = Series.of_powers(hop_counts)
+            coefficients = power_series(np.flatnonzero(occurs))
+        degrees = np.count_nonzero(coefficients, axis=1).astype(np.int32) - 1
+        self.last_steps = walk.last_steps(degrees[series].max(axis=0))
 
-        slot = np.zeros((len(request.hops), adjacency.num_nodes), np.int16)
-        slot[:, request.row_of[request.nodes]] = (occurs.cumsum(dtype='i2') - 1)[
-            request.hops
-        ]
-        degrees = series.degrees.astype(np.int16)
-        self.num_steps = int(degrees.max())
-        self.request, self.dtype, self.chebyshev = request, dtype, bool(chebyshev)
-        self.input_factor: Array = request.input_factor().astype(dtype)
-        self.output_factor: Array = request.output_factor().astype(dtype)
-        need = self._last_steps(request, degrees[slot].max(axis=0))
-        self._advance = partial(
-            kernels.advance,
-            *adjacency.operands(dtype),
-            (adjacency.degree**request.r).astype(dtype),
-            need,
-            int(need.min()),
-            slot,
-            np.ascontiguousarray(series.terms(), dtype),
-        )
+        # For each step, the coefficients of the last three that are not yet added.
+        num_steps = max(coefficients.shape[1] - 1, 2)
+        padded = np.pad(coefficients, ((0, 0), (2, 2)))
+        windows = np.lib.stride_tricks.sliding_window_view(padded, 3, axis=1)
+        is_pending = np.arange(num_steps + 1)[:, None] % 3 >= (2, 1, 0)
+        terms = windows[:, : num_steps + 1] * is_pending
+        self.terms = walk.floats(terms.transpose(1, 0, 2))
+        self.series = walk.indices(series)
+        self.gain = walk.floats(request.gain())
 
-    def run(self, tiles: Array, chunks: Array, pool: ThreadPool) -> Array:
-        """Sums the series of ``tiles[0]``; returns each column's peak on the way."""
-        lanes = (tiles.dtype.type(0),) * tiles.shape[2]
-        peaks = np.zeros((len(chunks) - 1, 1, len(lanes)), tiles.dtype)
+    def run(self, tiles: Tensor, pool: ThreadPool) -> Tensor:
+        """Sums the series of ``tiles[0]`` into ``tiles[2:]``, one for each output.
 
-        def advance(first: int, stop: int, chunk: int) -> None:
-            state = (self.chebyshev, tiles, peaks[chunk], lanes)
-            self._advance(*state, (first, stop), chunks[chunk], chunks[chunk + 1])
-
-        pool.run_steps(advance, self.num_steps, len(chunks) - 1)
-        return np.asarray(peaks.max(axis=(0, 1)))
-
-    def _last_steps(self, request: Request, need: Array) -> Array:
-        """After which step each row can no longer reach an unfinished node."""
-        adjacency = request.adjacency
-        floor = self.num_steps - SPREAD_ROUNDS - 1
-        if (need == self.num_steps).mean() > 0.5:
-            return np.full_like(need, self.num_steps)
-        with ThreadPool() as pool:
-            rows = spans(len(need), adjacency.nbytes // len(need))
-            for _ in range(SPREAD_ROUNDS):
-                last, need = need, np.empty_like(need)
-                spread = partial(
-                    spread_need, adjacency.ptr, adjacency.index, last, need
+        Returns:
+            Each column's greatest magnitude on the way.
+        """
+        source, target = tiles[:2]
+        num_steps = len(self.terms) - 1
+        peaks = []
+        for number in range(1, num_steps + 1):
+            pool.check_running()
+            step = Step(number, self.last_steps, self.chebyshev and number > 1)
+            if number % 3 == 2 or number == num_steps:
+                sums = Sums(tiles[2:], self.series, self.terms[number], self.gain)
+                peaks.append(
+                    self.walk.advance_and_add(source, target, step, sums, pool)
                 )
-                pool.starmap(spread, rows)
-        return np.maximum(need, floor)
+            else:
+                self.walk.advance(source, target, step, pool)
+            source, target = target, source
+        return torch.stack(peaks).amax(dim=0)

@@ -1,22 +1,25 @@
 """A checked request to smooth, in the form that all engines take."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .adjacency import Adjacency, Array, checksum
+from ..kernels.memory import spans
+from .adjacency import Adjacency, checksum
 from .ranges import row_blocks
+from .sparse import Array
 
 # When float32 is not enough. docs/rounding.md gives the reason for each limit.
 MAX_FLOAT32_HOPS, MAX_FLOAT32_R = 256, 0.5
 STAR_SHARE, STAR_DEGREE = 1 / 16, 64
 MAX_GROWTH = 24  # The ratio of the values on the way to the result.
-NOISE_ALLOWANCE, FADING_HOPS = 6, 8
 # Where only some rows are computed, this many hops' worth of the input stands in for
 # the greatest result. Otherwise sparse columns would be redone for nothing.
 ASSUMED_HOPS = 16
+BYTES_PER_NODE = 112  # The vectors beside the tiles, and temporaries that make them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,7 @@ class Request:
         hops: For each output, a hop count per entry of ``nodes``.
         r: The exponent of the normalisation.
         alpha: The share of the input in the result.
+        normalize: Whether each row of the operator is scaled to sum to 1.
         correction: A factor in the shape of ``hops``, or :obj:`None` for 1.
     """
 
@@ -39,9 +43,26 @@ class Request:
     hops: Array
     r: float
     alpha: float
+    normalize: bool = False
     correction: Array | None = None
 
-    def arithmetic(self, dtype: torch.dtype) -> type:
+    @property
+    def is_mean(self) -> bool:
+        """Whether each result is a weighted mean, so that constants pass unchanged."""
+        return self.r == 0 or self.normalize
+
+    @property
+    def fixed_bytes(self) -> int:
+        """The memory that smoothing needs beside its input, output and tiles."""
+        return self.adjacency.nbytes + BYTES_PER_NODE * self.adjacency.num_nodes
+
+    def hops_by_row(self) -> Array:
+        """For each output, the hops of each row of the adjacency; 0 if not wanted."""
+        hops = np.zeros((len(self.hops), self.adjacency.num_nodes), np.int32)
+        hops[:, self.row_of[self.nodes]] = self.hops
+        return hops
+
+    def arithmetic(self, dtype: torch.dtype) -> torch.dtype:
         """The type in which to smooth input of type ``dtype``."""
         degree = self.adjacency.degree
         is_star = degree.max() > max(STAR_SHARE * degree.sum(), STAR_DEGREE)
@@ -51,7 +72,7 @@ class Request:
             and self.hops.max() <= MAX_FLOAT32_HOPS
             and self.r <= (0 if is_star else MAX_FLOAT32_R)
         )
-        return np.float32 if is_single else np.float64
+        return torch.float32 if is_single else torch.float64
 
     def max_growth(self, peaks: Array) -> Array:
         """How large values on the way may be, for each output and column.
@@ -61,8 +82,6 @@ class Request:
         if len(self.nodes) < len(self.row_of):
             greatest = self.hops.max(axis=1, keepdims=True)
             peaks = np.maximum(peaks, ASSUMED_HOPS / (greatest + 1.0))
-        if self.correction is not None:
-            peaks = peaks / self.correction.max(axis=1, keepdims=True)
         return MAX_GROWTH * peaks
 
     def describe(self, x: Tensor) -> dict[str, object]:
@@ -75,6 +94,7 @@ class Request:
             'hops': checksum([self.row_of, self.nodes, self.hops]),
             'r': self.r,
             'alpha': self.alpha,
+            'normalize': self.normalize,
         }
 
     def input_factor(self) -> Array:
@@ -83,16 +103,37 @@ class Request:
         With :math:`P` the walk, :math:`\hat{A}^k = D^r P^k D^{-r}`, so only the first
         and last step depend on ``r``.
         """
-        if self.r == 0:
-            return np.ones(len(self.row_of))
         return np.asarray(self.adjacency.degree[self.row_of] ** -self.r)
 
     def output_factor(self) -> Array:
-        """What each result is multiplied by, or 0 where the input is kept."""
-        factor: Array = self.hops > 0
-        if self.r != 0:
-            factor = factor / self.input_factor()[self.nodes]
-        return factor if self.correction is None else factor * self.correction
+        """What each mean of hops is multiplied by, in the shape of ``hops``."""
+        correction = (
+            np.ones(self.hops.shape) if self.correction is None else self.correction
+        )
+        return np.asarray(correction / self.input_factor()[self.nodes])
+
+    def gain(self) -> Array:
+        """By how much the result magnifies each row of a tile, and its rounding."""
+        gain: Array = self.adjacency.degree**self.r
+        if self.correction is not None:
+            gain *= self.correction.min()
+            gain[self.row_of[self.nodes]] = self.output_factor().max(axis=0)
+        return gain
+
+    def input_share(self) -> Array:
+        """The share of the input in each result. A node without hops keeps it all."""
+        return np.where(self.hops > 0, self.alpha, 1.0)
+
+    def mix_input(self, x: Tensor, outs: Sequence[Tensor]) -> None:
+        """Mixes that share into the means of hops."""
+        dtype = torch.promote_types(outs[0].dtype, torch.float32)
+        for out, shares in zip(outs, self.input_share(), strict=True):
+            mixed = np.flatnonzero(shares)
+            for span in spans(len(mixed), x.size(1) if x.is_cpu else 1):
+                rows = mixed[span]
+                share = torch.from_numpy(shares[rows, None]).to(dtype).to(x.device)
+                own = x[self.nodes[rows]] * share
+                out[rows] = (out[rows] * (1 - share) + own).to(out.dtype)
 
 
 def output_dtype(x: Tensor) -> torch.dtype:

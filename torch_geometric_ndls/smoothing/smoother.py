@@ -17,7 +17,11 @@ from ..graph.hetero import EdgeType, NodeType, read_graph
 from ..graph.rows import read_index
 from ..utils import checks
 from .adjacency import Adjacency
+from .dense import dense_hops, is_tiny
 from .dispatch import make_request, smooth_in_memory
+from .files import smooth_out_of_core
+from .influence import estimate_hops
+from .probes import Probes
 from .reading import join_relations, read_edge_index
 
 
@@ -47,12 +51,15 @@ class Smoother:
         nodes: The nodes whose rows go in and come out.
         r: The exponent in :math:`\hat{A} = D^{r-1} \tilde{A} D^{-r}`, from 0 to 1.
         spans: The nodes of each type.
+        normalize: Whether results are divided by those of a column of ones, so that
+            they are weighted means at any ``r``.
     """
 
     adjacency: Adjacency
     nodes: range
     r: float = 0.0
     spans: Mapping[NodeType, range] = field(default_factory=dict, repr=False)
+    normalize: bool = False
 
     def __post_init__(self) -> None:
         checks.check_fraction(self.r, 'r')
@@ -115,6 +122,7 @@ class Smoother:
         num_probes: int = 64,
         seed: int = 0,
         memory_limit: int | None = None,
+        device: torch.device | str | None = None,
     ) -> Tensor:
         """Each node's LSI, on the CPU; see :func:`local_smoothing_iterations`."""
         return self.hops_many(
@@ -124,6 +132,7 @@ class Smoother:
             num_probes=num_probes,
             seed=seed,
             memory_limit=memory_limit,
+            device=device,
         )[0]
 
     def hops_many(
@@ -135,10 +144,9 @@ class Smoother:
         num_probes: int = 64,
         seed: int = 0,
         memory_limit: int | None = None,
+        device: torch.device | str | None = None,
     ) -> list[Tensor]:
         """Like :meth:`hops`, for several ``eps`` at the cost of the least."""
-        from .influence import Influence
-
         for value in eps:
             checks.check_eps(value)
         checks.check_count(max_hops, 0, 'max_hops')
@@ -147,10 +155,14 @@ class Smoother:
         checks.check_memory_limit(memory_limit)
         if 0 in (self.num_nodes, len(eps), max_hops):
             return [torch.zeros(self.num_nodes, dtype=torch.long) for _ in eps]
-        influence = Influence(
-            self.adjacency, self.r, None if exact else num_probes, seed
-        )
-        hops = influence.hops(eps, max_hops, memory_limit)
+        if is_tiny(self.adjacency) and (
+            exact or num_probes >= self.adjacency.num_nodes
+        ):
+            hops = dense_hops(self.adjacency, self.r, eps, max_hops)
+        else:
+            probes = Probes(self.adjacency, self.r, None if exact else num_probes, seed)
+            device = torch.device(device or 'cpu')
+            hops = estimate_hops(probes, eps, max_hops, memory_limit, device)
         nodes = slice(self.nodes.start, self.nodes.stop)
         return [torch.from_numpy(row[nodes].astype(np.int64)) for row in hops]
 
@@ -191,7 +203,10 @@ class Smoother:
         if rows is not None:
             rows = read_index(rows, self.num_nodes)
             wanted, repeats = rows.unique(return_inverse=True)
-        request = make_request(self.adjacency, self.nodes, self.r, hops, alpha, wanted)
+        request = make_request(
+            self.adjacency, self.nodes, self.r, hops, alpha, self.normalize, wanted
+        )
+        device = torch.device(device or matrix.device)
         outs = smooth_in_memory(request, matrix, device, group, name)
         if rows is not None and wanted is not None and not rows.equal(wanted):
             outs = [out[repeats] for out in outs]
@@ -211,12 +226,18 @@ class Smoother:
         progress: bool | None = None,
     ) -> None:
         """Smooths one ``.npy`` file into another; see :func:`smooth_file`."""
-        from .files import smooth_out_of_core
-
         checks.check_memory_limit(memory_limit)
         request = make_request(
-            self.adjacency, self.nodes, self.r, [hops], alpha, memory_limit=memory_limit
+            self.adjacency,
+            self.nodes,
+            self.r,
+            [hops],
+            alpha,
+            self.normalize,
+            None,
+            memory_limit,
         )
+        device = torch.device(device or 'cpu')
         smooth_out_of_core(
             request, Path(source), Path(target), memory_limit, device, group, progress
         )

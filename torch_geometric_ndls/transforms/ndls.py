@@ -1,6 +1,7 @@
 """The two smoothing stages of NDLS as transforms."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
@@ -18,6 +19,7 @@ from ..graph.hetero import (
     EdgeType,
     Graph,
     NodeType,
+    graph_device,
     read_edge_types,
     read_graph,
     store_name,
@@ -69,6 +71,7 @@ class _Smoothing(BaseTransform):
             self.exact,
             num_probes=self.num_probes,
             seed=self.seed,
+            device=self.device or graph_device(data),
         )
         for node_type, x in inputs.items():
             smoother, name = whole.select(node_type), self._name(node_type)
@@ -87,7 +90,9 @@ class _Smoothing(BaseTransform):
         num_nodes = graph.get_node_store(node_type)['num_nodes']
         x = read_matrix(values, num_nodes, self._name(node_type))
         x = x if x.is_floating_point() else x.float()
-        if x.numel():  # Refuses NaN before the hops are found.
+        if not math.isfinite(
+            x.detach().sum()
+        ):  # Refuses NaN before the hops are found.
             Ranges.scan(x, self._name(node_type))
         return x
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ..graph.hetero import Graph, NodeType
 from ..smoothing import Smoother
-from ..smoothing.adjacency import Array
 from ..smoothing.reading import read_hops
+from ..smoothing.sparse import Array
 from ..utils.extras import import_extra
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def plot_hops_on_graph(data: Graph, hops: Tensor, ax: 'Axes | None' = None) -> '
     counts = _read(hops, adjacency.num_nodes)
     node_of = adjacency.row_of.argsort()
     sources = node_of.repeat(np.diff(adjacency.ptr))
-    targets = node_of[adjacency.index[: adjacency.num_entries]]
+    targets = node_of[adjacency.index]
     graph = networkx.empty_graph(adjacency.num_nodes)
     graph.add_edges_from(zip(sources.tolist(), targets.tolist(), strict=True))
 

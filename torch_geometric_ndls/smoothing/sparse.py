@@ -1,0 +1,122 @@
+"""Sparse matrices in CSR form, built and multiplied by libraries alone."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+Array = NDArray[Any]
+
+MAX_NODES = 2**31 - 1  # Two node numbers share one int64 key.
+# The most nodes and edges, together, for which nothing is compiled. The library's
+# product takes about twice as long as a kernel, which up to this size is a few
+# hundredths of a second for a call. Compiling takes seconds.
+MAX_SMALL_SIZE = 2**16
+BLOCK = 64  # The most terms in a running sum; see docs/rounding.md.
+ROW_COST = 3  # The loads and the store of a row itself, counted as neighbours.
+
+
+def is_small(size: int) -> bool:
+    """Whether a graph with this many nodes and edges is left to the libraries.
+
+    The rule looks at the graph alone, so a column's result does not depend on the
+    other columns or on earlier calls.
+    """
+    return size <= MAX_SMALL_SIZE
+
+
+def pack(high: Array, low: Array, out: Array | None = None) -> Array:
+    """Joins pairs of numbers into int64 keys, which sort as the pairs do."""
+    keys: Array = np.left_shift(high, 32, out=out, dtype=np.int64)
+    keys |= low
+    return keys
+
+
+def sort_keys(keys: Array, weight: Array | None) -> tuple[Array, Array | None]:
+    """Sorts keys with their weights. Without weights it does so in place."""
+    if weight is None:
+        keys.sort()
+        return keys, None
+    order = keys.argsort()
+    return keys[order], weight[order]
+
+
+def stable_order(values: Array) -> Array:
+    """A stable ``argsort`` of 31-bit numbers, several times faster than NumPy's."""
+    keys, _ = sort_keys(pack(values, np.arange(len(values))), None)
+    return keys.astype(np.int32)
+
+
+def to_csr(
+    keys: Array, weight: Array | None, num_rows: int
+) -> tuple[Array, Array, Array | None]:
+    """The row starts, columns and weights of entries packed as (row, column)."""
+    keys, weight = sort_keys(keys, weight)
+    ptr = keys.searchsorted(np.arange(num_rows + 1) << 32)
+    return ptr, keys.astype(np.int32), weight
+
+
+def select_rows(ptr: Array, rows: Array) -> tuple[Array, Array]:
+    """The row starts of a matrix of these rows, and where its entries come from."""
+    counts = ptr[rows + 1] - ptr[rows]
+    starts = np.append(0, counts.cumsum())
+    return starts, np.arange(starts[-1]) + np.repeat(ptr[rows] - starts[:-1], counts)
+
+
+class SparseProduct:
+    """Multiplies dense matrices by one CSR matrix, on any device.
+
+    A running float32 sum over a hub would lose its digits. So a long row is summed in
+    blocks, and those sums in blocks again.
+
+    Args:
+        ptr: Where each row starts in ``index``.
+        index: The columns of the entries.
+        weight: Their values, in the type and on the device of the dense matrices.
+    """
+
+    def __init__(self, ptr: Array, index: Array, weight: Tensor) -> None:
+        counts = np.diff(ptr)
+        self.num_rows = len(counts)
+        hubs = np.flatnonzero(counts > BLOCK)
+        self.hubs = torch.from_numpy(hubs).to(weight.device)
+        if len(hubs):  # Their rows are left empty, and their blocks follow as rows.
+            order = np.argsort(np.repeat(counts > BLOCK, counts), kind='stable')
+            index = index[order]
+            weight = weight[order]
+            hub_ptr = np.append(0, np.cumsum(-(-counts[hubs] // BLOCK)))
+            sizes = np.full(hub_ptr[-1], BLOCK)
+            sizes[hub_ptr[1:] - 1] = (counts[hubs] - 1) % BLOCK + 1
+            ptr = np.concatenate([[0], counts * (counts <= BLOCK), sizes]).cumsum()
+            blocks = self.num_rows + np.arange(len(sizes))
+            self.join_blocks = SparseProduct(
+                hub_ptr, blocks, weight.new_ones(len(sizes))
+            )
+        dtype = torch.int32 if len(index) <= MAX_NODES else torch.int64
+        self.ptr = torch.from_numpy(ptr).to(weight.device, dtype)
+        self.index = torch.from_numpy(index).to(weight.device, dtype)
+        self.weight = weight
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """The product with ``x``, which has a row for each column of the matrix."""
+        if x.is_cpu and x.dtype == torch.float64 and not x.requires_grad:
+            # In float64, embedding_bag has no vector code.
+            arrays = self.weight.numpy(), self.index.numpy(), self.ptr.numpy()
+            matrix = csr_array(arrays, (len(self.ptr) - 1, len(x)))
+            out = torch.from_numpy(matrix @ x.numpy())
+        else:
+            out = embedding_bag(
+                self.index,
+                x,
+                self.ptr,
+                mode='sum',
+                per_sample_weights=self.weight,
+                include_last_offset=True,
+            )
+        if len(self.hubs):
+            out = out.index_copy_(0, self.hubs, self.join_blocks(out))[: self.num_rows]
+        return out
