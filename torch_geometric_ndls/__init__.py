@@ -1,6 +1,7 @@
 """Node-dependent local smoothing and GPT-GNN pre-training for PyG."""
 
 from .estimators import NDLSClassifier, NDLSRegressor, TorchModel
+from .inference.embedding import embed
 from .inference.served import Served
 from .nn import (
     CosineScorer,
@@ -41,7 +42,6 @@ from .training import (
     Sampling,
     Trainer,
     TransferSplit,
-    embed,
     finetune,
     pretrain,
     transfer_split,

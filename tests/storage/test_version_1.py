@@ -41,7 +41,7 @@ def test_a_model_embeds_as_it_did_and_saves_in_the_present_format(name, tmp_path
     assert json.loads((tmp_path / 'manifest.json').read_text())['version'] == 3
     for folder in (STORED / name, tmp_path):
         model = GPTGNN.load(folder)
-        assert_same(embed(model, library(), 'paper'), EXPECTED[name])
+        assert_same(embed(model, library(), 'paper', transductive=True), EXPECTED[name])
         assert model.encoder.trained
         assert model.scorers['venue', 'rev_in', 'paper'].query.bias.any()
 
@@ -81,7 +81,9 @@ def test_an_unfinished_run_resumes(tmp_path, width):
             resume()
         return
     for _ in range(2):
-        assert_same(embed(resume(), graph, 'paper'), EXPECTED['resumed'])
+        assert_same(
+            embed(resume(), graph, 'paper', transductive=True), EXPECTED['resumed']
+        )
 
 
 @pytest.mark.parametrize('name', FINETUNING)

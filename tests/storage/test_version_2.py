@@ -43,7 +43,9 @@ def test_a_row_models_pickle(name):
 def test_a_pretrained_model(name, tmp_path):
     make_graph, node_type, _ = cases.PRETRAINED[name]
     GPTGNN.load(STORED / name).save(tmp_path)
-    assert_same(embed(GPTGNN.load(tmp_path), make_graph(), node_type), name)
+    assert_same(
+        embed(GPTGNN.load(tmp_path), make_graph(), node_type, transductive=True), name
+    )
 
 
 def test_an_own_encoder():

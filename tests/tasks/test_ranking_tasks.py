@@ -199,7 +199,7 @@ def test_no_later_node_is_a_candidate():
 def test_many_candidates_are_not_smoothed(monkeypatch):
     graph = labelled_graph()
     assert tune('neighbor', graph).smoothing is not None
-    module = 'torch_geometric_ndls.training.label_smoothing'
+    module = 'torch_geometric_ndls.inference.label_smoothing'
     monkeypatch.setattr(f'{module}.MANY_COLUMNS', 5)
     monkeypatch.setattr(f'{module}.MAX_SCORES_OF_MANY', 90 * 6 - 1)
     with pytest.warns(UserWarning, match='Label smoothing is skipped.* 540 scores'):

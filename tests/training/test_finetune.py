@@ -160,7 +160,7 @@ def test_large_and_mapped_features_give_the_same_model(task, tmp_path, monkeypat
     rows = torch.tensor([30, 80])
     expected = tune(graph, encoder, task).predict_proba(graph, rows)
     monkeypatch.setattr('torch_geometric_ndls.tasks.views.MAX_COPIED_FEATURES', 0)
-    monkeypatch.setattr('torch_geometric_ndls.training.embedding.MAX_WHOLE_NODES', 0)
+    monkeypatch.setattr('torch_geometric_ndls.inference.embedding.MAX_WHOLE_NODES', 0)
     for each in (graph, mapped):
         proba = tune(each, encoder, task).predict_proba(each, rows)
         torch.testing.assert_close(proba, expected, atol=1e-4, rtol=0)

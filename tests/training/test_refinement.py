@@ -3,7 +3,8 @@ import torch
 
 from tests.graphs import QUICK, academic, small_encoder
 from torch_geometric_ndls import NDLSClassifier, NodeClassification, finetune
-from torch_geometric_ndls.training import label_smoothing, refinement
+from torch_geometric_ndls.inference import label_smoothing
+from torch_geometric_ndls.training import refinement
 
 
 def tune(**settings):

@@ -132,6 +132,22 @@ class SomeRows(LazyRows):
         return self.whole.read(self.ids[ids])
 
 
+class JoinedRows(LazyRows):
+    """A lazy matrix, followed by some rows in memory."""
+
+    def __init__(self, first: LazyRows, more: Tensor) -> None:
+        super().__init__(len(first) + len(more), first.shape[1])
+        self.first = first
+        self.more = more
+
+    def read(self, ids: Tensor) -> Tensor:
+        is_first = ids < len(self.first)
+        out = self.more.new_empty(len(ids), self.shape[1])
+        out[is_first] = self.first.read(ids[is_first])
+        out[~is_first] = self.more[ids[~is_first] - len(self.first)]
+        return out
+
+
 def as_lazy(x: object) -> LazyRows | None:
     """``x`` as lazy rows, unless it is in memory."""
     if isinstance(x, np.memmap) and x.ndim == 2 and x.dtype.kind in 'biuf':

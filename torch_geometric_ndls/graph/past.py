@@ -99,6 +99,11 @@ class TimeGrid:
             bounds = time.sort().values[places].unique()
         return cls(bounds.tolist())
 
+    @classmethod
+    def for_split(cls, time: Tensor, train: Tensor, val: Tensor) -> Self:
+        """A cell begins with the first validation row, and so sees all of training."""
+        return cls.over(torch.cat([time[train], time[val].sort().values[:1]]))
+
     def cut_offs(self, time: Tensor) -> Tensor:
         """For each of all rows, the earliest time of a row in its cell."""
         bounds = torch.from_numpy(np.array(self.bounds))

@@ -11,9 +11,10 @@ from torch_geometric.data import HeteroData
 from ..graph.header import Header
 from ..graph.hetero import EdgeType, NodeType
 from ..graph.lookup import DESTINATION, SOURCE, Incidence, locate, pair_keys, scramble
+from ..graph.past import in_snapshot
 from ..graph.seen import ORIGINAL_ID, original_ids
 from ..graph.subgraph import keep_edges
-from ..graph.time import up_to
+from ..graph.time import row_times
 
 H = TypeVar('H', bound=HeteroData)
 EdgeIds = dict[EdgeType, Tensor]
@@ -62,26 +63,20 @@ def with_original_ids(graph: H) -> H:
     return graph
 
 
-def as_of(graph: H, cut_off: float, receiving: bool = True) -> H:
-    """A shallow copy with the edges that carry nothing from after a time.
-
-    Nodes keep their ids. A later node sends nothing. If ``receiving``, it still gets
-    messages along the edges that it had at its own time.
-    """
+def as_of(graph: H, cut_off: Tensor, late_nodes_send: bool = True) -> H:
+    """A shallow copy with the edges of a snapshot; see :func:`in_snapshot`."""
     graph = copy.copy(graph)
-    for (src_type, _, dst_type), edges in graph.edge_items():
-        src, dst = edges.edge_index
-        keep = torch.ones_like(src, dtype=torch.bool)
-        if TIME in edges:
-            keep = up_to(edges[TIME], cut_off)
-        if TIME in graph[dst_type]:
-            own_time = graph[dst_type][TIME][dst]
-            if not receiving:
-                keep &= up_to(own_time, cut_off)
-            elif TIME in edges:
-                keep |= edges[TIME] <= own_time
-        if TIME in graph[src_type]:
-            keep &= up_to(graph[src_type][TIME][src], cut_off)
+    times = graph.collect(TIME, allow_empty=True)
+    for edge_type, edges in graph.edge_items():
+        if (time := row_times(graph, edge_type, times)) is None:
+            continue
+        src, dst = (
+            times[end][nodes] if end in times else None
+            for end, nodes in zip(edge_type[::2], edges.edge_index, strict=True)
+        )
+        keep = in_snapshot(time, dst, cut_off)
+        if src is not None and not late_nodes_send:
+            keep &= src <= cut_off
         keep_edges(edges, keep)
     return graph
 

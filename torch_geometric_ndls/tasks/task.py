@@ -19,11 +19,12 @@ from ..graph.lookup import locate
 from ..graph.past import TimeGrid
 from ..graph.rows import RowsLike
 from ..graph.splits import Split, rows_to_score, ruling_times
-from ..graph.time import row_times, up_to
+from ..graph.time import row_times
 from ..labels.encoding import Values
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
 from ..smoothing.labels import Known
+from .leaks import find_later_input
 from .predictor import Chunk, Predictor
 from .targets import Parts, Target
 from .task_graph import TaskGraph
@@ -167,21 +168,11 @@ class Task(TaskGraph):
         self, graph: CheckedGraph, encoder: Encoder, owners: Tensor
     ) -> str | None:
         """Says so if the encoder was trained on what ``owners`` may not see."""
-        # A projection of the edges is kept for each node, later edges included.
-        if self.time is None or not (len(owners) and encoder.prepare.input.structures):
-            return None
-        times, first = self.prepare.times(graph), self.time[owners].min().item()
-        for edge_type in graph.edge_types:
-            time = row_times(graph, edge_type, times)
-            seen = encoder.seen.edges(graph, edge_type)
-            if time is not None and not up_to(time[seen], first).all():
-                return (
-                    f'The encoder took its input from {edge_type} edges that are '
-                    f'later than validation or test rows, so scores on those are '
-                    f"inflated. Pre-train with an earlier 'max_time', or fine-tune "
-                    f'with transductive=True.'
-                )
-        return None
+        return (
+            None
+            if self.time is None
+            else find_later_input(graph, encoder, self.time[owners])
+        )
 
     # The steps of finetune() and FineTuned.
 
@@ -194,11 +185,7 @@ class Task(TaskGraph):
         time = row_times(graph, self.key(graph), times)
         time = ruling_times(self.table(graph), time, times)
         self.split = self.fit(graph, seed, time)
-        self.time_grid = None
-        if time is not None:
-            # A group begins with the first validation row, and so sees all training.
-            train, val = (time[rows] for rows in self.split)
-            self.time_grid = TimeGrid.over(torch.cat([train, val.sort().values[:1]]))
+        self.time_grid = None if time is None else TimeGrid.for_split(time, *self.split)
         self.attach(graph, prepare, *self.split)
 
     def start(self, graph: CheckedGraph, encoder: Encoder) -> None:

@@ -20,8 +20,8 @@ from ..graph.rows import RowsLike, Table
 from ..graph.time import row_times
 from ..sampler.batch import read_batch, sample_batch
 from ..sampler.budget import BudgetSampler
-from .hiding import TIME, EdgeIds
-from .views import View, Views
+from .hiding import EdgeIds
+from .views import View, Views, with_reverses
 
 G = TypeVar('G', bound=Graph)
 
@@ -75,16 +75,21 @@ class TaskGraph(Module, ABC):
         self.held_out = torch.cat([val, *(rows for rows in parts if rows is not None)])
         self.known = known.unique()
         self.num_rows = self.num_owners = table.num_rows
-        both_ways, self.time, cut_offs = prepare.add_reverses(graph), None, None
+        key = self.key(graph)
+        self.time = None
         if self.time_grid is not None:
-            self.time = row_times(graph, self.key(graph), prepare.times(graph))
-        if self.time_grid is not None and self.time is not None:
-            cut_offs = self.time_grid.cut_offs(self.time)
-            for key, time in prepare.times(both_ways).items():
-                both_ways[key][TIME] = time
-        self.prepare, self.reverses = prepare, prepare.schema.reverses
+            self.time = row_times(graph, key, prepare.times(graph))
+        self.prepare = prepare
+        self.reverses = prepare.schema.reverses
+        both_ways = with_reverses(graph, prepare, self.time is not None)
         visible = self.visible_graph(both_ways, graph)
-        self.views = Views(visible, prepare, cut_offs, self.edge_labels(visible))
+        # A neighbour's copy would keep the edges that are hidden from the original.
+        hides_edges = type(self).hidden_edges is not TaskGraph.hidden_edges
+        row_type = key if isinstance(key, str) and not hides_edges else None
+        labels = self.edge_labels(visible)
+        self.views = Views(
+            visible, prepare, self.time, self.time_grid, labels, row_type
+        )
 
     def detach(self) -> None:
         """Lets go of the graph and its labels. Subclasses keep theirs in ``edges``."""

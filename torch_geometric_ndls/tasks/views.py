@@ -1,9 +1,9 @@
 """The graphs that a task's rows are predicted from: the time rule."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from torch import Tensor
@@ -12,11 +12,13 @@ from torch_geometric.data import HeteroData
 from ..features.encoder.prepare import PrepareGraph
 from ..features.encoder.schema import KNOWN_LABEL
 from ..graph.derived import leave_out
-from ..graph.hetero import CheckedGraph, EdgeType, read_graph
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_graph
 from ..graph.lookup import Incidence, locate, pair_keys
+from ..graph.past import TimeGrid
 from ..graph.subgraph import keep_edges, snapshot
 from ..sampler.budget import BudgetSampler
 from .hiding import TIME, EdgeIds, as_of, with_original_ids
+from .recent_past import RecentPast
 
 # With more entries, a view works out its features batch by batch and holds no copy.
 MAX_COPIED_FEATURES = 2**25
@@ -29,11 +31,13 @@ class View:
     Attributes:
         graph: The graph. Its edges may lead one way only.
         cut_off: The time that it stands at, if any.
+        cut: Leaves a batch of the whole graph with the edges of that time.
         cache: For what a task derives from it.
     """
 
     graph: HeteroData
     cut_off: float | None = None
+    cut: Callable[[HeteroData], HeteroData] | None = None
     cache: dict[str, Any] = field(default_factory=dict)
     _samplers: dict[tuple[int, int], BudgetSampler] = field(default_factory=dict)
 
@@ -48,8 +52,8 @@ class View:
 
     def restrict(self, batch: HeteroData) -> HeteroData:
         """Turns a batch of the whole graph into one of this view."""
-        if self.cut_off is not None:
-            batch = as_of(batch, self.cut_off)
+        if self.cut is not None:
+            batch = self.cut(batch)
             for node_type, nodes in batch.node_items():
                 nodes.x = self.graph[node_type].x[nodes.n_id]
         return batch
@@ -66,6 +70,16 @@ class View:
         return batch
 
 
+def with_reverses(
+    graph: CheckedGraph, prepare: PrepareGraph, is_timed: bool
+) -> CheckedGraph:
+    """A user's graph as :class:`Views` takes it, before any edges are hidden."""
+    graph = prepare.add_reverses(graph)
+    for key, time in prepare.times(graph).items() if is_timed else ():
+        graph[key][TIME] = time
+    return graph
+
+
 @dataclass(eq=False)
 class Views:
     """Makes the views of a graph when they are first needed.
@@ -73,15 +87,27 @@ class Views:
     Attributes:
         visible: The graph without the edges that stay hidden, not yet prepared.
         prepare: The encoder's transform.
-        cut_offs: The time of each row's view, under the time rule.
+        time: The time of each row, under the time rule.
+        grid: Groups the rows by their times, under that rule.
         edge_labels: The known labels of some relations' edges, for the encoder.
+        row_type: The type of the rows, if they are nodes that hide no edges. Their
+            neighbours are then read at each row's own time.
     """
 
     visible: CheckedGraph
     prepare: PrepareGraph
-    cut_offs: Tensor | None
-    edge_labels: Mapping[EdgeType, Tensor]
+    time: Tensor | None = None
+    grid: TimeGrid | None = None
+    edge_labels: Mapping[EdgeType, Tensor] = field(default_factory=dict)
+    row_type: NodeType | None = None
     _made: dict[float, View] = field(default_factory=dict)
+
+    @cached_property
+    def cut_offs(self) -> Tensor | None:
+        """The time of each row's snapshot."""
+        if self.grid is None or self.time is None:
+            return None
+        return self.grid.cut_offs(self.time)
 
     @cached_property
     def whole(self) -> View:
@@ -94,12 +120,10 @@ class Views:
         """What the earliest of ``rows`` sees."""
         if self.cut_offs is None or len(rows) == 0:
             return self.whole
-        cut_off = self.cut_offs[rows.cpu()].min().item()
-        if cut_off not in self._made:
-            self._made[cut_off] = View(
-                self.derive(as_of(self.whole.graph, cut_off)), cut_off
-            )
-        return self._made[cut_off]
+        cut_off = self.cut_offs[rows.cpu()].amin(dim=0, keepdim=True)
+        if cut_off.item() not in self._made:
+            self._made[cut_off.item()] = self._snapshot(cut_off)
+        return self._made[cut_off.item()]
 
     def derive(self, prepared: HeteroData) -> HeteroData:
         """The prepared graph with fewer edges, and the derived columns to match."""
@@ -119,6 +143,19 @@ class Views:
             kept = dict(self._made)
             yield self.of(rows[places]), places
             self._made = kept
+
+    def _snapshot(self, cut_off: Tensor) -> View:
+        assert self.grid is not None and self.time is not None
+        cut = partial(as_of, cut_off=cut_off, late_nodes_send=self.grid.is_exact)
+        graph = self.derive(cut(self.whole.graph))
+        is_late = (self.time > cut_off) & (self.cut_offs == cut_off)
+        if self.grid.is_exact and self.row_type is not None and is_late.any():
+            graph = self._recent_past.add_to(graph, is_late)
+        return View(graph, cut_off.item(), cut)
+
+    @cached_property
+    def _recent_past(self) -> RecentPast:
+        return RecentPast(self.whole.graph, str(self.row_type))
 
     def until(self, time: Tensor | None, edge_types: list[EdgeType]) -> CheckedGraph:
         """Some visible relations, as they stood at the last of these times."""

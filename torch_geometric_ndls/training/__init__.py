@@ -1,7 +1,6 @@
 """Pre-training, fine-tuning and what they share."""
 
 from .batching import Sampling
-from .embedding import embed
 from .fine_tuned import FineTuned
 from .finetune import finetune
 from .pretrain import pretrain
@@ -13,7 +12,6 @@ __all__ = [
     'Sampling',
     'Trainer',
     'TransferSplit',
-    'embed',
     'finetune',
     'pretrain',
     'transfer_split',

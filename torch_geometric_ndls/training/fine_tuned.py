@@ -13,6 +13,8 @@ from ..estimators import NDLSClassifier, NDLSRegressor
 from ..graph.hetero import CheckedGraph, Graph, graph_device, read_graph
 from ..graph.past import TimeGrid
 from ..graph.rows import RowsLike
+from ..inference.refined import Refined, Refinement
+from ..inference.served_network import ServedNetwork
 from ..labels.encoding import Values
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
@@ -22,8 +24,7 @@ from ..storage.encoding import comparable
 from ..tasks import Task
 from ..tasks.predictor import Chunk
 from ..utils.seeding import without_autocast
-from .refinement import Refined, Refinement, RowModel
-from .served_network import ServedNetwork
+from .refinement import RowModel
 from .task_batches import TaskBatches
 
 

@@ -10,6 +10,8 @@ from torch.nn import Module
 from ..graph.hetero import CheckedGraph, Graph, read_graph
 from ..graph.splits import check_rows_have_times
 from ..graph.time import row_times
+from ..inference.label_smoothing import NO_HOPS
+from ..inference.network import NetworkPredictor
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
 from ..storage.folder import PathLike
@@ -18,8 +20,6 @@ from ..utils.seeding import seeded, training_scope
 from .batching import Sampling, default_steps
 from .checkpoint import encoder_to_resume
 from .fine_tuned import FineTuned
-from .inference import NetworkPredictor
-from .label_smoothing import NO_HOPS
 from .refinement import choose_refinements, fit_row_model, unless_out_of_memory
 from .task_batches import TaskLoader
 from .trainer import Trainer

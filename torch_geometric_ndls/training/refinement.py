@@ -1,9 +1,8 @@
-"""The steps after the network: label smoothing, and a blend with a row model."""
+"""Chooses the steps after the network: label smoothing, and a blend."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,81 +10,18 @@ from torch import Tensor
 from ..estimators import NDLSClassifier, NDLSRegressor
 from ..graph.hetero import CheckedGraph
 from ..graph.lazy import is_on_disk
-from ..nn.encoder import Encoder
+from ..inference.label_smoothing import MAX_SCORES, Smoothed, can_smooth, candidates
+from ..inference.network import NetworkPredictor
+from ..inference.refined import NO_BLEND, Refinement
 from ..smoothing.labels import LabelSmoothing
 from ..tasks import Task
-from ..tasks.predictor import Chunk
 from ..tasks.targets import LabelTarget
-from .inference import NetworkPredictor
-from .label_smoothing import MAX_SCORES, Smoothed, can_smooth, candidates
 
 RowModel = NDLSClassifier | NDLSRegressor
 
-NO_BLEND = 'The network is not blended with a row model'
 BLEND_WEIGHTS = (0.5, 0.25, 0.75, 0.0, 1.0)
 # Each candidate's predictions of the validation rows are kept, so those are limited.
 MAX_VAL_SCORES, MIN_VAL_ROWS = 2**21, 2048
-
-
-class Refinement(NamedTuple):
-    """What validation chose.
-
-    Attributes:
-        smoothing: The label smoothing of the network's predictions, if any.
-        blend: The row model's share of the result.
-    """
-
-    smoothing: LabelSmoothing | None = None
-    blend: float = 0.0
-
-
-class Refined(NetworkPredictor):
-    """Predicts with a refinement, from the labels of ``known`` rows."""
-
-    def __init__(
-        self,
-        encoder: Encoder,
-        task: Task,
-        graph: CheckedGraph,
-        refinement: Refinement,
-        row_model: RowModel | None,
-        known: Tensor,
-    ) -> None:
-        super().__init__(encoder, task)
-        self.graph, self.refinement = graph, refinement
-        self.row_model, self.known = row_model, known
-
-    def chunks(self, rows: Tensor) -> Iterator[Chunk]:
-        smoothing, blend = self.refinement
-        smoothing = smoothing if self.task.open_relations() else None
-        if len(rows) == 0 or (smoothing is None and not blend):
-            yield from super().chunks(rows)
-            return
-        network = NetworkPredictor(self.encoder, self.task)
-        other = self._row_values(rows) if blend else None
-        if other is not None and blend == 1:
-            out = other.to(self.task.target.dtype)
-        elif smoothing is None:
-            out = network.dense(rows)
-        else:
-            sources = self.task.sources(self.graph, self.known)
-            out = Smoothed(network, rows)([smoothing], sources)[0]
-        out = out if other is None else out.lerp(other.to(out), blend)
-        columns = torch.arange(out.size(1))
-        for part in torch.arange(len(rows)).split(self.task.rows_per_chunk()):
-            yield Chunk(rows[part], out[part], columns)
-
-    def _row_values(self, rows: Tensor) -> Tensor | None:
-        """The network reads graphs that a row model cannot, such as unrelated ones."""
-        if self.row_model is None:
-            return None
-        # Bad labels are an error, and no reason to go without the row model.
-        self.task.sources(self.graph, self.known)
-        try:
-            return row_values(self.row_model, self.graph, rows, self.known)
-        except ValueError as error:
-            warnings.warn(f'{NO_BLEND}: {error}', stacklevel=2)
-            return None
 
 
 @contextmanager
@@ -166,16 +102,9 @@ def choose_refinements(
         best = max(options, key=lambda setting: score(options[setting]))
         if row_model is None:
             return Refinement(best)
-        other = row_values(row_model, graph, val, known).to(plain)
+        other = row_model.predict_values(graph, val, known).to(plain)
         blend = max(BLEND_WEIGHTS, key=lambda w: score(options[best].lerp(other, w)))
         return Refinement(best, blend)
 
     blind = choose(train[:0])
     return blind, blind if task.is_visible(train).all() else choose(train)
-
-
-def row_values(
-    model: RowModel, graph: CheckedGraph, rows: Tensor, known: Tensor
-) -> Tensor:
-    values = model.predict_values(graph, rows=rows, known=known if len(known) else None)
-    return values.cpu()

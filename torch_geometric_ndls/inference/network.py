@@ -47,7 +47,7 @@ class NetworkPredictor:
             keys = group if task.folds_by_number else task.fold_keys(view, group)
             folds = keys % FOLDS
             if task.time is not None and view.cut_off is not None:
-                # Later rows only receive, so they can all be hidden at once.
+                # No candidate hears from later rows, so all can be hidden at once.
                 folds[~up_to(task.time[group], view.cut_off)] = FOLDS
             places = places[~plain]
             own = folds[torch.searchsorted(group, asked[~plain])]

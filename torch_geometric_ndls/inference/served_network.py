@@ -8,14 +8,14 @@ from ..features.neighborhood.bound_view import BoundView, NewNodeView
 from ..graph.hetero import Graph
 from ..graph.new_nodes import NewNodes, Requests
 from ..graph.rows import RowsLike
-from ..inference.served import Served
 from ..labels.encoding import Values
 from ..tasks.link_prediction import LinkPrediction, NewSources
 from ..utils.seeding import without_autocast
-from .inference import NetworkPredictor
 from .label_smoothing import Smoothed, smooth_on
-from .refinement import Refined
+from .network import NetworkPredictor
+from .refined import Refined
 from .request_batches import RequestBatches
+from .served import Served
 
 # The hops that an encoder is taken to reach, if it does not say.
 USUAL_LAYERS = 3
@@ -60,8 +60,7 @@ class ServedNetwork(Served):
                 smooth_on(self._view, task, settings, smoothed.predictions, known)
             self._view.freeze()
         if self._blend and model.row_model is not None:
-            given = model.known if len(model.known) else None
-            self._rows = model.row_model.bind(model.graph, known=given)
+            self._rows = model.row_model.bind(model.graph, model.known)
             self._predictions.lerp_(
                 self._rows.values().to(self._predictions), self._blend
             )

@@ -13,15 +13,27 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import HeteroData
 
-from ..graph.hetero import Graph, NodeType, graph_device, read_graph, resolve_node_type
+from ..graph.hetero import (
+    CheckedGraph,
+    Graph,
+    NodeType,
+    graph_device,
+    read_graph,
+    resolve_node_type,
+)
 from ..graph.lazy import row_blocks
 from ..graph.lookup import DESTINATION, Incidence
+from ..graph.past import TimeGrid
+from ..graph.rows import Table
+from ..graph.splits import read_splits, ruling_times
 from ..graph.time import SCALED_TIME
 from ..nn.encoder import Embeddings, Encoder, evaluating
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import as_encoder
 from ..sampler.batch import EDGE_INPUTS, whole_batch
 from ..storage.folder import PathLike
+from ..tasks.leaks import find_later_input
+from ..tasks.views import Views, with_reverses
 from ..utils.progress import progress_bar
 from ..utils.seeding import without_autocast
 
@@ -39,10 +51,14 @@ def embed(
     graph: Graph,
     node_type: NodeType | None = None,
     *,
+    transductive: bool = False,
     out: PathLike | None = None,
     progress: bool | None = None,
 ) -> Tensor:
     """Embeds all nodes of one type from all their neighbours, the same on every call.
+
+    Where the nodes have times and their splits follow one another in time, each is
+    embedded from the graph as it stood at its time.
 
     It runs on the encoder's device. On a large graph an :class:`HGTEncoder` goes layer
     by layer in batches, and holds about one layer's output in memory.
@@ -51,6 +67,7 @@ def embed(
         encoder: A pre-trained or fine-tuned model, or its encoder.
         graph: The graph as you hold it. It may have new nodes and types.
         node_type: The type to embed. Left out for a ``Data``.
+        transductive: Whether nodes see the whole graph under a time split too.
         out: A new ``.npy`` file to write to. The result is then mapped from it.
         progress: Whether a large graph shows a bar. By default only on a terminal.
 
@@ -70,23 +87,67 @@ def embed(
     checked = read_graph(graph)
     node_type = resolve_node_type(checked, node_type)
     model = as_encoder(encoder, checked, copy=True).adapted(checked)
-    prepared = model.prepare.to_hetero(checked)
-    resolve_node_type(prepared, node_type)
-    rows = {node_type: torch.arange(prepared[node_type].num_nodes)}
+    if node_type not in model.prepare.schema.widths:
+        raise ValueError(f'The encoder was not built for the node type {node_type!r}')
+    views = _views(model, checked, node_type, transductive)
+    rows = torch.arange(checked[node_type].num_nodes)
     if out is None:
-        return embed_rows(model, prepared, rows, progress)[node_type].to(
+        return _embed_views(model, views, node_type, rows, progress).to(
             graph_device(graph)
         )
 
     partial = Path(f'{out}.partial')
     try:
         with partial.open('wb') as file, evaluating(model), without_autocast():
-            blocks = (z for _, z in _embed_blocks(model, prepared, rows, progress))
-            _write(file, blocks, len(rows[node_type]))
+            if views.time is None:  # Then the result need not fit in memory.
+                parts = _embed_blocks(
+                    model, views.whole.graph, {node_type: rows}, progress
+                )
+                blocks: Iterable[Tensor] = (z for _, z in parts)
+            else:
+                blocks = [_embed_views(model, views, node_type, rows, progress).cpu()]
+            _write(file, blocks, len(rows))
         os.replace(partial, out)
     finally:
         partial.unlink(missing_ok=True)
     return torch.from_numpy(np.load(out, mmap_mode='c'))
+
+
+def _views(
+    encoder: Encoder, graph: CheckedGraph, node_type: NodeType, transductive: bool
+) -> Views:
+    prepare, table = encoder.prepare, Table.of(graph, node_type)
+    times = {} if transductive else prepare.times(graph)
+    time = ruling_times(table, times.get(node_type), times)
+    if time is None:
+        return Views(graph, prepare)
+    splits = read_splits(table)
+    train = splits.pop('train', None)
+    later = torch.cat([time[:0].long(), *splits.values()])
+    if leak := find_later_input(graph, encoder, time[later]):
+        raise ValueError(leak)
+    grid = TimeGrid.for_split(time, table.rows(train), later)
+    visible = with_reverses(graph, prepare, is_timed=True)
+    return Views(visible, prepare, time, grid, row_type=node_type)
+
+
+def _embed_views(
+    encoder: Encoder,
+    views: Views,
+    node_type: NodeType,
+    rows: Tensor,
+    progress: bool | None,
+) -> Tensor:
+    if views.time is None:
+        return embed_rows(encoder, views.whole.graph, {node_type: rows}, progress)[
+            node_type
+        ]
+    parts = [
+        (ids, embed_rows(encoder, view.graph, {node_type: ids}, progress)[node_type])
+        for view, ids in views.each(rows)
+    ]
+    order, z = (torch.cat(each) for each in zip(*parts, strict=True))
+    return z[order.argsort()]
 
 
 def embed_rows(

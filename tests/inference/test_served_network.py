@@ -7,7 +7,7 @@ from torch_geometric.data import Data, HeteroData
 from tests.graphs import BY, CITES, QUICK, VENUE, academic, small_encoder
 from tests.tasks.problems import labelled_graph, tune
 from torch_geometric_ndls import NeighborRanking, NodeClassification, finetune
-from torch_geometric_ndls.training import request_batches
+from torch_geometric_ndls.inference import request_batches
 
 NETWORK = {**QUICK, 'smooth_labels': False, 'blend': False, 'lr': 0.05}
 

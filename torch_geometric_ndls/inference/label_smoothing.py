@@ -15,7 +15,7 @@ from ..graph.time import up_to
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
 from ..tasks import Task
 from ..tasks.hiding import TIME, mark
-from .inference import NetworkPredictor
+from .network import NetworkPredictor
 
 EPS = 0.01
 MAX_HOPS = (2, 4, 8)

@@ -17,7 +17,7 @@ from torch_geometric_ndls import (
 )
 from torch_geometric_ndls.graph import derived
 from torch_geometric_ndls.graph.lazy import as_lazy
-from torch_geometric_ndls.training import embedding
+from torch_geometric_ndls.inference import embedding
 
 
 def weighted():

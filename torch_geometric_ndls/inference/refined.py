@@ -1,0 +1,91 @@
+"""Predicts with the steps after the network: label smoothing, and a blend."""
+
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from ..graph.hetero import CheckedGraph, Graph
+from ..graph.rows import RowsLike
+from ..nn.encoder import Encoder
+from ..smoothing.labels import LabelSmoothing
+from ..tasks import Task
+from ..tasks.predictor import Chunk
+from .label_smoothing import Smoothed
+from .network import NetworkPredictor
+from .served import Served
+
+NO_BLEND = 'The network is not blended with a row model'
+
+
+class RowModel(Protocol):
+    """What the blend asks of a fitted row model."""
+
+    def predict_values(
+        self, data: Graph, rows: RowsLike | None = None, known: RowsLike | None = None
+    ) -> Tensor: ...
+
+    def bind(self, data: Graph, known: RowsLike | None = None) -> Served: ...
+
+
+class Refinement(NamedTuple):
+    """What validation chose.
+
+    Attributes:
+        smoothing: The label smoothing of the network's predictions, if any.
+        blend: The row model's share of the result.
+    """
+
+    smoothing: LabelSmoothing | None = None
+    blend: float = 0.0
+
+
+class Refined(NetworkPredictor):
+    """Predicts with a refinement, from the labels of ``known`` rows."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        task: Task,
+        graph: CheckedGraph,
+        refinement: Refinement,
+        row_model: RowModel | None,
+        known: Tensor,
+    ) -> None:
+        super().__init__(encoder, task)
+        self.graph, self.refinement = graph, refinement
+        self.row_model, self.known = row_model, known
+
+    def chunks(self, rows: Tensor) -> Iterator[Chunk]:
+        smoothing, blend = self.refinement
+        smoothing = smoothing if self.task.open_relations() else None
+        if len(rows) == 0 or (smoothing is None and not blend):
+            yield from super().chunks(rows)
+            return
+        network = NetworkPredictor(self.encoder, self.task)
+        other = self._row_values(rows) if blend else None
+        if other is not None and blend == 1:
+            out = other.to(self.task.target.dtype)
+        elif smoothing is None:
+            out = network.dense(rows)
+        else:
+            sources = self.task.sources(self.graph, self.known)
+            out = Smoothed(network, rows)([smoothing], sources)[0]
+        out = out if other is None else out.lerp(other.to(out), blend)
+        columns = torch.arange(out.size(1))
+        for part in torch.arange(len(rows)).split(self.task.rows_per_chunk()):
+            yield Chunk(rows[part], out[part], columns)
+
+    def _row_values(self, rows: Tensor) -> Tensor | None:
+        """The network reads graphs that a row model cannot, such as unrelated ones."""
+        if self.row_model is None:
+            return None
+        # Bad labels are an error, and no reason to go without the row model.
+        self.task.sources(self.graph, self.known)
+        try:
+            return self.row_model.predict_values(self.graph, rows, self.known).cpu()
+        except ValueError as error:
+            warnings.warn(f'{NO_BLEND}: {error}', stacklevel=2)
+            return None
