@@ -160,7 +160,7 @@ def test_large_sparse_features_are_never_dense(fit, monkeypatch):
     words = np.arange(120) % 2 * 300 + np.arange(10)[:, None] * 29 + np.arange(120) % 7
     cells = np.tile(np.arange(120), 10), words.flatten()
     graph = changed(shop(), 'user', x=scipy.sparse.coo_array((np.ones(1200), cells)))
-    graph = changed(graph, BUYS, edge_attr=None)
+    graph = changed(changed(graph, BUYS, edge_attr=None), 'item', x=None, num_nodes=4)
     read = lazy.SparseRows.read
 
     def read_few(self, ids):

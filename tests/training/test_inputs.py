@@ -249,11 +249,11 @@ def test_a_bare_homogeneous_graph_generates_edges_and_says_so():
 
 def test_new_nodes_change_no_others(model):
     graph = academic()
-    expected = embed(model.encoder, graph, 'paper')
+    expected = embed(model.encoder, graph, 'paper', transductive=True)
     papers = graph['paper']
     papers.x = torch.cat([papers.x, 9 + papers.x[:5]])
     papers.year = torch.cat([papers.year, papers.year[:5] - 30])
-    z = embed(model.encoder, graph, 'paper')
+    z = embed(model.encoder, graph, 'paper', transductive=True)
     torch.testing.assert_close(z[:90], expected, atol=1e-4, rtol=0)
 
 

@@ -1,8 +1,6 @@
 import copy
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Never
 
 import torch
 from torch.nn import Module
@@ -56,7 +54,6 @@ def finetune(
     checkpoint_dir: PathLike | None = None,
     progress: bool | None = None,
     callback: Callable[[dict[str, float]], object] | None = None,
-    **unknown: Never,
 ) -> FineTuned:
     """Trains a copy of an encoder, and a task's head, on the training split.
 
@@ -96,9 +93,6 @@ def finetune(
         >>> finetune(model, data, NodeClassification(), max_steps=2).predict(data).shape
         torch.Size([34])
     """
-    if unknown:
-        valid = [*inspect.signature(finetune).parameters][3:-1]
-        raise ValueError(f'Unknown keywords {list(unknown)}. Valid are {valid}')
     if not isinstance(task, Task):
         raise ValueError(
             f"'task' must be a task, such as NodeClassification('paper') (got {task!r})"
