@@ -192,10 +192,8 @@ class LinkPrediction(PairTask, LinkRanking):
             return choose_mix(recommender, *matrices, self.k, is_seen)
 
         weights = links.matrix(power=1).data
-        choices = map(
-            choose, _POWERS if weights.std() > weights.mean() else _POWERS[:1]
-        )
-        self.mix = max(choices, key=lambda choice: choice[0])[1]
+        powers = _POWERS if weights.std() > weights.mean() else _POWERS[:1]
+        _, self.mix = max(map(choose, powers), key=lambda choice: choice[0])
 
     def recommend(
         self,
@@ -235,7 +233,8 @@ class LinkPrediction(PairTask, LinkRanking):
     def evaluate(
         self, predictor: Predictor, graph: CheckedGraph, split: RowsLike
     ) -> dict[str, float]:
-        table, is_listed = self.table(graph), self._means_listed(split)
+        table = self.table(graph)
+        is_listed = self._means_listed(split)  # Listed links all count as 'train'.
         rows = rows_to_score(table, 'train' if is_listed else split, self.known)
         view, links = self.views.of(rows), self.edges.index[:, rows]
         test = table.split('test')
@@ -299,10 +298,8 @@ class LinkPrediction(PairTask, LinkRanking):
             return None
         pairs, label = found
         is_link = torch.arange(len(label)) < count_links(label)
-        is_unclear = is_link.all() and torch.as_tensor(label).unique().tolist() == [
-            0,
-            1,
-        ]
+        values = torch.as_tensor(label).unique().tolist()
+        is_unclear = is_link.all() and values == [0, 1]
         if is_unclear and not is_among(pairs, graph[self.key(graph)].edge_index).all():
             raise ValueError(
                 f'A 0 in {store_name(self.key(graph))}.edge_label may be a rating or '

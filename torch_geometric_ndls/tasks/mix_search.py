@@ -13,7 +13,7 @@ from torch import Tensor
 from ..graph.lookup import scramble
 from ..labels.metrics import top_k_metrics
 from .link_filters import Links
-from .recommender import Mix, Recommender
+from .recommender import Mix, Recommender, Terms
 
 _RANKS = (8, 32, 128, 512)
 # Eigenvectors cost time by the square of their number, and sparse links have few that
@@ -104,7 +104,8 @@ def choose_mix(
         replace(fitted, pair=1),
     )
     proposers = [*singles, replace(fitted, projection=1, rank=_RANKS[1])]
-    chunks, marks = [], []
+    chunks: list[Terms] = []
+    marks = []
     for part, terms in recommender.chunks(sources):
         scores = [mix(terms) for mix in proposers]
         if not chunks:
