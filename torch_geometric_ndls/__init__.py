@@ -1,6 +1,7 @@
 """Node-dependent local smoothing and GPT-GNN pre-training for PyG."""
 
 from .estimators import NDLSClassifier, NDLSRegressor, TorchModel
+from .graph.tables import from_tables
 from .inference.embedding import embed
 from .inference.served import Served
 from .nn import (
@@ -94,6 +95,7 @@ __all__ = [
     'VectorDecoder',
     'embed',
     'finetune',
+    'from_tables',
     'local_smoothing_iterations',
     'pretrain',
     'register',

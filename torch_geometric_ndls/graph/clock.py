@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..storage.encoding import stored
@@ -15,6 +16,9 @@ from .features import check_finite
 
 TimeLike = float | date | np.datetime64 | str
 Kind = Literal['numbers', 'dates without a zone', 'dates with a zone']
+
+# The length of a day, once dates have become numbers.
+DAY = 86_400 * 10**6
 
 # Nanoseconds would overflow on placeholder dates such as 9999-12-31.
 _DATE_TYPE = np.dtype('datetime64[us]')
@@ -82,6 +86,22 @@ def read_time(value: Any, num_rows: int, name: str) -> tuple[Tensor, Clock]:
     if dates.dt.tz is None:
         return _microseconds(dates), Clock('dates without a zone')
     return _microseconds(dates.dt.tz_convert(None)), Clock('dates with a zone')
+
+
+def read_some_times(value: Any, name: str) -> tuple[Tensor, Tensor, Clock]:
+    """Like :func:`read_time` for a column with empty cells, whose times are 0.
+
+    Returns:
+        The times, the mask of the cells that hold one, and their clock.
+    """
+    codes, cells = pd.factorize(pd.DataFrame(value).iloc[:, 0].replace('', None))
+    time, clock = read_time(cells, len(cells), name)
+    return F.pad(time, (0, 1))[codes], torch.from_numpy(codes >= 0), clock
+
+
+def calendar(time: Tensor) -> pd.DatetimeIndex:
+    """The dates that have become these numbers. Those with a zone are in UTC."""
+    return pd.DatetimeIndex(time.long().numpy().astype(_DATE_TYPE))
 
 
 def _read_numbers(time: Tensor, name: str) -> Tensor:

@@ -134,7 +134,8 @@ def _read_frame(table: Any, name: str) -> Tensor:
         raise ValueError(
             f'{name} must hold numbers, but has columns that hold no numbers: '
             f'{others}, such as '
-            f'{column.iloc[is_odd.argmax()]!r}'
+            f'{column.iloc[is_odd.argmax()]!r}. Convert numbers with '
+            f"pandas.to_numeric, and mark categories with astype('category')"
         )
     is_single = all(dtype == np.float32 for dtype in frame.dtypes)
     dtype = np.float32 if is_single else np.float64

@@ -1,7 +1,7 @@
 """What a model remembers of one table, in order to read others like it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,6 +12,13 @@ from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
 from ..storage.encoding import stored
+from .cells import (
+    DATE_PARTS,
+    encode_categories,
+    encode_dates,
+    find_categories,
+    holds_dates,
+)
 from .containers import EXACT_IN_DOUBLE, read_container
 from .features import check_finite, check_shape, read_matrix, read_sparse
 from .lazy import ComputedRows, LazyRows, Matrix, SparseRows, as_lazy
@@ -29,37 +36,64 @@ class Header:
     """The columns of a table such as ``x`` or ``edge_attr``.
 
     Attributes:
-        width: Their number.
-        names: Their names, if the table had any.
+        width: Their number once they are read: first the columns of numbers, then
+            those made of dates, and then those made of categories.
+        names: Their names in the table, if it had any.
         origins: By position, what is subtracted from the columns of integers that are
             close together, but too large for float64 to tell apart.
+        dates: The names of the columns of dates.
+        categories: For each other column of text, the categories that get a column.
+        is_timed: Whether dates count from their row's time, and not from 1970.
     """
 
     width: int
     names: list[str] | None = None
     origins: dict[int, int] = field(default_factory=dict)
+    dates: list[str] = field(default_factory=list)
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    is_timed: bool = False
 
     @classmethod
     def of(cls, table: Any) -> Self:
         table = _as_table(table)
-        shape = table.sizes() if isinstance(table, SparseTensor) else np.shape(table)
-        names = [*map(str, table)] if isinstance(table, pd.DataFrame) else None
-        return cls(math.prod(shape[1:]), names, _find_origins(table))
+        if not isinstance(table, pd.DataFrame):
+            shape = (
+                table.sizes() if isinstance(table, SparseTensor) else np.shape(table)
+            )
+            return cls(math.prod(shape[1:]), origins=_find_origins(table))
+        header = cls(0, [*map(str, table)])
+        for name, column in table.select_dtypes(exclude=['number', bool]).items():
+            if holds_dates(column):
+                header.dates.append(str(name))
+            elif (categories := find_categories(column)) is not None:
+                header.categories[str(name)] = categories
+        origins = _find_origins(header._numbers(table))
+        return replace(header, width=len(header.labels('')), origins=origins)
 
     def labels(self, attr: str) -> list[str]:
-        """The names or, without any, ``x0``, ``x1`` and so on for the attribute x."""
-        return self.names or [f'{attr}{i}' for i in range(self.width)]
+        """The names of the columns as read, or ``x0``, ``x1`` for the attribute x."""
+        if self.names is None:
+            return [f'{attr}{i}' for i in range(self.width)]
+        return [
+            *(name for name in self.names if name not in self._encoded),
+            *(f'{name}.{part}' for name in self.dates for part in DATE_PARTS),
+            *(f'{name}={c}' for name, each in self.categories.items() for c in each),
+        ]
 
-    def read(self, table: Any, num_rows: int, name: str) -> Matrix:
+    def read(
+        self, table: Any, num_rows: int, name: str, time: Tensor | None = None
+    ) -> Matrix:
         """A table as floats on the CPU, in the remembered order of columns.
 
         NaN is a missing value. Files, stores and large sparse matrices are not loaded.
-        Reading the result again changes nothing.
+        Reading the result again changes nothing. ``time`` is that of the rows.
 
         Raises:
-            ValueError: If it has other columns, or anything but finite numbers.
+            ValueError: If it has other columns, or other cells than it had at first.
         """
         table = self._in_order(_as_table(table), name)
+        if self._encoded and isinstance(table, pd.DataFrame):
+            table = self._encode(table, name, time)
         sparse = read_sparse(table)
         x: Matrix
         if sparse is not None and math.prod(sparse.shape) > MAX_DENSE_ENTRIES:
@@ -78,6 +112,27 @@ class Header:
                 f'{self.width}'
             )
         return x
+
+    @property
+    def _encoded(self) -> list[str]:
+        return [*self.dates, *self.categories]
+
+    def _numbers(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.rename(columns=str).drop(columns=self._encoded)
+
+    def _encode(self, table: pd.DataFrame, name: str, time: Tensor | None) -> Any:
+        if self.is_timed and time is None:
+            raise ValueError(
+                f"The dates in {name} count from their row's time, which is missing"
+            )
+        table = table.rename(columns=str)
+        origin = time if self.is_timed else None
+        parts = [
+            self._numbers(table),
+            *(encode_dates(table[c], origin, f'{name}[{c!r}]') for c in self.dates),
+            *(encode_categories(table[c], v) for c, v in self.categories.items() if v),
+        ]
+        return pd.concat(parts, axis=1)
 
     def _in_order(self, table: Any, name: str) -> Any:
         if self.names is None or not isinstance(table, pd.DataFrame):

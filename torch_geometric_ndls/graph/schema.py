@@ -59,10 +59,17 @@ class Schema:
             edge_attrs: The relations to read, each with the attributes that later
                 graphs must have too.
         """
+        timed, clock = [], None
+        if self.time_attr is not None:
+            graph, clock = with_numeric_times(graph, self.time_attr)
+            timed = [k for k, t in find_times(graph, self.time_attr).items() if len(t)]
+        dated = timed if clock and clock.kind != 'numbers' else []
         headers = dict(self.headers)
         stores = dict(store_items(graph))
         for key, attr in tables:
             if attr in stores[key] and (header := _header(stores[key], attr)).width:
+                if header.dates and attr + _HEADER not in stores[key]:
+                    header = replace(header, is_timed=key in dated)
                 known = headers.get((key, attr), header)
                 is_like = known.names is None and known.width == header.width
                 names = header.names if is_like else known.names
@@ -72,10 +79,6 @@ class Schema:
             for edge_type, attrs in edge_attrs.items()
             if stores[edge_type].num_edges
         }
-        timed, clock = [], None
-        if self.time_attr is not None:
-            graph, clock = with_numeric_times(graph, self.time_attr)
-            timed = [k for k, t in find_times(graph, self.time_attr).items() if len(t)]
         return replace(
             self,
             headers=headers,
@@ -95,7 +98,7 @@ class Schema:
             for attr in [attr for attr in store if (key, attr) in self.headers]:
                 if not self._is_read(store, attr):
                     header = store[attr + _HEADER] = self.headers[key, attr]
-                    store[attr] = read_table(graph, key, attr, header)
+                    store[attr] = read_table(graph, key, attr, header, self.time_attr)
         return graph
 
     def read_times(self, graph: CheckedGraph) -> CheckedGraph:
@@ -159,7 +162,13 @@ def _header(store: BaseStorage, attr: str) -> Header:
     return store.get(attr + _HEADER) or Header.of(store[attr])
 
 
-def read_table(graph: CheckedGraph, key: Key, attr: str, header: Header) -> Matrix:
+def read_table(
+    graph: CheckedGraph,
+    key: Key,
+    attr: str,
+    header: Header,
+    time_attr: str | None = None,
+) -> Matrix:
     """One table of a graph, as a header reads it."""
     table = Table.of(graph, key)
     if attr not in table.attrs:
@@ -169,7 +178,8 @@ def read_table(graph: CheckedGraph, key: Key, attr: str, header: Header) -> Matr
         value = value.flatten(1)
     if table.num_rows == 0:
         return torch.empty(0, header.width)
-    return header.read(value, table.num_rows, f'{table.name}.{attr}')
+    time = table.attrs.get(time_attr or DEFAULT_TIME_ATTR)
+    return header.read(value, table.num_rows, f'{table.name}.{attr}', time)
 
 
 def missing(key: Key, attr: str) -> ValueError:

@@ -16,6 +16,8 @@ from .hetero import CheckedGraph, EdgeType, NodeType, store_items, store_name
 Times = dict[NodeType | EdgeType, Tensor]
 
 DEFAULT_TIME_ATTR = 'time'
+# When each row's label is known.
+LABEL_TIME = 'label_time'
 # Where PrepareGraph writes times for the encoder.
 SCALED_TIME = 'scaled_time'
 # Where dates have become numbers: the kind that they were.

@@ -267,6 +267,11 @@ class PrepareGraph(BaseTransform):
         for node_type, store in graph.node_items():
             if node_type not in self.schema.widths or not store.num_nodes:
                 continue
+            if (
+                isinstance(x := store.get('x'), pd.DataFrame)
+                and Header.of(x).categories
+            ):
+                continue  # The fitted categories decide its width.
             width = 0 if node_type in self.replaced else given_width(store)
             is_same = width == given.get(node_type, 0)
             if not (is_same or self.input.has_staged(node_type, store)):
