@@ -94,9 +94,23 @@ def read_some_times(value: Any, name: str) -> tuple[Tensor, Tensor, Clock]:
     Returns:
         The times, the mask of the cells that hold one, and their clock.
     """
-    codes, cells = pd.factorize(pd.DataFrame(value).iloc[:, 0].replace('', None))
+    column = pd.DataFrame(np.asarray(value) if isinstance(value, Tensor) else value)
+    codes, cells = pd.factorize(column.iloc[:, 0].replace('', None))
     time, clock = read_time(cells, len(cells), name)
     return F.pad(time, (0, 1))[codes], torch.from_numpy(codes >= 0), clock
+
+
+def just_after(time: Tensor) -> Tensor:
+    """The next time that the type can hold, which turns "up to" into "before"."""
+    if time.is_floating_point():
+        return time.nextafter(time.new_tensor(torch.inf))
+    return time + 1
+
+
+def never(time: Tensor) -> Tensor:
+    """Later times than any real ones, of the same shape and type."""
+    limits = torch.finfo if time.is_floating_point() else torch.iinfo
+    return torch.full_like(time, limits(time.dtype).max)
 
 
 def calendar(time: Tensor) -> pd.DatetimeIndex:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .rows import RowsLike, Table
-from .time import Times
+from .time import LABEL_TIME, Times
 
 HELD_OUT_SHARE = 0.2
 # Splits follow time if 55% of the pairs of rows are in order and chance cannot explain
@@ -82,7 +82,8 @@ def check_rows_have_times(
 def ruling_times(table: Table, time: Tensor | None, times: Times) -> Tensor | None:
     """The rows' times if the time rule holds for them, and else ``None``.
 
-    It holds unless the splits show that they were drawn without regard to time.
+    It holds unless the splits show that they were drawn without regard to time, and the
+    rows have no ``label_time``.
 
     Args:
         table: The rows.
@@ -94,7 +95,7 @@ def ruling_times(table: Table, time: Tensor | None, times: Times) -> Tensor | No
     if time.min() == time.max():  # The rule can matter only if something is later.
         has_later = any((other > time[:1]).any() for other in times.values())
         return time if has_later else None
-    return time if follow_in_time(table, time) else None
+    return time if LABEL_TIME in table.attrs or follow_in_time(table, time) else None
 
 
 def follow_in_time(table: Table, time: Tensor) -> bool:

@@ -2,15 +2,16 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from itertools import combinations
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from .clock import Clock, TimeLike, read_time
+from .clock import Clock, TimeLike, never, read_some_times, read_time
 from .hetero import CheckedGraph, EdgeType, NodeType, store_items, store_name
 
 Times = dict[NodeType | EdgeType, Tensor]
@@ -54,10 +55,29 @@ def with_numeric_times(
     graph = copy.copy(graph)
     for key, attr in list(_time_attrs(graph, time_attr)):
         store = graph.get_node_store(key) if isinstance(key, str) else graph[key]
+        if LABEL_TIME in store:
+            store[LABEL_TIME] = read_label_time(store, attr, store_name(key))
         store[attr] = store[time_attr or DEFAULT_TIME_ATTR] = times[key]
         if clock is not None and clock.kind != 'numbers':
             store[_KIND_ATTR] = clock.kind
     return graph, clock
+
+
+def read_label_time(
+    attrs: Mapping[str, Any], time_attr: str | None, name: str
+) -> Tensor:
+    """The ``label_time`` of the store ``name`` as numbers. An empty cell means never.
+
+    Raises:
+        ValueError: If it does not compare with the times in ``time_attr``.
+    """
+    label_time, is_there, clock = read_some_times(
+        attrs[LABEL_TIME], f'{name}.{LABEL_TIME}'
+    )
+    if time_attr is not None and is_there.any():
+        _, own = read_time(attrs[time_attr], len(label_time), f'{name}.{time_attr}')
+        own.check(clock, f'{name}.{time_attr}', f'{name}.{LABEL_TIME}')
+    return label_time.where(is_there, never(label_time))
 
 
 def read_cut_off(graph: HeteroData, time_attr: str | None, value: TimeLike) -> float:

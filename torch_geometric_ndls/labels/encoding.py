@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..graph.features import check_finite
+from ..graph.label_time import known_by_validation
 from ..graph.rows import Table
 from ..graph.splits import hold_out, read_given_split
 from ..storage.encoding import stored
@@ -189,7 +190,8 @@ def read_labels(
         attr: The attribute that holds the labels.
         minus_one: Whether negative labels are a ``'class'`` or ``'unlabelled'``.
         regression: Whether the labels are amounts.
-        time: The rows' times under a time split, to hold out the latest.
+        time: The rows' times under a time split, to hold out the latest, and to leave
+            out training rows whose ``label_time`` falls in the validation period.
 
     Raises:
         ValueError: If the splits or labels are malformed or ambiguous, or there is
@@ -215,6 +217,9 @@ def read_labels(
         kept, val = hold_out(train, seed, targets if is_multiclass else None, time)
         held = torch.isin(train, val)
         train, targets, val_targets = kept, targets[~held], targets[held]
+    if time is not None:
+        is_known = known_by_validation(table, time, train, val)
+        train, targets = train[is_known], targets[is_known]
     return Labels(encoding, train, val, targets, val_targets)
 
 

@@ -1,9 +1,14 @@
 """Means over a relation as it stood at any time."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from ..graph.past import History
+
+# The span of a mean that keeps only the latest moment.
+LAST = 1e-300
 
 
 class RunningMeans:
@@ -16,6 +21,7 @@ class RunningMeans:
 
     Attributes:
         history: The edges by destination and time.
+        time: Their times, in that order.
     """
 
     def __init__(
@@ -24,6 +30,8 @@ class RunningMeans:
         self.history = History(edge_index[1], time)
         order = self.history.order
         self._sources = edge_index[0, order]
+        self.time = time[order]
+        self._gaps = self.time.diff(prepend=self.time[:1]).double()
         self._weights = (
             torch.ones(len(order)) if weight is None else weight[order]
         ).double()
@@ -34,6 +42,7 @@ class RunningMeans:
         nodes: Tensor,
         time: Tensor,
         groups: tuple[Tensor, Tensor, int] | None = None,
+        span: float = math.inf,
     ) -> Tensor:
         """The mean of ``x`` over each node's sources up to a time, or NaN without any.
 
@@ -45,6 +54,7 @@ class RunningMeans:
             time: One inclusive time for each.
             groups: To return weighted means of those means: the group of each, its
                 weight there, and the number of groups.
+            span: An edge that is older by this time weighs :math:`1/e` as much.
         """
         from ..kernels.running import add_running_means
 
@@ -58,7 +68,8 @@ class RunningMeans:
         x = x.to(torch.promote_types(x.dtype, torch.float32)).contiguous()
         sums, totals = x.new_zeros(2, count, x.size(1))
         add_running_means(
-            (self._sources.numpy(), self._weights.numpy()),
+            (self._sources.numpy(), self._weights.numpy(), self._gaps.numpy()),
+            1 / span,
             x.numpy(),
             (starts, stops, owner, share),
             sums.numpy(),

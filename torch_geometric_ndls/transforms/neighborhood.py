@@ -14,6 +14,7 @@ from torch_geometric.transforms import BaseTransform
 from ..estimators.preparation import check_relations
 from ..features.columns.scaling import Scaling
 from ..features.neighborhood.blocks import MakeColumns, Neighborhood
+from ..features.neighborhood.history import HistoryBlock
 from ..features.neighborhood.inputs import InputColumns, OwnInput
 from ..features.neighborhood.label_block import LabelBlock
 from ..features.neighborhood.scope import Scope
@@ -48,6 +49,8 @@ from ..utils import checks
 from .ndls import write_node_attr
 
 SMOOTHING_HOPS = 200
+# The blocks that keep NaN. In a history, 0 would say that something has just happened.
+WITH_GAPS = 'own', 'history'
 
 
 class _Fitted(NamedTuple):
@@ -73,7 +76,9 @@ class NeighborhoodFeatures(BaseTransform):
 
     Args:
         blocks: Some of ``'own'``, ``'smoothed'``, ``'degree'``, ``'means'``,
-            ``'extremes'``, ``'directions'`` and ``'edges'``.
+            ``'extremes'``, ``'directions'``, ``'edges'`` and ``'history'``. The last
+            needs the time rule, takes its columns and spans from the graph up to the
+            last training row, and is NaN where a row has no past.
         max_hops: The longest path of relations. By default 3, or 4 between node types.
         known: The name of a mask or an index, such as ``'train_mask'``. Those nodes'
             labels make one more block, in which no node hears its own. By
@@ -230,7 +235,15 @@ class NeighborhoodFeatures(BaseTransform):
             gapped = find_gaps(own(view), scaling)
         depth = self.eps, SMOOTHING_HOPS
         stage = FeatureStage(
-            blocks, own, scaling, gapped, depth, 0.0, neighborhood, labels=labels
+            blocks,
+            own,
+            scaling,
+            gapped,
+            depth,
+            0.0,
+            neighborhood,
+            labels=labels,
+            history=HistoryBlock.fit(view) if 'history' in blocks else None,
         )
         names = [name for part in stage.parts(view) for name in part.names]
         self._names[scope.node_type] = names
@@ -254,7 +267,9 @@ class NeighborhoodFeatures(BaseTransform):
 
         def read(view: GraphView, rows: Tensor) -> Tensor:
             columns = [
-                part.read(rows) if part.block == 'own' else part.read(rows).nan_to_num()
+                part.read(rows)
+                if part.block in WITH_GAPS
+                else part.read(rows).nan_to_num()
                 for part in stage.parts(view, known_in(view, known))
             ]
             return torch.cat([torch.empty(len(rows), 0), *columns], dim=1)

@@ -54,9 +54,9 @@ class Scope(NamedTuple):
         """What these blocks read of a graph. Without ``time_attr``, no times are."""
         relations = read_edge_types(graph, edge_types)
         tables: list[Place] = [(node_type, 'x')]
-        if not ALONG_PATHS.isdisjoint(blocks):
+        if not ALONG_PATHS.isdisjoint(blocks) or 'history' in blocks:
             tables += [(end, 'x') for edge_type in relations for end in edge_type[::2]]
-        if 'edges' in blocks:
+        if 'edges' in blocks or 'history' in blocks:
             tables += [(edge_type, 'edge_attr') for edge_type in relations]
         if embeddings is not None:
             if embeddings not in graph[node_type]:

@@ -8,20 +8,22 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ...graph.clock import just_after
 from ...graph.hetero import CheckedGraph, NodeType
+from ...graph.label_time import label_times
 from ...graph.lookup import pair_keys, search_sorted
 from ...graph.past import TimeGrid, in_snapshot
 from ...graph.rows import Table
 from ...graph.splits import check_rows_have_times, ruling_times
 from ...graph.subgraph import snapshot
-from ...graph.time import Times, read_times
+from ...graph.time import LABEL_TIME, Times, read_times
 from ...smoothing import Smoother
 from ...smoothing.labels import Depth, Known
 from ...smoothing.running import RunningMeans
 from .arrivals import smooth_arrivals
 from .paths import Path, Step, edge_weights, list_edges
 from .scope import Scope
-from .view import GraphView
+from .view import GraphView, T
 
 
 class TimedEdges:
@@ -31,6 +33,17 @@ class TimedEdges:
         self.graph = graph
         self.times = times
         self._running: dict[Step, RunningMeans] = {}
+        self.cache: dict[Hashable, Any] = {}
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self.cache:
+            self.cache[key] = compute()
+        return cast(T, self.cache[key])
+
+    def label_times(self, node_type: NodeType) -> Tensor:
+        """From when each row's label may be read."""
+        find = partial(label_times, self.graph, node_type, self.times[node_type])
+        return self.cached('label times', find)
 
     def __call__(
         self, step: Step, values: dict[Any, Tensor]
@@ -272,9 +285,27 @@ def view_until(
     return view
 
 
+def timed_edges(view: GraphView) -> TimedEdges:
+    """The edges and times of the whole graph that a view shows some or all of."""
+    if isinstance(view, PastView):
+        return view.timed
+    return view.cached(
+        'timed', lambda: TimedEdges(view.graph, view.scope.times(view.graph))
+    )
+
+
 def known_in(view: GraphView, known: Known) -> Known:
-    """The labels that a view may spread: under the time rule, those of earlier rows."""
-    if not isinstance(view, PastView):
+    """The labels that a view may spread: under the time rule, those known by then."""
+    timed = timed_edges(view)
+    if view.node_type not in timed.times or len(known.rows) == 0:
         return known
-    kept = view.times[view.node_type][known.rows] < view.cut_off
+    timed.cache['known'] = known  # A history reads each at its own time.
+    if isinstance(view, PastView):
+        now = view.cut_off
+    else:  # For new nodes, which come after all others.
+        now = reduce(
+            torch.maximum, (t.amax(0, True) for t in timed.times.values() if len(t))
+        )
+        now = now if LABEL_TIME in view.attrs(view.node_type) else just_after(now)
+    kept = timed.label_times(view.node_type)[known.rows] <= now
     return Known(known.rows[kept], known.targets[kept])

@@ -17,6 +17,7 @@ from ...storage.encoding import stored
 from ..columns.reader import RowReader, take_rows
 from ..columns.scaling import Scaling
 from .blocks import Neighborhood, Part
+from .history import HistoryBlock
 from .inputs import InputColumns, OwnInput
 from .label_block import LabelBlock
 from .view import GraphView
@@ -29,6 +30,7 @@ BLOCKS = (
     'extremes',
     'directions',
     'edges',
+    'history',
     'embeddings',
     'labels',
 )
@@ -54,6 +56,7 @@ class FeatureStage:
         labels: Makes ``'labels'``.
         balance: Weighs the blocks against one another, and fills their gaps.
         raw: Whether ``'own'`` is left as it was given, with its missing values.
+        history: Makes ``'history'``, and adds the entity's own past to ``'labels'``.
     """
 
     blocks: tuple[str, ...]
@@ -67,6 +70,7 @@ class FeatureStage:
     labels: LabelBlock | None = None
     balance: Scaling | None = None
     raw: bool = False
+    history: HistoryBlock | None = None
 
     def parts(self, view: GraphView, known: Known = NO_LABELS) -> Iterator[Part]:
         """The parts of all blocks. Nothing is computed until one is read."""
@@ -83,6 +87,12 @@ class FeatureStage:
                 yield Part(block, self.embeddings[1].names, read)
             elif block == 'labels' and self.labels is not None:
                 yield from self.labels.parts(view, known)
+                if self.history is not None:
+                    yield from self.history.label_parts(
+                        view, self.labels.encoding, known
+                    )
+            elif block == 'history' and self.history is not None:
+                yield from self.history.parts(view)
             elif block in ('degree', 'means', 'extremes', 'directions', 'edges'):
                 yield from getattr(self.neighborhood, block)(view)
 

@@ -1,0 +1,52 @@
+import pandas as pd
+import pytest
+import torch
+
+from tests.shop import DAY, START, graph_of, shop
+from torch_geometric_ndls import NeighborhoodFeatures
+from torch_geometric_ndls.graph.hetero import read_graph
+from torch_geometric_ndls.graph.rows import Table
+from torch_geometric_ndls.graph.time import read_times
+from torch_geometric_ndls.labels.encoding import read_labels
+
+
+def hears_flip(day, **settings):
+    """The first day on which it matters that one day's labels are flipped."""
+    tables = shop()
+    task = tables['task']
+    flipped = task.assign(label=task['label'] ^ (task['at'] == START + day * DAY))
+    transform = NeighborhoodFeatures(['history'], known='train_mask')
+    first, second = (
+        transform(graph_of(tables | {'task': t}, **settings))['task'].x.nan_to_num()
+        for t in (task, flipped.astype({'label': int}))
+    )
+    return (task['at'][(first != second).any(dim=1).numpy()].min() - START) / DAY
+
+
+@pytest.mark.parametrize(('days', 'first'), [(0, 80), (20, 80), (21, 100), (40, 100)])
+def test_a_label_is_heard_once_it_is_known(days, first):
+    assert hears_flip(60, horizon=days * DAY) == first
+
+
+def test_labels_of_a_repeated_entity_need_a_label_time():
+    assert pd.isna(hears_flip(60, horizon=None))
+
+
+def training_rows(graph):
+    graph = read_graph(graph)
+    time = read_times(graph, None)['task']
+    return read_labels(Table.of(graph, 'task'), 0, time=time).train
+
+
+def test_labels_that_are_open_when_validation_begins_are_not_trained_on():
+    assert training_rows(graph_of(shop(), horizon=20 * DAY)).equal(torch.arange(48))
+    graph = graph_of(shop(), horizon=21 * DAY)
+    graph['task'].label_time[0] = pd.NaT
+    assert training_rows(graph).equal(torch.arange(1, 36))
+
+
+def test_label_times_must_compare_with_the_times():
+    graph = graph_of(shop())
+    graph['task'].label_time = torch.arange(96)
+    with pytest.raises(ValueError, match=r"numbers in data\['task'\].label_time"):
+        NeighborhoodFeatures(['history'])(graph)

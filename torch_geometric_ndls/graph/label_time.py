@@ -1,0 +1,66 @@
+"""When labels are known. One that covers the next 30 days is known 30 days later."""
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from .clock import just_after, never
+from .hetero import NodeType
+from .rows import Table
+from .time import LABEL_TIME, read_label_time
+
+
+def known_by_validation(
+    table: Table, time: Tensor, train: Tensor, val: Tensor
+) -> Tensor:
+    """Marks the training rows but those whose labels are open when validation begins.
+
+    Such a label covers some of the days that the first validation labels cover.
+    """
+    if LABEL_TIME not in table.attrs or len(val) == 0:
+        return torch.ones_like(train, dtype=torch.bool)
+    start = time[val].amin(dim=0, keepdim=True)
+    label_time = read_label_time(table.attrs, None, table.name)
+    is_known = (label_time[train] <= start) | (time[train] >= start)
+    if not is_known.any():
+        raise ValueError(
+            f'By {table.name}.{LABEL_TIME}, no training label is known when validation '
+            f'begins: let it begin later'
+        )
+    return is_known
+
+
+def label_times(graph: HeteroData, node_type: NodeType, time: Tensor) -> Tensor:
+    """From when each row's label may be read by others, which is after its ``time``.
+
+    Labels of one entity at several times may cover the same days. If nothing says when
+    they are known, they are never read.
+    """
+    table = Table.of(graph, node_type)
+    if LABEL_TIME in table.attrs:
+        return read_label_time(table.attrs, None, table.name).maximum(just_after(time))
+    return never(time) if repeats_entities(graph, node_type, time) else just_after(time)
+
+
+def repeats_entities(graph: HeteroData, node_type: NodeType, time: Tensor) -> bool:
+    """Whether some rows are a table in which one entity appears at several times.
+
+    The rows of a table have only foreign keys as relations, so each edge is alone at
+    one of its ends. Papers with several authors, or with citations, are no such rows.
+    """
+    is_repeated = False
+    for edge_type, edges in graph.edge_items():
+        for side in (side for side in (0, 1) if edge_type[2 * side] == node_type):
+            rows, others = edges.edge_index[side], edges.edge_index[1 - side]
+            if is_distinct(rows):
+                order = others.argsort()
+                is_same = others[order].diff() == 0
+                is_repeated |= bool(time[rows[order]].diff()[is_same].any())
+            elif not is_distinct(others):
+                return False
+    return is_repeated
+
+
+def is_distinct(nodes: Tensor) -> bool:
+    """Whether no node is listed twice."""
+    return bool((nodes.bincount() <= 1).all())
