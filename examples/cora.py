@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 import torch_geometric.transforms as T
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, dropout
 from torch_geometric.datasets import Planetoid
 from torch_geometric.nn import MLP
 
@@ -30,8 +30,7 @@ def accuracy(scores, mask):
 
 
 # 1. Smooth the features once. The data set keeps the result on disk.
-# For bags of words, the symmetric form validates a little better than the default.
-transform = T.Compose([T.NormalizeFeatures(), NDLSFeatures(r=0.5)])
+transform = T.Compose([T.NormalizeFeatures(), NDLSFeatures()])
 dataset = SmoothedPlanetoid(
     Path(args.root, 'Planetoid'), 'Cora', pre_transform=transform
 )
@@ -41,11 +40,11 @@ print(f'Hops: median {data.hops.median()}, greatest {data.hops.max()}')
 
 # 2. Train on rows, with no graph. Keep the epoch that validates best.
 model = MLP([dataset.num_features, 64, dataset.num_classes], dropout=0.5, norm=None)
-optimizer = torch.optim.Adam(model.parameters(), lr=0.05, weight_decay=5e-5)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.05, weight_decay=5e-4)
 best_accuracy = 0
 for _ in range(200):
     optimizer.zero_grad()
-    cross_entropy(model.train()(data.x[train]), data.y[train]).backward()
+    cross_entropy(model.train()(dropout(data.x[train], 0.5)), data.y[train]).backward()
     optimizer.step()
     if (score := accuracy(model.eval()(data.x[val]), val)) > best_accuracy:
         best_accuracy, best_model = score, copy.deepcopy(model)

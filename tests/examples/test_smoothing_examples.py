@@ -26,6 +26,20 @@ def test_cora(run_example, real_data):
     assert 'hops' not in Planetoid(folder, 'Cora')[0]
 
 
+def test_the_papers_table(run_example, real_data):
+    options = (
+        '--root',
+        real_data('Planetoid').parent,
+        '--graphs',
+        'Cora',
+        '--seeds',
+        1,
+    )
+    out = run_example('ndls_table.py', *options, '--epochs', 40)
+    mlp, *smoothed = map(float, re.findall(r'([\d.]+) ±', out))
+    assert len(smoothed) == 3 and min(smoothed) > mlp + 10
+
+
 def test_ogb_arxiv(run_example, tmp_path):
     write_ogb('ogbn-arxiv', tmp_path)
     assert (

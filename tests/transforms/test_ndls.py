@@ -219,6 +219,55 @@ def test_a_relation_that_is_the_known_label_is_refused():
     NDLSLabels(known='train', edge_types=[('author', 'writes', 'paper')])(data)
 
 
+def two_sides(is_across):
+    """Edges that all stay within a class or all cross, and scores that mostly fit."""
+    data, y = graph(400), torch.arange(400) % 2
+    src, dst = data.edge_index
+    data.edge_index = data.edge_index[:, (y[src] != y[dst]) == is_across]
+    data.y_soft = (2 * torch.eye(2)[y] + data.x[:, :2]).softmax(dim=1)
+    return data.update({'y': y, 'train_mask': torch.arange(400) < 200})
+
+
+def test_scores_are_smoothed_unless_training_labels_speak_against_it():
+    alike, across = two_sides(False), two_sides(True)
+    forced = NDLSLabels(alpha=0.0)
+    assert NDLSLabels()(alike).y_soft.equal(forced(alike).y_soft)
+    assert NDLSLabels()(across).y_soft.equal(across.y_soft)
+    assert not forced(across).y_soft.equal(across.y_soft)
+
+    across.y[200:] = -1  # No other label is read.
+    assert NDLSLabels()(across).y_soft.equal(across.y_soft)
+    out = NDLSLabels(known='train')(across).y_soft
+    assert out[200:].equal(across.y_soft[200:])
+
+
+@pytest.mark.parametrize(
+    'change',
+    [
+        {'train_mask': None},
+        {'train_mask': torch.arange(400) < 4},
+        {'train_mask': torch.zeros(400, dtype=torch.bool)},
+        {'train_mask': torch.ones(400, 10, dtype=torch.bool)},
+        {'y': torch.linspace(0, 1, 400)},
+    ],
+    ids=['no split', 'a handful', 'no labels', 'ten splits', 'amounts'],
+)
+def test_scores_are_smoothed_where_labels_cannot_tell(change):
+    data = two_sides(True)
+    for key, value in change.items():
+        setattr(data, key, value)
+    assert NDLSLabels()(data).y_soft.equal(NDLSLabels(alpha=0.0)(data).y_soft)
+
+
+@pytest.mark.parametrize('size', [20, 300])
+def test_the_default_is_the_symmetric_form_with_rows_that_sum_to_one(size):
+    data = graph(size)
+    out, ones = NDLSFeatures()(data), torch.ones(size, 1)
+    assert out.hops.equal(NDLSFeatures(r=0.5)(data).hops)
+    x, total = (smooth(x, data.edge_index, out.hops, 0.5) for x in (data.x, ones))
+    torch.testing.assert_close(out.x, x / total)
+
+
 def test_known_is_a_name():
     with pytest.raises(ValueError, match='name of an attribute'):
         NDLSLabels(known=torch.ones(3, dtype=torch.bool))

@@ -70,7 +70,7 @@ def test_every_block_of_a_directed_graph_with_missing_values(data, weighted):
         check(columns['log_weight(out)'], np.log1p(incoming.sum(axis=0)))
 
     data.x = torch.tensor(np.stack([np.nan_to_num(x), ~np.isnan(x)], axis=1))
-    total, count = NDLSFeatures(r=0)(data).x.T
+    total, count = NDLSFeatures(0.05, 200, r=0)(data).x.T
     check(columns['smoothed(x1)'], total / count)
 
 

@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -24,21 +25,25 @@ from ..graph.hetero import (
     read_graph,
     store_name,
 )
+from ..graph.rows import Table
 from ..labels.encoding import MinusOne
 from ..smoothing import Smoother
 from ..smoothing.ranges import Ranges
+from ..smoothing.reading import join_relations
 from ..utils import checks
-from .known_labels import write_known_labels
+from .known_labels import neighbors_disagree, read_known, write_known_labels
+
+SYMMETRIC = 0.5  # The r of the symmetric form.
 
 
 @dataclass(eq=False)
 class _Smoothing(BaseTransform):
     """Smooths one attribute. The fields make the ``repr``, which data sets compare."""
 
-    eps: float
-    max_hops: int
-    r: float
-    alpha: float
+    eps: float = 0.03
+    max_hops: int = 10
+    r: float | None = None
+    alpha: float | None = 0.0
     _: KW_ONLY
     attr: str
     out_attr: str | None = None
@@ -53,15 +58,19 @@ class _Smoothing(BaseTransform):
     def __post_init__(self) -> None:
         checks.check_eps(self.eps)
         checks.check_count(self.max_hops, 0, 'max_hops')
-        checks.check_fraction(self.r, 'r')
-        checks.check_fraction(self.alpha, 'alpha')
+        checks.check_fraction(0 if self.r is None else self.r, 'r')
+        checks.check_fraction(0 if self.alpha is None else self.alpha, 'alpha')
         checks.check_count(self.num_probes, 1, 'num_probes')
         checks.check_count(self.seed, 0, 'seed')
 
     def forward(self, data: Graph) -> Graph:
         stores = self._stores(data)
         graph = read_graph(self._sized(data, stores))
-        whole = Smoother.from_data(graph, None, self.r, self.edge_types)
+        adjacency, spans = join_relations(graph, self.edge_types)
+        r = SYMMETRIC if self.r is None else self.r
+        whole = Smoother(
+            adjacency, range(adjacency.num_nodes), r, spans, self.r is None
+        )
         inputs = {
             t: self._read(graph, t, store[self.attr]) for t, store in stores.items()
         }
@@ -76,7 +85,8 @@ class _Smoothing(BaseTransform):
         for node_type, x in inputs.items():
             smoother, name = whole.select(node_type), self._name(node_type)
             hops = all_hops[smoother.nodes.start : smoother.nodes.stop]
-            out = smoother.smooth(x, hops, self.alpha, device=self.device, name=name)
+            smooth = partial(smoother.smooth, hops=hops, device=self.device, name=name)
+            out = smooth(x, alpha=self._alpha(graph, node_type, x, smooth))
             if getattr(stores[node_type][self.attr], 'ndim', 2) == 1:
                 out = out.squeeze(1)
             write_node_attr(data, node_type, self.out_attr or self.attr, out)
@@ -95,6 +105,15 @@ class _Smoothing(BaseTransform):
         ):  # Refuses NaN before the hops are found.
             Ranges.scan(x, self._name(node_type))
         return x
+
+    def _alpha(
+        self,
+        graph: CheckedGraph,
+        node_type: NodeType,
+        x: Tensor,
+        smooth: Callable[[Tensor], Tensor],
+    ) -> float:
+        return self.alpha or 0.0
 
     def _name(self, node_type: NodeType) -> str:
         return f'{store_name(node_type)}.{self.attr}'
@@ -156,11 +175,14 @@ class NDLSFeatures(_Smoothing):
 
     Args:
         eps: The distance to the over-smoothed limit. A smaller one gives more hops.
-        max_hops: The most hops that a node takes.
-        r: 0 is the random walk: each result is a weighted mean, so a constant that is
-            added to a column is added to its result. 0.5 is the symmetric form and 1
-            the reverse walk, which both scale a node's values by its degree.
-        alpha: The share of the input that is mixed back in.
+            (default: 0.03)
+        max_hops: The most hops that a node takes. (default: 10)
+        r: The exponent in :math:`\hat{A} = D^{r-1} \tilde{A} D^{-r}`. 0 is the random
+            walk, 0.5 the symmetric form and 1 the reverse walk; the last two scale a
+            node's values by its degree. The default, :obj:`None`, is the symmetric
+            form divided by its result for a column of ones. As at 0, each result is
+            then a weighted mean, but hubs count for less in it.
+        alpha: The share of the input that is mixed back in. (default: 0)
         attr: The attribute to smooth.
         out_attr: The attribute to write. By default ``attr``.
         hops_attr: The attribute for the hops, or :obj:`None` to drop them.
@@ -178,10 +200,6 @@ class NDLSFeatures(_Smoothing):
         tensor([11,  8,  5,  9, 18])
     """
 
-    eps: float = 0.05
-    max_hops: int = 200
-    r: float = 0.0
-    alpha: float = 0.0
     _: KW_ONLY
     attr: str = 'x'
     hops_attr: str | None = 'hops'
@@ -194,12 +212,20 @@ class NDLSLabels(_Smoothing):
 
     This is NDLS-L (functional name: :obj:`ndls_labels`). It takes the arguments of
     :class:`NDLSFeatures`, replaces ``data.y_soft`` and leaves ``data.hops`` alone.
-    Rows of probabilities still sum to 1 at the default ``r=0``, but not otherwise.
+    Rows of probabilities still sum to 1 at the default ``r`` and at 0.
+
+    Smoothing hurts where neighbours differ in class. So by default it first checks
+    whether the scores around training nodes tell their labels, and leaves the scores
+    as they are if they clearly do not. Those nodes are the ``known`` ones, or else the
+    training split. A graph without one split of training classes is always smoothed.
 
     Args:
+        eps: The distance to the over-smoothed limit. (default: 0.05)
+        alpha: The share of the input that is mixed back in. The default, :obj:`None`,
+            is 0 or 1 by that check. A number turns the check off.
         known: The name of a mask, an index or a split, such as ``'train_mask'``. Those
             nodes' scores, which must be probabilities, are replaced by their labels
-            in ``y`` before smoothing. By default no label is read.
+            in ``y`` before smoothing. By default no label enters the scores.
         minus_one: Whether -1 among the known labels is a ``'class'``, or marks a node
             as ``'unlabelled'``. By default it is refused.
 
@@ -214,9 +240,7 @@ class NDLSLabels(_Smoothing):
     """
 
     eps: float = 0.05
-    max_hops: int = 10
-    r: float = 0.0
-    alpha: float = 0.0
+    alpha: float | None = None
     _: KW_ONLY
     attr: str = 'y_soft'
     known: str | None = None
@@ -238,6 +262,22 @@ class NDLSLabels(_Smoothing):
         return write_known_labels(
             scores, graph, node_type, edge_types, self.known, self.minus_one
         )
+
+    def _alpha(
+        self,
+        graph: CheckedGraph,
+        node_type: NodeType,
+        x: Tensor,
+        smooth: Callable[[Tensor], Tensor],
+    ) -> float:
+        if self.alpha is not None:
+            return self.alpha
+        table = Table.of(graph, node_type)
+        try:
+            known = read_known(table, self.known or 'train', x.size(1), self.minus_one)
+        except ValueError:  # The graph has no training classes that fit the scores.
+            return 0.0
+        return float(neighbors_disagree(smooth, x, known))
 
 
 def write_node_attr(data: Graph, node_type: NodeType, key: str, value: Tensor) -> None:
