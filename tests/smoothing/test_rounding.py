@@ -1,11 +1,13 @@
 """Graphs and columns on which float32 sums or a cut series would go wrong."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse
 import torch
 
-from torch_geometric_ndls import smooth
+from torch_geometric_ndls import Smoother, smooth
 from torch_geometric_ndls.smoothing.engine import Engine
 
 pytestmark = pytest.mark.usefixtures('either_walk')
@@ -77,6 +79,21 @@ def test_random_trees_with_wide_weights(seed, check_tree):
     parent = (torch.arange(300) - torch.randint(seed + 1, (300,))).clamp(min=0)
     weight = 10 ** (6 * torch.rand(300) - 2)
     check_tree(parent, hard_columns(301), (200, 256, 2000)[seed % 3], seed / 5, weight)
+
+
+@pytest.mark.parametrize('hops', [10, 200])
+@pytest.mark.parametrize('spread', [0, 6])
+@pytest.mark.parametrize('branching', [1, 5, 100])
+def test_rows_that_are_scaled_to_sum_to_one(
+    branching, spread, hops, assert_within_bound
+):
+    parent, x = torch.arange(2000) // branching, hard_columns(2001)
+    weight = 10 ** (spread * torch.rand(2000))
+    edge_index = torch.stack([parent, torch.arange(1, 2001)])
+    smoother = Smoother.from_edge_index(edge_index, 2001, 0.5, weight)
+    out = replace(smoother, normalize=True).smooth(x, hops)
+    exact, ones = (smooth_tree(parent, weight, each, hops, 0.5) for each in (x, x**0))
+    assert_within_bound(out, exact / ones)
 
 
 @pytest.mark.parametrize('hops', [29, 199, 256])

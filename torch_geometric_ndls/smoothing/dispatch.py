@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -75,24 +76,13 @@ def smooth_in_memory(
     name: str,
 ) -> list[Tensor]:
     """Returns the request's outputs for a dense matrix, on the matrix's device."""
-    shape = len(request.nodes), x.size(1)
-    dtype = output_dtype(x)
-    if 0 in shape or len(request.hops) == 0:
-        return [x[: shape[0]].to(dtype, copy=True) for _ in request.hops]
-
+    if request.hops.size == 0 or x.size(1) == 0:
+        rows = x[: len(request.nodes)]
+        return [rows.to(output_dtype(x), copy=True) for _ in request.hops]
     if is_tiny(request.adjacency) and group is None:
         return DenseEngine(request)(x, name)
 
-    def run(x: Tensor) -> list[Tensor]:
-        outs = [allocate_tensor(shape, dtype, x.device) for _ in request.hops]
-        if group is None:
-            make_engine(request, x.dtype, device).run(
-                x, Ranges.scan(x, name), outs, name
-            )
-        else:
-            _share_columns(request, x, outs, device, Ranks(group), name)
-        return outs
-
+    run = partial(_run, request, device=device, ranks=Ranks(group), name=name)
     if not (x.requires_grad and torch.is_grad_enabled()):
         return run(x.detach())
     if group is not None:
@@ -100,25 +90,23 @@ def smooth_in_memory(
     return list(Smooth.apply(x, request, device, run))  # type: ignore[no-untyped-call]
 
 
-def _share_columns(
-    request: Request,
-    x: Tensor,
-    outs: Sequence[Tensor],
-    device: torch.device,
-    ranks: Ranks,
-    name: str,
-) -> None:
+def _run(
+    request: Request, x: Tensor, device: torch.device, ranks: Ranks, name: str
+) -> list[Tensor]:
     """Each rank smooths its own columns, and all receive the others'."""
     with ranks.together():
         ranges = Ranges.scan(x, name)
     ranks.check_same(lambda: request.describe(x))
+    shape = len(request.nodes), x.size(1)
+    outs = [allocate_tensor(shape, output_dtype(x), x.device) for _ in request.hops]
     mine = ranks.columns(x.size(1))[ranks.rank]
     with ranks.together():
         if mine.start < mine.stop:
             engine = make_engine(request, x.dtype, device)
             engine.run(x[:, mine], ranges[mine], [out[:, mine] for out in outs], name)
-    for out in outs:
+    for out in outs if ranks.size > 1 else ():
         ranks.exchange_columns(out)
+    return outs
 
 
 def _correction(request: Request, span: range) -> Array:

@@ -23,19 +23,17 @@ def join_relations(
     graph: CheckedGraph, edge_types: Sequence[EdgeType] | None
 ) -> tuple[Adjacency, dict[NodeType, range]]:
     """Returns the union of a graph's relations, and the nodes of each type in it."""
-    spans, num_nodes = {}, 0
+    spans = {}
+    num_nodes = 0
     for name in sorted(graph.node_types):  # The order of the stores changes nothing.
-        spans[name] = range(
-            num_nodes, num_nodes + graph.get_node_store(name)['num_nodes']
-        )
-        num_nodes = spans[name].stop
+        size = graph.get_node_store(name)['num_nodes']
+        spans[name] = range(num_nodes, num_nodes + size)
+        num_nodes += size
 
     relations = []
     for edge_type in read_edge_types(graph, edge_types):
-        store, offsets = (
-            graph[edge_type],
-            (spans[edge_type[0]].start, spans[edge_type[2]].start),
-        )
+        store = graph[edge_type]
+        offsets = spans[edge_type[0]].start, spans[edge_type[2]].start
         relations.append(EdgeList(store.edge_index, store.get('edge_weight'), offsets))
     return Adjacency.build(relations, num_nodes), spans
 

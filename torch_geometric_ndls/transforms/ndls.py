@@ -83,7 +83,8 @@ class _Smoothing(BaseTransform):
             device=self.device or graph_device(data),
         )
         for node_type, x in inputs.items():
-            smoother, name = whole.select(node_type), self._name(node_type)
+            smoother = whole.select(node_type)
+            name = self._name(node_type)
             hops = all_hops[smoother.nodes.start : smoother.nodes.stop]
             smooth = partial(smoother.smooth, hops=hops, device=self.device, name=name)
             out = smooth(x, alpha=self._alpha(graph, node_type, x, smooth))
@@ -100,9 +101,8 @@ class _Smoothing(BaseTransform):
         num_nodes = graph.get_node_store(node_type)['num_nodes']
         x = read_matrix(values, num_nodes, self._name(node_type))
         x = x if x.is_floating_point() else x.float()
-        if not math.isfinite(
-            x.detach().sum()
-        ):  # Refuses NaN before the hops are found.
+        # This refuses NaN before the hops are found. A sum is the quickest look.
+        if not math.isfinite(x.detach().sum()):
             Ranges.scan(x, self._name(node_type))
         return x
 
