@@ -10,7 +10,12 @@ from torch_geometric.datasets import Planetoid
 from torch_geometric.utils import remove_self_loops, to_undirected
 
 # The number of features and the greatest hops.
-CASES = {'PubMed': (500, 200), 'cnr2000': (128, 50), 'power-law': (128, 10)}
+CASES = {
+    'PubMed': (500, 200),
+    'cnr2000': (128, 50),
+    'power-law': (128, 10),
+    'arxiv': (128, 20),
+}
 
 
 def power_law(num_nodes):
@@ -28,6 +33,7 @@ def load_case(name, root, power_law_nodes):
 
     cnr2000 is the web crawl cnr-2000 by Boldi and Vigna. It is read from
     `root/cnr2000.npz`, which holds the arrays `edge_index` and `num_nodes`.
+    ogbn-arxiv's citations are read from `root/arxiv.npz`, as `indptr` and `indices`.
     """
     torch.manual_seed(0)
     num_features, max_hops = CASES[name]
@@ -38,6 +44,12 @@ def load_case(name, root, power_law_nodes):
         arrays = np.load(Path(root, 'cnr2000.npz'))
         x = torch.randn(int(arrays['num_nodes']), num_features)
         edge_index = torch.from_numpy(arrays['edge_index']).long()
+    elif name == 'arxiv':
+        arrays = np.load(Path(root, 'arxiv.npz'))
+        counts = np.diff(arrays['indptr'])
+        x = torch.randn(len(counts), num_features)
+        edges = np.arange(len(counts)).repeat(counts), arrays['indices']
+        edge_index = torch.from_numpy(np.stack(edges))
     else:
         x = torch.randn(power_law_nodes, num_features)
         edge_index = power_law(power_law_nodes)
@@ -55,11 +67,15 @@ def parse_args(description):
 
 
 def timed(function, *args, repeats=1):
-    """Returns the least seconds that a call took, and its result."""
+    """Returns the least seconds that a call took, and its result.
+
+    On one thread they are CPU seconds, which other work on the machine changes less.
+    """
+    clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
     seconds = []
     for _ in range(repeats):
         result = None  # Frees the last one first.
-        start = time.perf_counter()
+        start = clock()
         result = function(*args)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return min(seconds), result

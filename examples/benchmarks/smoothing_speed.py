@@ -1,4 +1,7 @@
-"""Times `smooth` beside the fastest loops in stock torch, all from `edge_index`."""
+"""Times `smooth` beside the fastest loops in stock torch, all from `edge_index`.
+
+It also times the whole default transform, LSI included, beside PyG's `SIGN(3)`.
+"""
 
 from collections import defaultdict
 from functools import partial
@@ -11,9 +14,10 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import SIGN
 from torch_geometric.utils import add_self_loops, to_torch_csr_tensor
 
-from torch_geometric_ndls import smooth
-
-SIGN_HOPS = 2
+from torch_geometric_ndls import NDLSFeatures, smooth
+from torch_geometric_ndls.smoothing.recurrence import CUT
+from torch_geometric_ndls.smoothing.series import chebyshev_series
+from torch_geometric_ndls.smoothing.sparse import ROW_COST
 
 
 def random_walk(edge_index, num_nodes):
@@ -87,15 +91,29 @@ def compare(name, x, edge_index, hops, repeats):
             f'  {rival:19} {build + seconds:7.3f} s, {(build + seconds) / ours:5.1f} '
             f'times ours ({seconds / ours:.1f} if its matrix is given)'
         )
-    seconds, _ = timed(SIGN(SIGN_HOPS), Data(x=x, edge_index=edge_index))
+
+    # The rows that all steps would move if none were cached or skipped.
+    steps = chebyshev_series(hops.unique().numpy(), CUT[x.dtype]).shape[1] - 1
+    moved = steps * (edge_index.size(1) + ROW_COST * len(x)) * x[0].nbytes
+    copy, _ = timed(out.copy_, x, repeats=repeats)
     print(
-        f'  per hop: SIGN {1000 * seconds / SIGN_HOPS:.1f} ms, '
-        f'smooth {1000 * ours / hops.max():.2f} ms'
+        f'  {steps} steps move {moved / ours / 1e9:.0f} GB/s; '
+        f'copying the features moves {2 * x.nbytes / copy / 1e9:.0f} GB/s'
     )
+
+
+def compare_transforms(data, repeats):
+    transforms = NDLSFeatures(), SIGN(3)
+    transforms[0](data)  # Compiles.
+    runs = [[timed(each, data)[0] for each in transforms] for _ in range(repeats)]
+    ours, sign = map(median, zip(*runs, strict=True))
+    print(f'  NDLSFeatures() {ours:.3f} s, {ours / sign:.2f} times as long as SIGN(3)')
 
 
 if __name__ == '__main__':
     args = parse_args(__doc__)
     print(f'{torch.get_num_threads()} threads; the median of {args.repeats} runs')
     for name in args.graphs:
-        compare(name, *load_case(name, args.root, args.nodes), args.repeats)
+        x, edge_index, hops = load_case(name, args.root, args.nodes)
+        compare(name, x, edge_index, hops, args.repeats)
+        compare_transforms(Data(x, edge_index), args.repeats)

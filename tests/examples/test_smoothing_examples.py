@@ -40,6 +40,15 @@ def test_the_papers_table(run_example, real_data):
     assert len(smoothed) == 3 and min(smoothed) > mlp + 10
 
 
+def test_the_benchmark_of_the_defaults(run_example, real_data):
+    options = ('--root', real_data('minesweeper.npz').parent, '--seeds', 1)
+    script = 'benchmarks/ndls/transform_defaults.py'
+    lines = run_example(script, *options, '--graphs', 'Minesweeper').splitlines()[1:]
+    scores = {line.split(' | ')[0]: float(line.split(' | ')[1]) for line in lines}
+    assert scores['NDLSFeatures()'] > scores['No smoothing'] + 10
+    assert scores['NDLSFeatures(), then NDLSLabels()'] >= scores['NDLSFeatures()']
+
+
 def test_ogb_arxiv(run_example, tmp_path):
     write_ogb('ogbn-arxiv', tmp_path)
     assert (
@@ -75,7 +84,7 @@ def test_distributed_smoothing(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ('script', 'last_line'),
     [
-        ('smoothing_speed.py', 'per hop: SIGN'),
+        ('smoothing_speed.py', 'as long as SIGN(3)'),
         ('aggregation_speed.py', 'times as long'),
     ],
 )
@@ -85,7 +94,8 @@ def test_speed_benchmarks(script, last_line, run_example):
 
 
 def test_first_call_benchmark(run_example):
-    assert run_example('benchmarks/smoothing_first_call.py').count('then LSI') == 2
+    out = run_example('benchmarks/smoothing_first_call.py', '--sizes', 'Cora')
+    assert out.count('importing PyG') == 2
 
 
 def test_size_benchmarks(run_example):

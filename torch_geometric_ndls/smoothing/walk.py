@@ -110,7 +110,9 @@ class Walk:
     def plan_tiles(self, num_columns: int, num_tiles: int, budget: int) -> Tiling:
         """The fastest tiling for ``num_tiles`` buffers each, in ``budget`` bytes."""
         width = num_columns
-        if self.device.type == 'cpu':
+        if self.device.type == 'cpu' and self.dtype == torch.float64:
+            width = min(width, TORCH_WIDTHS[-1])  # SciPy's product needs no padding.
+        elif self.device.type == 'cpu':
             width = next((w for w in TORCH_WIDTHS if w >= width), TORCH_WIDTHS[-1])
         elif self.device.type == 'cuda':
             free, _ = torch.cuda.mem_get_info(self.device)

@@ -137,7 +137,6 @@ if __name__ == '__main__':
     parser.add_argument('--split', choices=['val', 'test'], default='val')
     parser.add_argument('--runners-up', action='store_true', help='of the defaults')
     args = parser.parse_args()
-    torch.set_flush_denormal(True)  # Weight decay makes many, and they are slow.
     others = {str(s): ndls(**s) for s in RUNNERS_UP} if args.runners_up else {}
 
     table = defaultdict(lambda: defaultdict(list))

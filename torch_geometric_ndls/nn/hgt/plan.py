@@ -67,7 +67,7 @@ def plan_rows(
     dtype: torch.dtype,
 ) -> Plan:
     """Plans layers that compute no more than the rows in ``output`` need."""
-    from ...kernels.ordering import counting_sort, spread_distance
+    from ...kernels.ordering import counting_sort
 
     types, starts = edges.node_types, edges.node_ptr[:-1]
     sizes = np.diff(edges.node_ptr)
@@ -75,7 +75,9 @@ def plan_rows(
     distance = np.full(edges.node_ptr[-1], num_layers + 1)
     for nodes in wanted.values():
         distance[nodes] = 0
-    spread_distance(distance, edges.src, edges.dst, num_layers)
+    for hop in range(num_layers):
+        senders = edges.src[distance[edges.dst] == hop]
+        distance[senders] = distance[senders].clip(max=hop + 1)
 
     shape = len(types), num_layers + 2
     key = np.repeat(np.arange(len(types)) * shape[1], sizes) + distance
@@ -155,12 +157,10 @@ def _group(
     num_out: Indices,
     out_types: list[NodeType],
 ) -> Messages:
-    from ...kernels.ordering import group_edges
-
     types = edges.node_types
-    counts = np.bincount(edges.relation[order], minlength=len(edges.edge_types))
-    used = np.flatnonzero(counts)
-    edge_types = [edges.edge_types[relation] for relation in used]
+    relation = edges.relation[order]
+    used = np.flatnonzero(np.bincount(relation))
+    edge_types = [edges.edge_types[index] for index in used]
 
     tables, rows = [], []
     for end, sizes in ((0, num_in), (-1, num_out)):
@@ -169,9 +169,9 @@ def _group(
         tables.append({t: int(n) for t, n in zip(types, sizes, strict=True) if n})
         rows.append(rank + np.repeat(sizes.cumsum() - sizes, np.diff(edges.node_ptr)))
 
-    src, group, dst, edge_ptr, relation = group_edges(
-        order, edges.relation, edges.src, edges.dst, np.stack(rows)
-    )
+    dst = edges.dst[order]
+    is_first = np.diff(relation * len(rank) + dst, prepend=-1) != 0
+    firsts = np.flatnonzero(is_first)
     time_size = 0 if edges.gap is None else TIME_BASIS_SIZE
     sizes = np.where(edges.widths, time_size + edges.widths, time_size * edges.timed)
     return Messages(
@@ -181,11 +181,11 @@ def _group(
         edge_types=edge_types,
         num_edges=edges.num_edges,
         edge=order,
-        src=src,
-        group=group,
-        dst=dst,
-        edge_ptr=edge_ptr,
-        group_ptr=np.append(np.searchsorted(relation, used), len(relation)),
+        src=rows[0][edges.src[order]],
+        group=is_first.cumsum() - 1,
+        dst=rows[1][dst[firsts]],
+        edge_ptr=np.append(firsts, len(order)),
+        group_ptr=np.append(relation[firsts].searchsorted(used), len(firsts)),
         basis=basis,
         has_times=time_size > 0,
         basis_size=sizes[used],
