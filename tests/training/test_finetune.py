@@ -47,7 +47,7 @@ def test_it_takes_a_model_or_its_encoder_and_can_freeze_it():
 
 
 def test_an_unknown_keyword_is_refused():
-    with pytest.raises(ValueError, match=r'max_step\b.*max_steps'):
+    with pytest.raises(TypeError, match='max_step'):
         tune(academic(), max_step=3)
 
 

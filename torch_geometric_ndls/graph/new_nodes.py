@@ -84,7 +84,9 @@ class Requests:
         schema: Schema,
         is_timed: bool,
     ) -> Self:
-        sizes = {node_type: nodes.num_nodes for node_type, nodes in graph.node_items()}
+        sizes = {
+            node_type: nodes['num_nodes'] for node_type, nodes in graph.node_items()
+        }
         times = find_times(graph, schema.time_attr).values() if is_timed else ()
         now = max((time.max().item() for time in times if len(time)), default=None)
         return cls(sizes, edge_types, schema, now)

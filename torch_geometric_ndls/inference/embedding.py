@@ -87,6 +87,7 @@ def embed(
     checked = read_graph(graph)
     node_type = resolve_node_type(checked, node_type)
     model = as_encoder(encoder, checked, copy=True).adapted(checked)
+    checked = model.prepare.schema.read_times(checked)
     if node_type not in model.prepare.schema.widths:
         raise ValueError(f'The encoder was not built for the node type {node_type!r}')
     views = _views(model, checked, node_type, transductive)

@@ -15,6 +15,7 @@ from ..graph.time import up_to
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
 from ..tasks import Task
 from ..tasks.hiding import TIME, mark
+from ..tasks.node_task import NodeRows
 from .network import NetworkPredictor
 
 EPS = 0.01
@@ -30,7 +31,7 @@ MANY_COLUMNS, MAX_SCORES_OF_MANY = 1024, 2**23
 
 def can_smooth(task: Task) -> bool:
     """Whether label smoothing applies to a task. If it costs too much, this warns."""
-    if not (task.target.kind and task.open_relations()):
+    if not (task.target.kind and isinstance(task, NodeRows) and task.open_relations()):
         return False
     limit = MAX_SCORES if task.target.width <= MANY_COLUMNS else MAX_SCORES_OF_MANY
     if (count := task.num_rows * task.target.width) > limit:
@@ -85,6 +86,7 @@ class Smoothed:
         self, network: NetworkPredictor, rows: Tensor, view: type[GraphView] = GraphView
     ) -> None:
         task = network.task
+        assert isinstance(task, NodeRows)
         self.task, self.rows = task, rows
         if (count := task.num_rows * task.target.width) > MAX_SCORES:
             raise ValueError(

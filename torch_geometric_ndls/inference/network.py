@@ -9,7 +9,8 @@ from torch_geometric.data import HeteroData
 from ..graph.hetero import NodeType
 from ..graph.time import up_to
 from ..nn.encoder import Encoder
-from ..tasks import Task
+from ..tasks import CandidateRanking, EdgeTask, LinkPrediction, Task
+from ..tasks.edge_ranking import EdgeRanking
 from ..tasks.hiding import without_edges
 from ..tasks.predictor import Chunk
 from .embedding import embed_rows
@@ -70,6 +71,26 @@ class NetworkPredictor:
                 with torch.no_grad():
                     scores = task(own_z, own, part)
                 yield Chunk(part, task.probabilities(scores), scores.columns)
+
+    def probabilities(self, rows: Tensor) -> Tensor:
+        """A matrix of predictions, which is sparse where each row has few columns."""
+        is_sparse = isinstance(self.task, CandidateRanking)
+        return self.sparse(rows) if is_sparse else self.dense(rows)
+
+    def score_pairs(self, edge_label_index: object) -> Tensor:
+        """Scores a user's pairs of nodes, each apart from the others."""
+        if not isinstance(self.task, EdgeTask | EdgeRanking | LinkPrediction):
+            raise ValueError(f'{self.task} predicts no edges, so it scores no pairs')
+        return self.task.score_pairs(self, edge_label_index)
+
+    @property
+    def recommender(self) -> LinkPrediction:
+        """The task, if it recommends."""
+        if not isinstance(self.task, LinkPrediction):
+            raise ValueError(
+                f'{self.task} does not recommend: fine-tune a LinkPrediction'
+            )
+        return self.task
 
     def dense(self, rows: Tensor) -> Tensor:
         distinct, place = rows.unique(return_inverse=True)

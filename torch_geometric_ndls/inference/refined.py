@@ -12,6 +12,7 @@ from ..graph.rows import RowsLike
 from ..nn.encoder import Encoder
 from ..smoothing.labels import LabelSmoothing
 from ..tasks import Task
+from ..tasks.node_task import NodeRows
 from ..tasks.predictor import Chunk
 from .label_smoothing import Smoothed
 from .network import NetworkPredictor
@@ -60,18 +61,18 @@ class Refined(NetworkPredictor):
 
     def chunks(self, rows: Tensor) -> Iterator[Chunk]:
         smoothing, blend = self.refinement
-        smoothing = smoothing if self.task.open_relations() else None
-        if len(rows) == 0 or (smoothing is None and not blend):
+        if not (isinstance(self.task, NodeRows) and len(rows) and (smoothing or blend)):
             yield from super().chunks(rows)
             return
+        # Read first, since bad labels are no reason to go without the row model.
+        sources = self.task.sources(self.graph, self.known)
         network = NetworkPredictor(self.encoder, self.task)
         other = self._row_values(rows) if blend else None
         if other is not None and blend == 1:
             out = other.to(self.task.target.dtype)
-        elif smoothing is None:
+        elif smoothing is None or not self.task.open_relations():
             out = network.dense(rows)
         else:
-            sources = self.task.sources(self.graph, self.known)
             out = Smoothed(network, rows)([smoothing], sources)[0]
         out = out if other is None else out.lerp(other.to(out), blend)
         columns = torch.arange(out.size(1))
@@ -82,8 +83,6 @@ class Refined(NetworkPredictor):
         """The network reads graphs that a row model cannot, such as unrelated ones."""
         if self.row_model is None:
             return None
-        # Bad labels are an error, and no reason to go without the row model.
-        self.task.sources(self.graph, self.known)
         try:
             return self.row_model.predict_values(self.graph, rows, self.known).cpu()
         except ValueError as error:

@@ -10,6 +10,7 @@ from ..graph.new_nodes import NewNodes, Requests
 from ..graph.rows import RowsLike
 from ..labels.encoding import Values
 from ..tasks.link_prediction import LinkPrediction, NewSources
+from ..tasks.node_task import NodeRows
 from ..utils.seeding import without_autocast
 from .label_smoothing import Smoothed, smooth_on
 from .network import NetworkPredictor
@@ -38,13 +39,13 @@ class ServedNetwork(Served):
         self._requests = Requests.to(
             graph, graph.edge_types, task.prepare.schema, is_timed
         )
-        if task.recommends:
+        if isinstance(task, LinkPrediction):
             self.recommend(1, rows[:1] * 0)  # Fills the task's caches.
             layers = getattr(model.encoder, 'num_layers', USUAL_LAYERS)
             self._batches = RequestBatches(task.views, task.graph.edge_types, layers)
             return
-        if not task.predicts_nodes:
-            self._predictions = (model.sparse if task.is_sparse else model.dense)(rows)
+        if not isinstance(task, NodeRows):
+            self._predictions = model.probabilities(rows)
             return
 
         network = NetworkPredictor(model.encoder, task)
@@ -85,9 +86,9 @@ class ServedNetwork(Served):
         In the place of ``rows``, ``new`` holds new sources and their links, as in
         :meth:`predict`. They get destinations of the bound graph.
         """
-        model, task = self._model, self._model.task
+        model, task = self._model, self._model.recommender
         with torch.no_grad(), without_autocast():
-            if new is None or not isinstance(task, LinkPrediction):
+            if new is None:
                 ids, scores = task.recommend(model, k, rows, candidates, repeats)
             elif rows is None:
                 request = self._requests.read(new)
@@ -100,7 +101,7 @@ class ServedNetwork(Served):
     def score_pairs(self, edge_label_index: Tensor) -> Tensor:
         """What the model's ``score_pairs`` gives."""
         with torch.no_grad(), without_autocast():
-            scores = self._model.task.score_pairs(self._model, edge_label_index)
+            scores = self._model.score_pairs(edge_label_index)
         return scores.to(self._device)
 
     def _embed(self, request: NewNodes, node_type: str) -> tuple[HeteroData, Tensor]:
@@ -116,7 +117,7 @@ class ServedNetwork(Served):
 
     def _new(self, new: Graph) -> Tensor:
         task = self._model.task
-        if not task.predicts_nodes:
+        if not isinstance(task, NodeRows):
             raise ValueError(f'{task} does not predict nodes, so it takes no new ones')
         out = self._requests.answer(new, str(task.key(task.graph)), self._predict)
         if out is None:

@@ -131,7 +131,7 @@ def check_probe(encoder: Encoder, state: State) -> None:
     Folders of older formats hold no probe.
     """
     if isinstance(encoder, ModuleEncoder) and state.get('probe') is not None:
-        probed = state.get('current', state['weights'])
+        probed = state['current' if 'current' in state else 'weights']
         own = (name for name in probed if name.startswith('encoder.module.'))
         weights = {name.removeprefix('encoder.module.'): probed[name] for name in own}
         encoder.check_computes(state['probe'], weights)

@@ -38,8 +38,6 @@ class CandidateRanking(EdgeRanking):
         keep: As in :class:`NeighborRanking`.
     """
 
-    is_sparse = True
-
     def __init__(
         self,
         edge_type: EdgeType | None = None,

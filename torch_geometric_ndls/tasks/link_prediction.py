@@ -92,7 +92,6 @@ class LinkPrediction(PairTask, LinkRanking):
     edges: Pairs
     # Every link is a row, and most of what they teach is in the history already.
     epochs = 0.25
-    recommends = True
 
     def __init__(self, edge_type: EdgeType | None = None, k: int = 20) -> None:
         super().__init__(edge_type)

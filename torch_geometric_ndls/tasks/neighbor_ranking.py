@@ -7,10 +7,11 @@ from ..graph.hetero import CheckedGraph, EdgeType
 from ..graph.lookup import DESTINATION
 from ..smoothing.labels import Known
 from .edge_ranking import EdgeRanking
+from .node_task import NodeRows
 from .predictor import Predictor
 
 
-class NeighborRanking(EdgeRanking):
+class NeighborRanking(EdgeRanking, NodeRows):
     """Ranks, for each source node of a relation, all nodes of the destination type.
 
     The relation's edges are the labels, one or several per node, and the splits are
@@ -29,8 +30,6 @@ class NeighborRanking(EdgeRanking):
         keep: Other relations between the two types that do not give the answer away,
             and so stay visible.
     """
-
-    predicts_nodes = True
 
     def __init__(
         self, edge_type: EdgeType | None = None, keep: Iterable[EdgeType] = ()

@@ -1,5 +1,6 @@
 """Tasks whose labels are an attribute of nodes."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ from ..graph.hetero import (
 from ..graph.splits import Split
 from ..labels.leaks import check_no_label_copy, find_label_copies
 from ..nn.encoder import Encoder
+from ..smoothing.labels import Known
 from .heads import HeadFactory, embeddings_of
 from .hiding import without_edges
 from .predictor import Predictor
@@ -35,7 +37,25 @@ def linear_head(in_channels: int, out_channels: int) -> Module:
     return head
 
 
-class NodeTask(Task):
+class NodeRows(Task):
+    """A task whose rows are nodes, so it can smooth predictions and serve new ones."""
+
+    @abstractmethod
+    def open_relations(self) -> list[EdgeType]:
+        """The relations that give no answer away."""
+
+    @abstractmethod
+    def head_for_new_nodes(self, predictor: Predictor) -> Callable[[Tensor], Tensor]:
+        """A function from the embeddings of nodes outside the graph to their logits."""
+
+    def sources(self, graph: CheckedGraph, rows: Tensor) -> Known:
+        """The answers that label smoothing spreads when ``rows`` are known."""
+        if len(rows) == 0:
+            return Known(rows, rows)
+        return Known(*self.target.read(self.table(graph), rows))
+
+
+class NodeTask(NodeRows):
     """Predicts a :class:`Target` for each node of one type.
 
     Args:
@@ -45,8 +65,6 @@ class NodeTask(Task):
             is linear.
         edge_types: The relations to use, each with its reverse. By default all.
     """
-
-    predicts_nodes = True
 
     def __init__(
         self,

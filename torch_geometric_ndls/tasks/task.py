@@ -1,6 +1,7 @@
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +21,6 @@ from ..graph.past import TimeGrid
 from ..graph.rows import RowsLike
 from ..graph.splits import Split, rows_to_score, ruling_times
 from ..graph.time import row_times
-from ..labels.encoding import Values
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
 from ..smoothing.labels import Known
@@ -72,12 +72,6 @@ class Task(TaskGraph):
     split: Split
     # The passes over the training rows that a default run makes.
     epochs: float = 20
-    # Whether it answers with `recommend`, and has no rows to predict.
-    recommends = False
-    # Whether each row has few of the columns.
-    is_sparse = False
-    # Whether the rows are nodes, so that new ones can be served.
-    predicts_nodes = False
 
     def __init__(self, target: Target) -> None:
         super().__init__()
@@ -104,11 +98,6 @@ class Task(TaskGraph):
         self.read_splits(graph, encoder.prepare, seed, transductive)
         self.start(graph, encoder)
         return to_user(self.graph, like=data)
-
-    @property
-    def classes(self) -> Values:
-        """What the columns of a prediction stand for."""
-        return self.target.classes
 
     @property
     def monitor(self) -> str:
@@ -190,8 +179,10 @@ class Task(TaskGraph):
 
     def start(self, graph: CheckedGraph, encoder: Encoder) -> None:
         """The other half."""
-        if encoder.prepare is not self.prepare:
+        if encoder.prepare.schema.reverses != self.reverses:
             self.attach(graph, encoder.prepare, *self.split)
+        self.prepare = encoder.prepare
+        self.views = replace(self.views, prepare=encoder.prepare)
         parts = [self.rows_of(owners) for owners in self.split]
         answered = self.read_answers(graph, torch.cat(parts))
         self.split = Split(*(rows[torch.isin(rows, answered)] for rows in parts))
@@ -203,16 +194,6 @@ class Task(TaskGraph):
 
     def hand_over(self, graph: CheckedGraph, encoder: Encoder) -> None:
         """Leaves with the trained encoder what a further fine-tuning must know."""
-
-    def head_for_new_nodes(self, predictor: Predictor) -> Callable[[Tensor], Tensor]:
-        """A function from the embeddings of nodes outside the graph to their logits."""
-        raise NotImplementedError
-
-    def sources(self, graph: CheckedGraph, rows: Tensor) -> Known:
-        """The answers that label smoothing spreads when ``rows`` are known."""
-        if len(rows) == 0:
-            return Known(rows, rows)
-        return Known(*self.target.read(self.table(graph), rows))
 
     def calibrate(self, predictor: Predictor) -> None:
         """Makes the last choices on the validation rows, once all else is fitted."""
@@ -232,21 +213,6 @@ class Task(TaskGraph):
             raise ValueError(leak)
         metrics = self.target.measure(self.with_answers(predictor.chunks(scored)))
         return {**metrics, 'share': len(scored) / len(rows)}
-
-    def score_pairs(self, predictor: Predictor, edge_label_index: object) -> Tensor:
-        """Scores a user's pairs of nodes, each apart from the others."""
-        raise ValueError(f'{self} predicts no edges, so it scores no pairs')
-
-    def recommend(
-        self,
-        predictor: Predictor,
-        k: int,
-        rows: RowsLike | None,
-        candidates: RowsLike | None = None,
-        repeats: bool = False,
-    ) -> tuple[Tensor, Tensor]:
-        """The best ``k`` neighbours of source nodes, and their scores."""
-        raise ValueError(f'{self} does not recommend: fine-tune a LinkPrediction')
 
     def arguments(self) -> dict[str, Any]:
         """The constructor's arguments, as JSON values."""

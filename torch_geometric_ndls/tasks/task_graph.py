@@ -144,7 +144,3 @@ class TaskGraph(Module, ABC):
     def fold_keys(self, view: View, owners: Tensor) -> Tensor:
         """Numbers that decide which visible owners are hidden together."""
         return owners
-
-    def open_relations(self) -> list[EdgeType]:
-        """Where the rows are nodes, the relations that give no answer away."""
-        return []

@@ -57,7 +57,7 @@ class FineTuned(EncoderModel):
     @property
     def classes_(self) -> Values:
         """What the columns of :meth:`predict_proba` stand for."""
-        return self.task.classes
+        return self.task.target.classes
 
     def train(self, mode: bool = True) -> Self:
         """A frozen encoder stays in evaluation mode, so that its buffers stay too."""
@@ -119,8 +119,7 @@ class FineTuned(EncoderModel):
         """
         with self._predictor(graph, known) as predictor:
             rows = predictor.task.select(predictor.graph, rows)
-            join = predictor.sparse if self.task.is_sparse else predictor.dense
-            return join(rows).to(graph_device(graph))
+            return predictor.probabilities(rows).to(graph_device(graph))
 
     def evaluate(
         self, graph: Graph, split: RowsLike = 'test', known: RowsLike | None = None
@@ -149,7 +148,7 @@ class FineTuned(EncoderModel):
             :meth:`predict` in regression; or a score for each pair in a ranking task.
         """
         with self._predictor(graph, known) as predictor:
-            scores = predictor.task.score_pairs(predictor, edge_label_index)
+            scores = predictor.score_pairs(edge_label_index)
         return scores.to(graph_device(graph))
 
     def recommend(
@@ -177,7 +176,7 @@ class FineTuned(EncoderModel):
             Their ids, padded with -1, and their scores, each ``[num_rows, k]``.
         """
         with self._predictor(graph, known) as predictor:
-            task = predictor.task
+            task = predictor.recommender
             ids, scores = task.recommend(predictor, k, rows, candidates, repeats)
         return ids.to(graph_device(graph)), scores.to(graph_device(graph))
 
@@ -246,6 +245,7 @@ class FineTuned(EncoderModel):
     def _predictor(self, data: Graph, known: RowsLike | None) -> Iterator[Refined]:
         """One prediction on one graph, which leaves the model as it is."""
         graph = read_graph(data)
+        graph = self.prepare.schema.read_times(graph)
         encoder = as_encoder(self.encoder, graph).adapted(graph)
         task = copy.deepcopy(self.task).eval()
         none = torch.empty(0, dtype=torch.long)

@@ -119,6 +119,7 @@ def finetune(
         begun, old_run = encoder_to_resume(FineTuned, checkpoint_dir, encoder)
         given = as_encoder(begun or encoder, checked, time_attr, copy=True, refit=True)
         given = given.adapted(checked, time_attr)
+        checked = given.prepare.schema.read_times(checked)
         if not transductive:
             time = row_times(checked, task.key(checked), given.prepare.times(checked))
             check_rows_have_times(task.table(checked), time, time_attr)

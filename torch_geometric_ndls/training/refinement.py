@@ -15,6 +15,7 @@ from ..inference.network import NetworkPredictor
 from ..inference.refined import NO_BLEND, Refinement
 from ..smoothing.labels import LabelSmoothing
 from ..tasks import Task
+from ..tasks.node_task import NodeRows
 from ..tasks.targets import LabelTarget
 
 RowModel = NDLSClassifier | NDLSRegressor
@@ -82,7 +83,7 @@ def choose_refinements(
     """The best on the validation rows: with no label known, and with the training's."""
     task, (train, val) = network.task, network.task.split
     smooth = smooth and can_smooth(task)
-    if len(val) == 0 or not (smooth or row_model):
+    if not (isinstance(task, NodeRows) and len(val) and (smooth or row_model)):
         return Refinement(), Refinement()
     size = max(MAX_VAL_SCORES // task.target.width, MIN_VAL_ROWS)
     val = val[torch.randperm(len(val))[:size]].sort().values
