@@ -170,3 +170,12 @@ def test_large_sparse_features_are_never_dense(fit, monkeypatch):
     monkeypatch.setattr(header, 'MAX_DENSE_ENTRIES', 1000)
     monkeypatch.setattr(lazy.SparseRows, 'read', read_few)
     assert fit(graph, 'user', steps=20).evaluate(graph)['accuracy'] > 0.9
+
+
+@both_kinds
+def test_columns_of_labels_are_found_by_name(fit):
+    graph = other('user', 'y', lambda y: pd.get_dummies(y).add_prefix('is_'))
+    reordered = changed(graph, 'user', y=graph['user'].y[['is_1', 'is_0']])
+    model = fit(graph, 'user', steps=10)
+    assert model.evaluate(reordered) == model.evaluate(graph)
+    assert model.evaluate(graph)['accuracy'] > 0.9

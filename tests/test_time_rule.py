@@ -5,8 +5,8 @@ import torch
 from torch_geometric.data import Data, HeteroData
 
 from tests.graphs import small_encoder
-from tests.models import both_kinds, changed
-from torch_geometric_ndls import embed
+from tests.models import both_kinds, changed, network, row_model
+from torch_geometric_ndls import PrepareGraph, embed
 
 BY, ABOUT = ('event', 'by', 'user'), ('row', 'about', 'user')
 
@@ -95,3 +95,16 @@ def test_new_nodes_are_answered_each_at_its_time(fit):
     new[ABOUT].edge_index = torch.tensor([[240, 241, 242], [user] * 3])
     new[BY].edge_index = torch.tensor([[240], [user]])
     assert served.predict(new=new).tolist() == [0, 1, 0]
+
+
+def test_a_fitted_rule_holds_on_a_graph_without_splits():
+    graph = events(1)
+    tuned = network(graph, 'row')
+    bare = changed(graph, 'row', train_mask=None, val_mask=None, test_mask=None)
+    flipped = changed(bare, 'event', x=-graph['event'].x)
+    assert embed(tuned, flipped, 'row').equal(embed(tuned, bare, 'row'))
+
+
+def test_a_row_model_refuses_columns_that_were_derived_from_the_whole_graph():
+    with pytest.raises(ValueError, match='PrepareGraph'):
+        row_model(PrepareGraph(input_stage=True)(events(1)), 'row')

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch_geometric.data import Data, HeteroData
 
+from torch_geometric_ndls import BudgetSampler, PrepareGraph
 from torch_geometric_ndls.graph.clock import read_time
 from torch_geometric_ndls.graph.hetero import read_graph
 from torch_geometric_ndls.graph.time import read_cut_off, read_times
@@ -65,6 +66,8 @@ def test_zones_give_the_same_moments(time):
         (pd.array([1, None]), 'NaN'),
         (['2024-01-31T00:00Z', '2024-02-01T00:00'], 'zone in only some'),
         (torch.tensor([1.7e9, 1.8e9]), 'float32'),
+        (pd.array([1.7e9, 1.8e9], 'Float32'), 'float32'),
+        (pd.to_datetime([1704067200, 1704067201]), "'unit'"),
         (torch.tensor([2020, 2021]).bfloat16(), 'bfloat16'),
     ],
 )
@@ -80,6 +83,8 @@ def test_ambiguous_times_are_refused(time, message):
         (MOMENTS, IN_UTC[:1], 'zone'),
         (MICROSECONDS, [1704067200], 'one unit'),
         ([2023, 2024], [1704067200], 'one unit'),
+        ([0, 1704067200000], [1704067200], 'one unit'),
+        ([3, 300], [1704067200], 'one origin'),
     ],
 )
 def test_times_that_do_not_compare_are_refused(nodes, edges, message):
@@ -101,3 +106,26 @@ def test_edges_have_times_under_any_usual_name(name):
     graph['user'].created = [1, 2]
     graph[likes].update({'edge_index': torch.tensor([[0], [1]]), name: [5]})
     assert read_times(read_graph(graph), 'created')[likes].tolist() == [5]
+
+
+def visits():
+    graph, index = HeteroData(), torch.tensor([[0, 0], [0, 1]])
+    graph['user', 'visits', 'shop'].update({'edge_index': index, 'time': SERIES})
+    graph['shop', 'sees', 'user'].edge_index = index.flip(0, 1)
+    return graph
+
+
+@pytest.mark.parametrize('prepare', [lambda graph: graph, PrepareGraph()])
+def test_a_sampler_obeys_a_cut_off_through_an_untimed_reverse(prepare):
+    sampler, seeds = BudgetSampler(prepare(visits())), {'user': torch.tensor([0])}
+    for moment, shops in zip(MOMENTS, ([0], [0, 1]), strict=True):
+        assert sorted(sampler.sample(seeds, max_time=moment).node['shop']) == shops
+    with pytest.raises(ValueError, match=r'both be dates|one unit'):
+        sampler.sample(seeds, max_time=pd.Timestamp(MOMENTS[0]).value)
+
+
+def test_numbers_that_are_put_on_a_prepared_graph_are_no_dates():
+    graph = PrepareGraph()(visits())
+    graph['user', 'visits', 'shop'].time //= 10**6
+    with pytest.raises(ValueError, match='both be dates'):
+        read_times(read_graph(graph), None)

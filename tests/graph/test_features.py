@@ -28,6 +28,7 @@ def read_features(x, num_rows, name):
         X.numpy().astype('>f4'),
         X.numpy().astype(np.uint32),
         pl.DataFrame(X.numpy()),
+        pa.Table.from_pandas(pd.DataFrame(X.numpy(), index=[7, 1, 8])),
         pa.table({'a': X[:, 0].numpy(), 'b': X[:, 1].numpy()}),
         pd.DataFrame(X.numpy(), index=[7, 1, 7]),
         pd.DataFrame(X.numpy()).astype(pd.SparseDtype('f4', 0)),
@@ -100,3 +101,8 @@ def test_columns_are_found_by_name():
     assert Header.of(frame).read(frame[['b', 'a']], 3, 'x').equal(X)
     with pytest.raises(ValueError, match=r"lacks \['b'\] and adds \['c'\]"):
         Header.of(frame).read(frame.rename(columns={'b': 'c'}), 3, 'x')
+
+
+def test_masked_cells_are_missing():
+    x = read_features(np.ma.masked_equal([1, -999, 3], -999), 3, 'x')
+    assert x.isnan().flatten().tolist() == [False, True, False]

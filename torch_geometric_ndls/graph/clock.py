@@ -30,6 +30,8 @@ _ZONE = r'[T ]\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$'
 # Years, and days or seconds since 1970, count from so far back that the times of one
 # graph lie within a factor of 3. Two such units differ by a factor of 60 or more.
 _LEAST_OFFSET, _SAME_UNIT, _OTHER_UNIT = 1000, 3, 30
+# Times that count from 0, such as days since launch, never grow by this factor.
+_OTHER_ORIGIN = 10**5
 
 
 @stored('clock')
@@ -40,10 +42,12 @@ class Clock:
     Attributes:
         kind: Numbers or dates.
         magnitude: The typical value of numbers that count from far back.
+        reach: Of numbers that count from about 0, a value that few of them exceed.
     """
 
     kind: Kind
     magnitude: float | None = None
+    reach: float | None = None
 
     def check(self, other: 'Clock', name: str, other_name: str) -> None:
         """Refuses times that do not compare with these."""
@@ -53,13 +57,14 @@ class Clock:
                 f'They must both be dates or both be numbers, and have a zone in both '
                 f'or in neither'
             )
-        if self.magnitude and other.magnitude:
-            low, high = sorted([self.magnitude, other.magnitude])
-            if high > _OTHER_UNIT * low:
-                raise ValueError(
-                    f'The times in {other_name} are near {other.magnitude:.3g}, and '
-                    f'those in {name} near {self.magnitude:.3g}: give them one unit'
-                )
+        low, high = sorted([self, other], key=lambda c: c.magnitude or c.reach or 0)
+        least = low.magnitude or low.reach
+        factor = _OTHER_UNIT if low.magnitude else _OTHER_ORIGIN
+        if least and high.magnitude and high.magnitude > factor * least:
+            raise ValueError(
+                f'The times in {name} and in {other_name} lie near {least:.3g} and '
+                f'{high.magnitude:.3g}: give them one unit and one origin'
+            )
 
 
 def read_time(value: Any, num_rows: int, name: str) -> tuple[Tensor, Clock]:
@@ -81,11 +86,11 @@ def read_time(value: Any, num_rows: int, name: str) -> tuple[Tensor, Clock]:
         value = read_container(pd.DataFrame(value).iloc[:, 0] if num_rows else [])
     if isinstance(value, Tensor):
         time = _read_numbers(value.detach().cpu().reshape(num_rows), name)
-        return time, Clock('numbers', _magnitude(time))
+        return time, _describe_numbers(time)
     dates = _read_dates(value, name)
     if dates.dt.tz is None:
-        return _microseconds(dates), Clock('dates without a zone')
-    return _microseconds(dates.dt.tz_convert(None)), Clock('dates with a zone')
+        return _microseconds(dates, name), Clock('dates without a zone')
+    return _microseconds(dates.dt.tz_convert(None), name), Clock('dates with a zone')
 
 
 def read_some_times(value: Any, name: str) -> tuple[Tensor, Tensor, Clock]:
@@ -159,13 +164,23 @@ def _read_dates(column: pd.Series, name: str) -> pd.Series:
     return pd.Series(dates)
 
 
-def _microseconds(dates: pd.Series) -> Tensor:
-    return torch.from_numpy(dates.to_numpy(_DATE_TYPE).astype(np.int64))
+def _microseconds(dates: pd.Series, name: str) -> Tensor:
+    time = dates.to_numpy(_DATE_TYPE)
+    if dates.dt.nanosecond.any() and len(np.unique(time)) < dates.nunique():
+        raise ValueError(
+            f'{name} has dates less than a microsecond apart, such as {dates.max()}. '
+            f'If they were made from Unix times, give pandas.to_datetime their '
+            f"'unit'. Otherwise give all times as int64"
+        )
+    return torch.from_numpy(time.astype(np.int64))
 
 
-def _magnitude(time: Tensor) -> float | None:
-    if len(time) == 0:
-        return None
+def _describe_numbers(time: Tensor) -> Clock:
     sample = time[:: len(time) // 1000 + 1].double()
+    sample = sample[sample > 0]  # 0 and -1 often stand in for an unknown time.
+    if len(sample) == 0:
+        return Clock('numbers')
     early, late = sample.quantile(sample.new_tensor([0.1, 0.9])).tolist()
-    return late if early >= _LEAST_OFFSET and late < _SAME_UNIT * early else None
+    if early >= _LEAST_OFFSET and late < _SAME_UNIT * early:
+        return Clock('numbers', magnitude=late)
+    return Clock('numbers', reach=late if early < late else None)

@@ -23,7 +23,7 @@ def read_container(value: Any) -> Any:
     A column of anything else becomes a ``Series``. Both have a plain index. All other
     values stay as they are, lists and arrays of strings among them.
     """
-    if isinstance(value, Tensor | str | int | float):
+    if isinstance(value, Tensor | str | int | float | pd.MultiIndex):
         return value
     value = _as_pandas(value)
     if isinstance(value, pd.DataFrame):
@@ -31,10 +31,16 @@ def read_container(value: Any) -> Any:
     if isinstance(value, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         value = pd.Series(value).reset_index(drop=True)
         return _as_numbers(value, value)
+    if np.ma.is_masked(value):
+        value = np.where(
+            value.mask, np.nan if value.dtype.kind in 'biuf' else None, value
+        )
     if hasattr(value, '__array__'):
         value = np.asarray(value)
         if value.dtype.kind in 'biuf':
             return read_array(value)
+        if value.dtype.names:  # A structured array is a table.
+            return pd.DataFrame({name: list(value[name]) for name in value.dtype.names})
     if isinstance(value, list | tuple | range) or getattr(value, 'ndim', 0) == 1:
         return _as_numbers(pd.Series(value), value)
     return value
@@ -87,11 +93,16 @@ def take(value: Any, rows: Tensor) -> Any:
 
 def _as_numbers(column: pd.Series, otherwise: Any) -> Any:
     """A tensor, with NaN for missing cells, unless that would lose anything."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
     if not holds_numbers(column):
         return otherwise
     is_whole = pd.api.types.infer_dtype(column) in _WHOLE
-    if column.dtype.kind == 'f' and isinstance(column.dtype, np.dtype):
-        return read_array(column.to_numpy())
+    if column.dtype.kind == 'f':  # Its width tells how far its values were rounded.
+        dtype = getattr(
+            column.dtype, 'numpy_dtype', getattr(column.dtype, 'subtype', column.dtype)
+        )
+        return read_array(column.to_numpy(dtype, na_value=np.nan))
     if is_whole and not column.hasnans:
         array = column.infer_objects().to_numpy()
         return otherwise if array.dtype == object else read_array(array)
@@ -108,7 +119,11 @@ def _as_pandas(value: Any) -> Any:
         value, eager_only=True, allow_series=True, pass_through=True
     )
     if isinstance(wrapped, nw.DataFrame):
-        return pd.DataFrame({c.name: _pandas_column(c) for c in wrapped.iter_columns()})
+        # Arrow keeps the unnamed index of a DataFrame as a column.
+        columns = (
+            c for c in wrapped.iter_columns() if not c.name.startswith('__index_level_')
+        )
+        return pd.DataFrame({column.name: _pandas_column(column) for column in columns})
     if isinstance(wrapped, nw.Series):
         return _pandas_column(wrapped)
     return value.to_pandas() if hasattr(value, 'to_pandas') else value

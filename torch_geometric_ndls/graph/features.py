@@ -126,6 +126,12 @@ def _read_frame(table: Any, name: str) -> Tensor:
         raise ValueError(
             f'{name} must be a tensor of numbers (got {type(table).__name__})'
         )
+    if isinstance(table, list | tuple) and any(
+        isinstance(row, Tensor) for row in table
+    ):
+        raise ValueError(
+            f'{name} must be one tensor, not a list of them: use torch.stack'
+        )
     frame = pd.DataFrame(table)
     others = [key for key, column in frame.items() if not holds_numbers(column)]
     if others:

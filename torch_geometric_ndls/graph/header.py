@@ -91,7 +91,7 @@ class Header:
         Raises:
             ValueError: If it has other columns, or other cells than it had at first.
         """
-        table = self._in_order(_as_table(table), name)
+        table = self.in_order(_as_table(table), name)
         if self._encoded and isinstance(table, pd.DataFrame):
             table = self._encode(table, name, time)
         sparse = read_sparse(table)
@@ -134,7 +134,8 @@ class Header:
         ]
         return pd.concat(parts, axis=1)
 
-    def _in_order(self, table: Any, name: str) -> Any:
+    def in_order(self, table: Any, name: str) -> Any:
+        """A table with named columns in the remembered order. Others stay."""
         if self.names is None or not isinstance(table, pd.DataFrame):
             return table
         given = pd.Index([*map(str, table)])

@@ -80,7 +80,9 @@ def graph_device(data: Graph) -> torch.device:
 def as_homogeneous(graph: HeteroData) -> Data:
     """The inverse of :func:`read_graph` for a graph that was a ``Data``."""
     data = Data()
-    data.update(dict(graph[EDGE].items()) | dict(graph[NODE].items()))
+    for key, value in graph[EDGE].items():
+        data[f'edge_{key}' if key in graph[NODE] else key] = value
+    data.update(dict(graph[NODE].items()))
     return data
 
 

@@ -96,8 +96,11 @@ class Schema:
         graph = self.read_times(graph)
         for key, store in store_items(graph):
             for attr in [attr for attr in store if (key, attr) in self.headers]:
-                if not self._is_read(store, attr):
-                    header = store[attr + _HEADER] = self.headers[key, attr]
+                header = self.headers[key, attr]
+                if not (
+                    store.get(attr + _HEADER) == header or self._is_read(store, attr)
+                ):
+                    store[attr + _HEADER] = header
                     store[attr] = read_table(graph, key, attr, header, self.time_attr)
         return graph
 

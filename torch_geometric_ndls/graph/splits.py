@@ -79,7 +79,9 @@ def check_rows_have_times(
         )
 
 
-def ruling_times(table: Table, time: Tensor | None, times: Times) -> Tensor | None:
+def ruling_times(
+    table: Table, time: Tensor | None, times: Times, is_expected: bool = False
+) -> Tensor | None:
     """The rows' times if the time rule holds for them, and else ``None``.
 
     It holds unless the splits show that they were drawn without regard to time, and the
@@ -89,8 +91,11 @@ def ruling_times(table: Table, time: Tensor | None, times: Times) -> Tensor | No
         table: The rows.
         time: Their times, if any.
         times: All times of their graph.
+        is_expected: Whether the rule holds for rows without any split.
     """
     if time is None or len(time) == 0:
+        return None
+    if not (is_expected or read_splits(table)):
         return None
     if time.min() == time.max():  # The rule can matter only if something is later.
         has_later = any((other > time[:1]).any() for other in times.values())
@@ -101,17 +106,19 @@ def ruling_times(table: Table, time: Tensor | None, times: Times) -> Tensor | No
 def follow_in_time(table: Table, time: Tensor) -> bool:
     """Whether later splits tend to hold later rows, or there is nothing to compare.
 
-    Without a test split, the rows in no split stand for it.
+    The rows in no split stand for the training split or the test split that is absent.
     """
     splits = read_splits(table)
     parts = list(splits.values())
-    if 'test' not in splits:
-        is_other = torch.ones_like(time, dtype=torch.bool)
-        is_other[torch.cat([time[:0].long(), *parts])] = False
+    is_other = torch.ones_like(time, dtype=torch.bool)
+    is_other[torch.cat([time[:0].long(), *parts])] = False
+    if 'train' not in splits:
+        parts.insert(0, is_other.nonzero()[:, 0])
+    elif 'test' not in splits:
         parts.append(is_other.nonzero()[:, 0])
     parts = [time[rows] for rows in parts if len(rows)]
     if len(parts) < 2:
-        return 'train' in splits
+        return True
     return any(
         _tend_later(torch.cat(parts[:cut]), torch.cat(parts[cut:]))
         for cut in range(1, len(parts))

@@ -3,16 +3,19 @@
 import copy
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from .clock import Clock, TimeLike, never, read_some_times, read_time
 from .hetero import CheckedGraph, EdgeType, NodeType, store_items, store_name
+from .lookup import pair_keys
 
 Times = dict[NodeType | EdgeType, Tensor]
 
@@ -23,6 +26,10 @@ LABEL_TIME = 'label_time'
 SCALED_TIME = 'scaled_time'
 # Where dates have become numbers: the kind that they were.
 _KIND_ATTR = 'time_kind'
+# Dates from 1971 on are at least this many microseconds, which Unix times never are.
+_LEAST_DATE = 3e13
+# A cut-off such as sys.maxsize or infinity lets all through, in any unit.
+_NO_LIMIT = 2**62
 
 
 def read_times(graph: HeteroData, time_attr: str | None) -> Times:
@@ -53,7 +60,9 @@ def with_numeric_times(
     """A copy with all times as numbers under one name, and what they were."""
     times, clock = _read(graph, time_attr)
     graph = copy.copy(graph)
-    for key, attr in list(_time_attrs(graph, time_attr)):
+    attrs = dict(_time_attrs(graph, time_attr))
+    for key in times:
+        attr = attrs.get(key, time_attr or DEFAULT_TIME_ATTR)
         store = graph.get_node_store(key) if isinstance(key, str) else graph[key]
         if LABEL_TIME in store:
             store[LABEL_TIME] = read_label_time(store, attr, store_name(key))
@@ -80,19 +89,43 @@ def read_label_time(
     return label_time.where(is_there, never(label_time))
 
 
-def read_cut_off(graph: HeteroData, time_attr: str | None, value: TimeLike) -> float:
-    """A user's cut-off in the unit of :func:`read_times`.
+@dataclass(frozen=True)
+class CutOffs:
+    """Reads users' cut-offs in the unit of one graph's :func:`read_times`.
 
-    Raises:
-        ValueError: If it does not compare with the graph's times.
+    Attributes:
+        clock: What the graph's times are, if it has any.
+        numbers: What they are as numbers, if they were dates and the user has seen them
+            as numbers, in a prepared graph.
     """
-    name = f'the time cut-off {value!r}'
-    if isinstance(value, Tensor):
-        value = value.item()
-    time, own = read_time([value], 1, name)
-    if (clock := _read(graph, time_attr)[1]) is not None:
-        clock.check(own, "the graph's times", name)
-    return time.item()
+
+    clock: Clock | None
+    numbers: Clock | None
+
+    @classmethod
+    def of(cls, graph: HeteroData, time_attr: str | None) -> Self:
+        times, clock = _read(graph, time_attr)
+        if not (times and any(_KIND_ATTR in store for store in graph.stores)):
+            return cls(clock, None)
+        time = max(times.values(), key=len)
+        return cls(clock, read_time(time, len(time), 'time')[1])
+
+    def __call__(self, value: TimeLike | Tensor) -> float:
+        """Raises a :class:`ValueError` unless it compares with the graph's times."""
+        value = value.item() if isinstance(value, Tensor | np.number) else value
+        if isinstance(value, int | float) and abs(value) >= _NO_LIMIT:
+            return value
+        name = f'the time cut-off {value!r}'
+        time, own = read_time([value], 1, name)
+        clock = (own.kind == 'numbers' and self.numbers) or self.clock
+        if clock is not None:  # A cut-off may lie far beyond times that count from 0.
+            replace(clock, reach=None).check(own, "the graph's times", name)
+        return time.item()
+
+
+def read_cut_off(graph: HeteroData, time_attr: str | None, value: TimeLike) -> float:
+    """One cut-off; see :class:`CutOffs`."""
+    return CutOffs.of(graph, time_attr)(value)
 
 
 def up_to(time: Tensor, max_time: float) -> Tensor:
@@ -137,8 +170,34 @@ def _read(graph: HeteroData, time_attr: str | None) -> tuple[Times, Clock | None
         name = f'{store_name(key)}.{attr}'
         num_rows = store.num_nodes if isinstance(key, str) else store.num_edges
         times[key], clock = read_time(store[attr], num_rows, name)
+        if kind and clock.kind == 'numbers' and _were_dates(times[key], clock):
+            clock = Clock(kind)
         if num_rows:
-            clocks[name] = Clock(kind) if kind and clock.kind == 'numbers' else clock
+            clocks[name] = clock
     for first, second in combinations(clocks, 2):
         clocks[first].check(clocks[second], first, second)
-    return times, max(clocks.values(), key=lambda c: c.magnitude or 0, default=None)
+    common = max(
+        clocks.values(), key=lambda c: c.magnitude or c.reach or 0, default=None
+    )
+    return times | _mirrored_times(graph, times), common
+
+
+def _were_dates(time: Tensor, clock: Clock) -> bool:
+    """The user may have put other numbers on a graph whose dates became numbers."""
+    is_whole_seconds = bool((time % 10**6 == 0).all())
+    return is_whole_seconds or (clock.magnitude or _LEAST_DATE) >= _LEAST_DATE
+
+
+def _mirrored_times(graph: HeteroData, times: Times) -> Times:
+    """Times for the relations that have none, but list timed edges backwards."""
+    found: Times = {}
+    timed = [t for t in graph.edge_types if t in times]
+    for edge_type in set(graph.edge_types) - set(timed) if timed else ():
+        keys = pair_keys(*graph[edge_type].edge_index.flip(0))
+        for other in timed:
+            if other[::-2] == edge_type[::2] and len(times[other]) == len(keys):
+                own, order = keys.sort(stable=True)
+                others, places = pair_keys(*graph[other].edge_index).sort(stable=True)
+                if own.equal(others):
+                    found[edge_type] = times[other][places[order.argsort()]]
+    return found

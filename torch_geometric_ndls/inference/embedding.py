@@ -90,7 +90,9 @@ def embed(
     checked = model.prepare.schema.read_times(checked)
     if node_type not in model.prepare.schema.widths:
         raise ValueError(f'The encoder was not built for the node type {node_type!r}')
-    views = _views(model, checked, node_type, transductive)
+    # A model that was fine-tuned under the time rule keeps to it without splits too.
+    is_expected = getattr(getattr(encoder, 'task', None), 'time_grid', None) is not None
+    views = _views(model, checked, node_type, transductive, is_expected)
     rows = torch.arange(checked[node_type].num_nodes)
     if out is None:
         return _embed_views(model, views, node_type, rows, progress).to(
@@ -115,11 +117,15 @@ def embed(
 
 
 def _views(
-    encoder: Encoder, graph: CheckedGraph, node_type: NodeType, transductive: bool
+    encoder: Encoder,
+    graph: CheckedGraph,
+    node_type: NodeType,
+    transductive: bool,
+    is_expected: bool,
 ) -> Views:
     prepare, table = encoder.prepare, Table.of(graph, node_type)
     times = {} if transductive else prepare.times(graph)
-    time = ruling_times(table, times.get(node_type), times)
+    time = ruling_times(table, times.get(node_type), times, is_expected)
     if time is None:
         return Views(graph, prepare)
     splits = read_splits(table)

@@ -13,7 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..graph.features import check_finite
+from ..graph.features import check_finite, read_matrix, read_sparse
+from ..graph.header import Header
 from ..graph.label_time import known_by_validation
 from ..graph.rows import Table
 from ..graph.splits import hold_out, read_given_split
@@ -52,6 +53,7 @@ class LabelEncoding:
         attr: The attribute that holds the labels.
         positive: Of two classes, the position of the one that precision and recall are
             about. Models of older releases have none, and go by the scored rows.
+        names: The names of the columns, if the labels were a table with several.
     """
 
     kind: Kind
@@ -60,6 +62,7 @@ class LabelEncoding:
     minus_one: MinusOne = None
     attr: str = 'y'
     positive: int | None = None
+    names: list[str] | None = None
 
     @property
     def class_ids(self) -> Values:
@@ -70,6 +73,10 @@ class LabelEncoding:
 
     def read(self, table: Table, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Those of ``rows`` that have a label, and their targets."""
+        if self.attr in table.attrs:
+            name = f'{table.name}.{self.attr}'
+            y = Header(0, self.names).in_order(table.attrs[self.attr], name)
+            table = replace(table, attrs={self.attr: y})
         is_regression = self.kind == 'regression'
         rows, y = read_values(table, rows, self.attr, self.minus_one, is_regression)
         return rows, self._encode(y, f'{table.name}.{self.attr}')
@@ -207,6 +214,8 @@ def read_labels(
     encoding = LabelEncoding._infer(
         train_y, val_y, name, regression, minus_one=minus_one, attr=attr
     )
+    if isinstance(y := table.attrs[attr], pd.DataFrame) and y.shape[1] > 1:
+        encoding = replace(encoding, names=[*map(str, y)])
     targets, val_targets = (encoding._encode(y, name) for y in (train_y, val_y))
     is_multiclass = encoding.kind == 'multiclass'
     if is_multiclass and len(targets.unique()) < 2:
@@ -242,6 +251,8 @@ def read_values(
     if attr not in table.attrs:
         raise ValueError(f"{table.name} has no labels: set '{attr}'")
     y = table.attrs[attr]
+    if read_sparse(y) is not None:
+        y = read_matrix(y, table.num_rows, name)
     y = y.detach().cpu() if isinstance(y, Tensor) else np.asarray(y, dtype=object)
     if y.ndim not in (1, 2) or len(y) != table.num_rows:
         raise ValueError(

@@ -1,9 +1,7 @@
 """HGT's budget sampling, as a sampler for PyG's loaders."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
-from datetime import date
 from numbers import Integral
 from typing import Any
 
@@ -24,7 +22,7 @@ from torch_geometric.sampler.neighbor_sampler import edge_sample
 from ..graph.clock import TimeLike
 from ..graph.features import is_integer
 from ..graph.hetero import EDGE, NODE, NodeType, read_graph, store_name
-from ..graph.time import read_cut_off, read_times, up_to
+from ..graph.time import CutOffs, read_times, up_to
 from .relation import Indices, Relation, Timeline
 
 Output = SamplerOutput | HeteroSamplerOutput
@@ -79,10 +77,9 @@ class BudgetSampler(BaseSampler):
                 raise ValueError(f'{name} must be an integer >= {least} (got {value})')
         self.width, self.depth = int(width), int(depth)
         graph = read_graph(data)
-        if isinstance(max_time, date | np.datetime64 | str):
-            max_time = read_cut_off(graph, time_attr, max_time)
-        self.time_attr, self.max_time = time_attr, _as_number(max_time)
-
+        self._read_cut_off = CutOffs.of(graph, time_attr)
+        self.time_attr = time_attr
+        self.max_time = None if max_time is None else self._read_cut_off(max_time)
         times = read_times(graph, time_attr)
         self._homogeneous = isinstance(data, Data)
         self._timed = bool(times)
@@ -109,7 +106,7 @@ class BudgetSampler(BaseSampler):
         self._sample({}, None, seed=0)
 
     def sample(
-        self, seeds: Mapping[NodeType, Tensor], *, max_time: float | None = None
+        self, seeds: Mapping[NodeType, Tensor], *, max_time: TimeLike | None = None
     ) -> HeteroSamplerOutput:
         """Samples around seeds of any types, which come first, in their order.
 
@@ -118,7 +115,7 @@ class BudgetSampler(BaseSampler):
         Raises:
             ValueError: If a seed does not exist or is past the cut-off.
         """
-        cut_off = self._cut_off(_as_number(max_time))
+        cut_off = self._cut_off(max_time)
         checked = {t: self._read_seeds(t, ids, cut_off) for t, ids in seeds.items()}
         seed = int(torch.randint(1 << 62, (), device='cpu'))
         return self._sample(checked, cut_off, seed)
@@ -149,7 +146,7 @@ class BudgetSampler(BaseSampler):
             neg_sampling = _NegativesAmong(neg_sampling, allowed)
         out: Output = edge_sample(
             dataclasses.replace(index, time=None),
-            lambda seeds, _: self._sample_for_loader(seeds, cut_off),
+            lambda seeds, _: self._sample_for_loader(seeds, _one_time(index.time)),
             self._sizes[NODE] if self._homogeneous else self._sizes,
             disjoint=False,
             neg_sampling=neg_sampling,
@@ -183,8 +180,9 @@ class BudgetSampler(BaseSampler):
         node = {node_type: torch.from_numpy(ids) for node_type, ids in nodes.items()}
         return HeteroSamplerOutput(node, row, col, dict(edge))
 
-    def _cut_off(self, max_time: float | None) -> float | None:
-        given = [time for time in (self.max_time, max_time) if time is not None]
+    def _cut_off(self, max_time: TimeLike | None) -> float | None:
+        own = None if max_time is None else self._read_cut_off(max_time)
+        given = [time for time in (self.max_time, own) if time is not None]
         if given and not self._timed:
             raise ValueError('A time cut-off needs a graph with times; set time_attr')
         return min(given, default=None)
@@ -243,11 +241,4 @@ def _one_time(time: Tensor | None) -> float | None:
             'A batch has one time cut-off, but its input times run from '
             f'{time.min().item()} to {time.max().item()}'
         )
-    return _as_number(time.max())
-
-
-def _as_number(time: float | Tensor | None) -> float | None:
-    number = time.item() if isinstance(time, Tensor | np.generic) else time
-    if number is not None and math.isnan(number):
-        raise ValueError('The time cut-off is NaN')
-    return number
+    return time.max().item()

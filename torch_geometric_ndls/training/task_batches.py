@@ -13,7 +13,7 @@ from ..features.encoder.schema import KNOWN_LABEL
 from ..graph.hetero import NodeType
 from ..graph.time import SCALED_TIME
 from ..sampler.budget import BudgetSampler
-from ..tasks import Task
+from ..tasks import EdgeTask, Task
 from ..tasks.task import LABEL_DROPOUT
 from ..utils.digest import digest
 from .batching import Sampling, ShuffledRows, even_parts
@@ -88,7 +88,11 @@ class TaskLoader:
 
     def identity(self) -> dict[str, Any]:
         task = self.task
+        own = {}
+        if isinstance(task, EdgeTask) and task.feature_attr is not None:
+            own[task.feature_attr] = digest(task.edges.features)
         return {
+            **own,
             **vars(self.sampling),
             **fingerprint(task.graph, ('x', 'edge_index', SCALED_TIME)),
             'the splits': digest(*task.split),

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..graph.clock import TimeLike
+from ..graph.features import read_column
 from ..graph.hetero import (
     EdgeType,
     Graph,
@@ -96,7 +97,7 @@ def transfer_split(
     count = Table.of(whole, key).num_rows
     labelled = torch.ones(count, dtype=torch.bool)
     if field is not None:
-        labelled = torch.as_tensor(field).cpu()
+        labelled = read_column(field, 'field')
         if labelled.dtype != torch.bool or labelled.shape != (count,):
             raise ValueError(f"'field' must be a boolean mask of the {count} rows")
 

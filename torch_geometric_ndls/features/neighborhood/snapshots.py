@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...graph.clock import just_after
+from ...graph.derived import read_columns
 from ...graph.hetero import CheckedGraph, NodeType
 from ...graph.label_time import label_times
 from ...graph.lookup import pair_keys, search_sorted
@@ -271,7 +272,14 @@ def split_times(
         check_rows_have_times(table, times.get(node_type), time_attr)
     except ValueError as error:
         raise ValueError(f'{error}. To ignore times, pass transductive=True') from None
-    return {} if ruling_times(table, times.get(node_type), times) is None else times
+    if ruling_times(table, times.get(node_type), times, time_attr is not None) is None:
+        return {}
+    if any(read_columns(nodes) for nodes in graph.node_stores):
+        raise ValueError(
+            'The graph has been through PrepareGraph, whose columns hold later edges '
+            'too. Give the graph as it was before, or pass transductive=True'
+        )
+    return times
 
 
 def view_until(
