@@ -16,7 +16,7 @@ from torch_geometric.nn import MLP
 
 from tests.estimators.problems import changed, fixed, multilabel, small_mlp
 from torch_geometric_ndls import NDLSClassifier, TorchModel
-from torch_geometric_ndls.estimators import feature_search
+from torch_geometric_ndls.estimators import base, plan
 
 pytestmark = pytest.mark.filterwarnings('ignore:Label not')
 
@@ -74,8 +74,9 @@ def test_the_users_model_stays_untrained(data):
     assert forest.random_state is None
 
 
-def test_after_a_search_on_a_sample_all_rows_train(data, monkeypatch):
-    monkeypatch.setattr(feature_search, 'MAX_SEARCH_ROWS', 20)
+def test_a_users_model_learns_from_all_rows(data, monkeypatch):
+    monkeypatch.setattr(plan, 'MAX_TRAIN_ROWS', 20)
+    monkeypatch.setattr(base, 'LEAST_OF_A_CLASS', 1)
     clf = fixed(KNeighborsClassifier(), alpha=(0.0, 0.5), rounds=0).fit(data)
     assert clf.estimator_.n_samples_fit_ == data.train_mask.sum()
 

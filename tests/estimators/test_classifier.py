@@ -73,7 +73,9 @@ def test_defaults_beat_the_base_model_and_say_what_they_chose(prepare):
     else:
         score = average_precision_score(y[:, :3], probabilities[:, :3])
     assert clf.best_score_ == pytest.approx(score)
-    assert clf.best_params_ | {'score': clf.best_score_} in clf.trials_
+    heaviest = max(clf.trials_, key=lambda trial: trial['weight'])
+    assert heaviest['blocks'] == clf.best_params_['blocks']
+    assert sum(trial['weight'] for trial in clf.trials_) == pytest.approx(1)
     assert set(clf.best_params_) == {'blocks', 'model', *FIXED}
     probabilities = clf.predict_proba(data)
     assert 0 <= probabilities.min() <= probabilities.max() <= 1

@@ -13,7 +13,7 @@ from torch_geometric.nn import MLP
 
 from tests.estimators.problems import changed, communities, fixed, small_mlp
 from torch_geometric_ndls import NDLSClassifier, TorchModel
-from torch_geometric_ndls.estimators import feature_search, stages, torch_model
+from torch_geometric_ndls.estimators import stages, torch_model
 from torch_geometric_ndls.features.columns import reader as row_reader
 
 
@@ -25,7 +25,6 @@ def mapped(data, folder):
 def test_a_mapped_file_trains_as_in_memory_and_is_never_loaded(tmp_path, monkeypatch):
     monkeypatch.setattr(row_reader, 'MAX_ROWS_PER_BATCH', 256)
     monkeypatch.setattr(torch_model, 'MAX_LOADED_ENTRIES', 2**16)
-    monkeypatch.setattr(feature_search, 'MAX_SEARCH_ROWS', 256)
     monkeypatch.setattr(stages, 'BASIS_ROWS', 256)
     data = communities(4500, width=400)
     on_disk = mapped(data, tmp_path)
@@ -34,7 +33,7 @@ def test_a_mapped_file_trains_as_in_memory_and_is_never_loaded(tmp_path, monkeyp
     expected = clf.fit(data).predict_proba(data)
 
     def load_few(self, load=row_reader.RowReader.load):
-        assert len(self) <= 600
+        assert len(self) * self.width <= 256 * 400
         return load(self)
 
     monkeypatch.setattr(row_reader.RowReader, 'load', load_few)

@@ -1,4 +1,4 @@
-"""Checks an estimator's settings, and lists the candidates for each."""
+"""Checks an estimator's settings, and lists the candidates that the user gave."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -11,29 +11,27 @@ from torch import nn
 from ..features.neighborhood.stage import read_blocks
 from ..utils.checks import MAX_HOPS, check_count, check_eps, check_fraction
 from .base import BaseModel
-from .sklearn_model import SklearnModel, boosted_trees
+from .sklearn_model import SklearnModel
 from .torch_model import TorchModel
 
-AUTO = ('auto',)
-FEATURE_EPS = (0.05, None, 0.3, 0.1, 0.015)
-SCALINGS = ('rows', 'columns', None)
+# One value, or the candidates, for each of some arguments of an estimator.
+Settings = dict[str, Any]
+Choices = Mapping[str, tuple[Any, ...]]
+
 SMOOTHED = ('smoothed',)
-# The settings whose default candidates depend on the graph.
-OPEN = ('scaling', 'components', 'feature_hops', 'label_hops', 'blocks', 'model')
 
 
-def read_models(estimator: object, regression: bool) -> dict[str | None, BaseModel]:
-    """The base models that ``estimator`` stands for, by their value of ``model``."""
-    if estimator is None:
-        return {'mlp': TorchModel(), 'trees': boosted_trees(regression)}
+def read_estimator(estimator: object, regression: bool) -> BaseModel | None:
+    """The user's base model, if there is one."""
     if isinstance(estimator, nn.Module):
         estimator = TorchModel(estimator)
     if isinstance(estimator, TorchModel):
         estimator.check()
-        return {None: estimator}
+    if isinstance(estimator, TorchModel | None):
+        return estimator
     suits: Any = is_regressor if regression else is_classifier
     if hasattr(estimator, '__sklearn_tags__') and suits(estimator):
-        return {None: SklearnModel(estimator)}
+        return SklearnModel(estimator)
     kind = 'regressor' if regression else 'classifier'
     raise ValueError(
         f'estimator must be a scikit-learn {kind}, a torch module, a TorchModel or '
@@ -41,45 +39,18 @@ def read_models(estimator: object, regression: bool) -> dict[str | None, BaseMod
     )
 
 
-def read_choices(
-    params: Mapping[str, Any], models: Mapping[str | None, BaseModel]
-) -> dict[str, tuple[Any, ...]]:
-    """The distinct candidates for each setting, in the order given.
-
-    Where they depend on the graph, they are still ``AUTO``.
-    """
+def read_choices(params: Mapping[str, Any]) -> Choices:
+    """The distinct candidates for each setting that is not ``'auto'``, in order."""
     choices = {name: _as_tuple(params[name], name) for name in _CHECKS}
     choices['blocks'] = _read_block_sets(params['blocks'], params['embeddings'])
-    model = next(iter(models.values()))
-    is_torch = isinstance(model, TorchModel)
-    has_module = isinstance(model, TorchModel) and model.module is not None
-    # A module has a width of its own.
-    if choices['blocks'] == AUTO and (has_module or choices['feature_eps'] != AUTO):
-        extra = () if params['embeddings'] is None else ('embeddings',)
-        choices['blocks'] = (SMOOTHED + extra,)
-    if choices['feature_eps'] == AUTO:
-        choices['feature_eps'] = FEATURE_EPS
-
-    if None in models:
-        if choices['model'] not in (AUTO, (None,)):
-            raise ValueError(
-                'model picks a default base model: give it or an estimator'
-            )
-        choices['model'] = (None,)
-    elif choices['model'] in (AUTO, (None,)):
-        choices['model'] = ('mlp',) if choices['blocks'] == (SMOOTHED,) else AUTO
-
-    is_scaled = (
-        is_torch if choices['scaling'] == AUTO else None not in choices['scaling']
-    )
-    if choices['components'] == AUTO and (has_module or not (is_torch and is_scaled)):
-        choices['components'] = (None,)
+    choices = {name: values for name, values in choices.items() if values != ('auto',)}
+    if choices.get('model') == (None,):
+        del choices['model']
+    if 'model' in choices and params['estimator'] is not None:
+        raise ValueError('model picks a default base model: give it or an estimator')
     for name, check in _CHECKS.items():
-        if name not in OPEN or choices[name] != AUTO:
-            for value in choices[name]:
-                check(value, name=name)
-    if choices['components'] != (None,) and not is_scaled:
-        raise ValueError("components needs scaling='rows' or 'columns'")
+        for value in choices.get(name, ()):
+            check(value, name=name)
     return choices
 
 
@@ -90,7 +61,7 @@ def _read_block_sets(blocks: Any, embeddings: str | None) -> tuple[Any, ...]:
             f'(got {type(embeddings).__name__})'
         )
     if isinstance(blocks, str) and blocks == 'auto':
-        return AUTO
+        return (blocks,)
     is_nested = isinstance(blocks, Sequence) and not all(
         isinstance(name, str) for name in blocks
     )
@@ -135,8 +106,8 @@ def _check_among(value: object, valid: tuple[object, ...], name: str) -> None:
 
 
 _CHECKS: dict[str, Callable[..., None]] = {
-    'model': partial(_check_among, valid=('mlp', 'trees', None)),
-    'scaling': partial(_check_among, valid=SCALINGS),
+    'model': partial(_check_among, valid=('mlp', 'trees')),
+    'scaling': partial(_check_among, valid=('rows', 'columns', None)),
     'components': _check_components,
     'feature_eps': _check_eps,
     'feature_hops': _check_hops,

@@ -95,7 +95,7 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
 
     class_weight: ClassWeight = None
     minus_one: MinusOne = None
-    rounds: int | Sequence[int] = (0, 1, 2, 3)
+    rounds: str | int | Sequence[int] = 'auto'
 
     @property
     def classes_(self) -> Values:

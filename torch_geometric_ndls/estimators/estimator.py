@@ -36,12 +36,12 @@ from ..storage.migrations import VERSION, pickles
 from ..utils.progress import progress_bar
 from ..utils.ranks import Ranks
 from ..utils.seeding import training_scope, without_autocast
-from .choices import read_choices, read_models
+from .choices import Settings, read_choices, read_estimator
 from .pipeline import FittedModel, Pipeline
+from .plan import Plan
+from .portfolio import Outcome, Portfolio
 from .preparation import open_snapshots, pose_problem, read_training_labels
-from .selection import Selection, select
 from .serving import ServedRows
-from .stages import Stages
 
 Eps = float | Sequence[float | None] | None
 
@@ -67,8 +67,8 @@ class RowEstimator(BaseEstimator):
     components: str | int | Sequence[int | None] | None = 'auto'
     feature_eps: str | Eps = 'auto'
     feature_hops: str | int | Sequence[int] = 'auto'
-    alpha: float | Sequence[float] = (0.15, 0.0)
-    label_eps: Eps = (0.1, None, 0.3, 0.05, 0.015)
+    alpha: str | float | Sequence[float] = 'auto'
+    label_eps: str | Eps = 'auto'
     label_hops: str | int | Sequence[int] = 'auto'
     known_labels: bool | Sequence[bool] = (False, True)
     r: float = 0.5
@@ -114,58 +114,64 @@ class RowEstimator(BaseEstimator):
         :meta private:
         """
         params = {'rounds': 0, 'class_weight': None} | self._settings
-        models = read_models(self.estimator, self._is_regressor)
-        choices = read_choices(params, models)
+        estimator = read_estimator(self.estimator, self._is_regressor)
+        choices = read_choices(params)
         with (
             training_scope(),
             progress_bar(progress, desc='NDLS', unit=' models', leave=False) as bar,
         ):
-            problem, view, grid = pose_problem(
-                graph,
-                node_type,
-                labels,
-                params,
-                choices,
-                models,
-                Ranks(group),
-                bar.update,
+            problem, grid = pose_problem(
+                graph, node_type, labels, params, choices, Ranks(group)
             )
-            selection = select(problem, Stages(problem, view, choices, self.embeddings))
+            plan = Plan(problem, choices, estimator, self.embeddings)
+            portfolio = Portfolio(plan, bar.update)
+            plain, informed = portfolio.fit()
         y = graph[node_type].get(labels.encoding.attr)
         is_double = self._is_regressor and getattr(y, 'dtype', None) != torch.float32
         self._model = FittedModel(
-            view.scope,
+            problem.view.scope,
             labels.encoding,
-            selection.plain.result,
-            selection.informed and selection.informed.result,
+            plain.pipeline,
+            informed and informed.pipeline,
             grid,
             'float64' if is_double else 'float32',
         )
-        self.scoring_ = problem.run.scoring.name
-        self._report(selection, problem.snapshots, len(labels.val) > 0)
+        self._report(portfolio, plain, informed)
         return self
 
     def _report(
-        self, selection: Selection, snapshots: Snapshots, has_val: bool
+        self, portfolio: Portfolio, plain: Outcome, informed: Outcome | None
     ) -> None:
-        plain, informed, trials = selection
-        names = self._settings
-        self.best_params_ = {k: v for k, v in plain.settings.items() if k in names}
+        def arguments(settings: Settings) -> Settings:
+            return {k: v for k, v in settings.items() if k in self._settings}
+
+        self.scoring_ = portfolio.run.scoring.name
+        self.best_params_ = arguments(plain.settings) | {'known_labels': bool(informed)}
+        self.known_params_ = informed and {
+            name: value
+            for name, value in informed.settings.items()
+            if name.startswith('label_') or (name, value) not in plain.settings.items()
+        }
+        best = informed or plain
+        self.best_score_ = portfolio.score(plain.predictions, plain.pipeline.thresholds)
+        self.known_score_ = portfolio.score(best.predictions, best.pipeline.thresholds)
         self.trials_ = [
-            {k: v for k, v in trial.items() if k in names or k == 'score'}
-            for trial in trials
+            arguments(settings)
+            | {
+                'score': portfolio.score(predictions),
+                'weight': plain.pipeline.weight_of(member),
+                'known_weight': best.pipeline.weight_of(member),
+            }
+            for settings, member, predictions in portfolio.trials
         ]
-        self.best_score_ = plain.score.value if has_val else float('nan')
-        self.known_params_ = informed and informed.settings
-        self.known_score_ = (
-            informed.score.value if informed and has_val else self.best_score_
-        )
-        self.hops_, self.num_capped_ = torch.zeros(snapshots.num_rows).long(), {}
-        stage, smoothing = plain.result.features, plain.result.smoothing
+        snapshots = portfolio.snapshots
+        self.hops_ = torch.zeros(snapshots.num_rows, dtype=torch.long)
+        self.num_capped_ = {}
+        stage, smoothing = plain.pipeline.stages[0], plain.pipeline.smoothing
         for name, depth in (('features', stage.depth), ('labels', smoothing)):
             self.num_capped_[name] = 0
             if depth is not None:
-                hops = snapshots.latest().hops(*depth[:2]).long()
+                hops = snapshots.whole.hops(*depth[:2]).long()
                 self.num_capped_[name] = int((hops >= depth[1]).sum())
                 self.hops_ = hops if name == 'features' else self.hops_
 
@@ -175,24 +181,24 @@ class RowEstimator(BaseEstimator):
 
     @property
     def estimator_(self) -> Any:
-        return self._model.plain.predictor.model
+        return self._model.plain.members[0].predictor.model
 
     @property
     def known_estimator_(self) -> Any:
-        return (self._model.informed or self._model.plain).predictor.model
+        return (self._model.informed or self._model.plain).members[0].predictor.model
 
     @property
     def n_features_in_(self) -> int:
         scope = self._model.scope
         header = scope.schema.headers.get((scope.node_type, 'x'))
-        return header.width if header else len(self._model.plain.features.own.names)
+        return header.width if header else len(self._model.plain.stages[0].own.names)
 
     def get_feature_names_out(self, known: bool = False) -> Any:
         """The names of the columns of ``estimator_``, or of ``known_estimator_``."""
         check_is_fitted(self)
         model = self._model
         pipeline = (known and model.informed) or model.plain
-        parts = pipeline.features.parts(GraphView(CheckedGraph(), model.scope))
+        parts = pipeline.stages[0].parts(GraphView(CheckedGraph(), model.scope))
         return np.array([name for part in parts for name in part.names], dtype=object)
 
     def predict(
@@ -287,7 +293,7 @@ class RowEstimator(BaseEstimator):
         snapshots.expect(pipeline.depths)
         with torch.no_grad(), without_autocast():
             out = snapshots.gather(
-                rows, lambda view, at: pipeline(view, at, known_in(view, labels)), False
+                rows, lambda view, at: pipeline(view, at, known_in(view, labels))
             )
         return out.to(getattr(torch, self._model.dtype))
 

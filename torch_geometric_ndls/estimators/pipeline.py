@@ -1,4 +1,4 @@
-"""The three fitted stages, from a graph to predictions."""
+"""A fitted portfolio, from a graph to predictions."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -7,17 +7,26 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..features.columns.reader import RowReader
+from ..features.columns.reader import MAX_ROWS_PER_BATCH
 from ..features.neighborhood.scope import Scope
-from ..features.neighborhood.stage import NO_LABELS, FeatureStage
+from ..features.neighborhood.stage import FeatureStage
+from ..features.neighborhood.table import BlockTable
 from ..features.neighborhood.view import GraphView
 from ..graph.past import TimeGrid
 from ..labels.encoding import LabelEncoding
 from ..labels.metrics import Kind
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
 from ..storage.encoding import stored
-from ..utils.ranks import Ranks
 from .base import RowPredictor, predict_rows
+
+
+@stored('member')
+class Member(NamedTuple):
+    """A base model, the columns that it reads, and its share of the result."""
+
+    features: FeatureStage
+    predictor: RowPredictor
+    weight: float = 1.0
 
 
 @stored('fallback')
@@ -31,56 +40,70 @@ class Fallback(NamedTuple):
 @stored('pipeline')
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    """Features, a base model and label smoothing.
+    """The weighted mean of some base models, and the label smoothing after it.
 
     Attributes:
         kind: The kind of labels.
-        features: Makes the rows.
-        predictor: The base model.
+        members: The models, with the greatest weight first.
         smoothing: The last stage, if there is one.
         spreads_known: Whether that takes known labels as further sources.
-        fallback: For a base model that reads neighbours' labels.
+        fallback: For members that read neighbours' labels.
         thresholds: Where each of several labels counts as predicted.
     """
 
     kind: Kind
-    features: FeatureStage
-    predictor: RowPredictor
+    members: list[Member]
     smoothing: LabelSmoothing | None = None
     spreads_known: bool = False
     fallback: Fallback | None = None
     thresholds: Tensor = field(default_factory=lambda: torch.tensor(0.5))
 
     @property
+    def stages(self) -> list[FeatureStage]:
+        """What the members read, and then what those of the fallback do."""
+        inner = [] if self.fallback is None else self.fallback.pipeline.stages
+        return [member.features for member in self.members] + inner
+
+    @property
     def depths(self) -> list[Depth]:
-        depths = [self.features.depth, self.smoothing and self.smoothing[:2]]
-        inner = [] if self.fallback is None else self.fallback.pipeline.depths
-        return [depth for depth in depths if depth] + inner
+        depths = [stage.depth for stage in self.stages if stage.depth]
+        return [*depths, self.smoothing[:2]] if self.smoothing else depths
+
+    def weight_of(self, member: Member) -> float:
+        """The share of a model in the mean, which is 0 if it was left out."""
+        return sum(m.weight for m in self.members if m.predictor is member.predictor)
 
     def __call__(self, view: GraphView, rows: Tensor, known: Known) -> Tensor:
         if self.smoothing is None:
             return self.unsmoothed(view, rows, known)
         every = torch.arange(view.count(view.node_type))
         predictions = self.unsmoothed(view, every, known)
-        sources = known if self.spreads_known else None
-        return self.smooth(view, [self.smoothing], predictions, sources, rows)[0]
+        return self.smooth(view, [self.smoothing], predictions, known, rows)[0]
 
-    def unsmoothed(
-        self,
-        view: GraphView,
-        rows: Tensor,
-        known: Known,
-        ranks: Ranks | None = None,
-        dtype: torch.dtype | None = None,
-    ) -> Tensor:
-        """The base model's predictions."""
-        x = RowReader(self.features.reader(view, known), rows)
-        out = predict_rows(self.predictor, x, ranks, dtype)
-        if self.fallback is not None and self.features.labels is not None:
+    def unsmoothed(self, view: GraphView, rows: Tensor, known: Known) -> Tensor:
+        """The members' mean, from the blocks of one batch of rows at a time."""
+        tables = (
+            BlockTable.read(self.stages, view, batch, known)
+            for batch in rows.split(MAX_ROWS_PER_BATCH)
+        )
+        return torch.cat(
+            [self.mean(table, torch.arange(len(table.rows))) for table in tables]
+        )
+
+    def mean(self, table: BlockTable, positions: Tensor) -> Tensor:
+        """The members' mean for some rows of a table."""
+        out = torch.stack(
+            [
+                weight * predict_rows(predictor, table.reader(features, positions))
+                for features, predictor, weight in self.members
+            ]
+        ).sum(dim=0)
+        if self.fallback is not None:
             other, least = self.fallback
-            trust = self.features.labels.coverage(view, known, rows) / least
+            stage = next(stage for stage in self.stages if stage.labels)
+            trust = table.coverage(stage)[positions] / least
             few = (trust < 1).nonzero()[:, 0]
-            plain = other.unsmoothed(view, rows[few], NO_LABELS, ranks, dtype)
+            plain = other.mean(table, positions[few])
             out[few] = plain.lerp(out[few], trust[few, None].to(out))
         return out
 
@@ -89,14 +112,17 @@ class Pipeline:
         view: GraphView,
         settings: Sequence[LabelSmoothing],
         predictions: Tensor,
-        known: Known | None,
+        known: Known,
         rows: Tensor,
     ) -> list[Tensor]:
+        """Some rows after each smoothing of the predictions of all nodes."""
+
         def spread(x: Tensor, depths: Sequence[Depth], key: Hashable) -> list[Tensor]:
             return view.smooth(x, depths, rows, ('predictions', key))
 
+        sources = known if self.spreads_known else None
         return smooth_predictions(
-            spread, self.kind, settings, predictions, known, rows, view.max_columns
+            spread, self.kind, settings, predictions, sources, rows, view.max_columns
         )
 
 

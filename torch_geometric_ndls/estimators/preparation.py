@@ -1,7 +1,7 @@
 """Reads a user's graph for an estimator, and refuses what would mislead."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -30,11 +30,9 @@ from ..labels.scoring import Scoring
 from ..smoothing.adjacency import checksum
 from ..utils.checks import check_count, check_fraction
 from ..utils.ranks import Ranks
-from .base import BaseModel, Run
-from .choices import AUTO
+from .base import Problem, Run
+from .choices import Choices
 from .pipeline import FittedModel
-from .problem import Problem
-from .search import Choices
 
 Params = Mapping[str, Any]
 
@@ -96,14 +94,12 @@ def pose_problem(
     labels: Labels,
     params: Params,
     choices: Choices,
-    models: Mapping[str | None, BaseModel],
     ranks: Ranks,
-    count_fit: Callable[[], object],
-) -> tuple[Problem, GraphView, TimeGrid | None]:
-    """The problem, the graph to fit scales and projections on, and the time groups."""
+) -> tuple[Problem, TimeGrid | None]:
+    """The problem and, under the time rule, how its rows are grouped by time."""
     check_fraction(params['r'], 'r')
     is_mapped = is_on_disk(graph[node_type].get('x'))
-    if is_mapped and any(choices['feature_eps']):
+    if is_mapped and choices.get('feature_eps') != (None,):
         raise ValueError(
             f'{store_name(node_type)}.x is a mapped file, and smoothing it here would '
             f'load it whole: smooth it with smooth_file and set feature_eps=None, or '
@@ -119,8 +115,7 @@ def pose_problem(
         int(params['seed']),
         ranks,
     )
-    # The search for a set of blocks may try any of them.
-    blocks = BLOCKS if choices['blocks'] == AUTO else sum(choices['blocks'], ())
+    blocks = sum(choices.get('blocks', [BLOCKS]), ())
     times = split_times(graph, node_type, params['time_attr'], params['transductive'])
     scope = Scope.fit(
         graph,
@@ -140,7 +135,7 @@ def pose_problem(
     if times and not is_mapped:
         end = times[node_type][labels.train].max().item()
         view = view_until(graph, scope, times, end)
-    return Problem(snapshots, labels, models, run, count_fit), view, grid
+    return Problem(labels, snapshots, view, run), grid
 
 
 def open_snapshots(
@@ -148,7 +143,7 @@ def open_snapshots(
 ) -> Snapshots:
     """A graph to predict on."""
     scope, graph = model.scope.open(graph)
-    if (structure := model.plain.features.own.structure) is not None:
+    if (structure := model.plain.stages[0].own.structure) is not None:
         structure.check(graph)
     return Snapshots(graph, scope, scope.times(graph), model.grid, view)
 

@@ -48,8 +48,8 @@ class ServedRows(Served):
         self._revises = (
             pipeline.smoothing is not None
             and model.grid is None
-            and pipeline.features.blocks == SMOOTHED
-            and pipeline.features.own.structure is None
+            and all(stage.blocks == SMOOTHED for stage in pipeline.stages)
+            and pipeline.stages[0].own.structure is None
         )
         view.freeze(keep_features=self._revises)
 

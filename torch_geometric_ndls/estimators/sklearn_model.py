@@ -14,28 +14,18 @@ from torch import Tensor
 from ..labels.metrics import UNSEEN_CLASS, Kind, indicators
 from ..storage.encoding import stored
 from ..storage.trees import tree_arrays
-from .base import Examples, Run
+from .base import Examples, Run, sample_positions
 from .trees import BoostedTrees
 
 Data = tuple[Tensor, Tensor]
 
-
-def boosted_trees(regression: bool) -> 'SklearnModel':
-    """The default trees, which stop early on the validation rows."""
-    from sklearn import ensemble
-
-    kind = 'Regressor' if regression else 'Classifier'
-    trees = getattr(ensemble, f'HistGradientBoosting{kind}')(
-        learning_rate=0.06,
-        max_iter=600,
-        max_features=0.3,
-        max_bins=127,
-        l2_regularization=1.0,
-        early_stopping=True,
-        n_iter_no_change=20,
-        tol=1e-4,
-    )
-    return DefaultTrees(trees)
+# The rows times the columns times the trees that boosting may take: a second or two.
+# Beyond that it takes fewer rounds, and then a sample of the rows.
+TREE_WORK = 2**28
+LEAST_ROUNDS, MAX_ROUNDS = 50, 300
+LEAST_TREE_ROWS = 2**13
+# Fewer rounds take longer steps, so that their learning rates add up to this.
+TOTAL_RATE = 8
 
 
 @dataclass(frozen=True)
@@ -149,8 +139,35 @@ def _validation_options(estimator: Any, val: Data, weights: Any) -> dict[str, An
     return {name: value for name, value in options.items() if name in takes}
 
 
+@dataclass(frozen=True)
 class DefaultTrees(SklearnModel):
-    """Keeps only the trees' arrays, since scikit-learn's load in no other release."""
+    """Boosted trees whose cost is bounded, and which stop early on validation rows.
+
+    Only their arrays are kept, since scikit-learn's load in no other release.
+    """
+
+    estimator: Any = None
+
+    def train(self, train: Examples, val: Examples, run: Run) -> 'FittedEstimator':
+        from sklearn import ensemble
+
+        cells_per_row = train.x.width * run.trees_per_round
+        affordable = max(TREE_WORK // (LEAST_ROUNDS * cells_per_row), LEAST_TREE_ROWS)
+        train = train.at(sample_positions(train.targets, affordable, run.seed))
+        rounds = TREE_WORK // (len(train.x) * cells_per_row)
+        rounds = min(max(rounds, LEAST_ROUNDS), MAX_ROUNDS)
+        kind = 'Regressor' if run.kind == 'regression' else 'Classifier'
+        trees = getattr(ensemble, f'HistGradientBoosting{kind}')(
+            learning_rate=max(TOTAL_RATE / rounds, 0.06),
+            max_iter=rounds,
+            max_features=0.3,
+            max_bins=127,
+            l2_regularization=1.0,
+            early_stopping=True,
+            n_iter_no_change=10,
+            tol=1e-4,
+        )
+        return SklearnModel.train(DefaultTrees(trees), train, val, run)
 
     def _fit(self, train: Data, weights: Tensor, val: Data, run: Run) -> BoostedTrees:
         return BoostedTrees(**tree_arrays(super()._fit(train, weights, val, run)))

@@ -92,8 +92,8 @@ class TorchModel(BaseEstimator):
 
         :meta private:
         """
-        device, x, val_x = torch.device(self.device), _load(train.x), _load(val.x)
-        scaling = Scaling.fit_overall(x)
+        device, x, val_x = torch.device(self.device), train.x, _load(val.x)
+        scaling = Scaling.fit_overall(x.sample())
         with seeded(run.seed, device=device):
             module = self._build(scaling(x.take(slice(2))), run.num_outputs)
         units = KINDS[run.kind].units(train.targets)

@@ -120,7 +120,6 @@ class Smoothed:
             smoothed = self.timeline.gather_many(
                 self.rows[free],
                 lambda view, rows: smooth_on(view, task, settings, own, known, rows),
-                keep=False,
             )
             for out, values in zip(results, smoothed, strict=True):
                 out[free] = values

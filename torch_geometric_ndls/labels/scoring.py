@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple, Self
 
@@ -28,6 +28,8 @@ ScoringLike = str | Callable[..., float] | None
 
 # A class is rare below this part of an even share: one row in ten, of two classes.
 RARE = 0.2
+# Of more classes some are always rare, and each would cost a sort for every score.
+FEW_CLASSES = 10
 # A call is close within SOFTNESS / sqrt(rows) of the typical margin.
 SOFTNESS = 2.0
 # The weight of the squared error, which is just enough to break ties.
@@ -78,7 +80,7 @@ class Scoring:
 
         The default is R² in regression, average precision for several labels, ROC AUC
         for two classes and accuracy for more. Beside a rare class, which those barely
-        see, average precision has an equal say.
+        see, average precision has an equal say, for up to ten classes.
 
         Raises:
             ValueError: If ``scoring`` is unknown, or does not apply to such labels.
@@ -90,7 +92,8 @@ class Scoring:
             counts = targets.unique(return_counts=True)[1]
             has_rare = bool(counts.min() < RARE * counts.float().mean())
         if scoring is None:
-            measures = (usual, 'average_precision') if has_rare else (usual,)
+            has_say = has_rare and len(encoding.classes) <= FEW_CLASSES
+            measures = (usual, 'average_precision') if has_say else (usual,)
             return cls(encoding, measures, has_rare)
         if not callable(scoring) and scoring not in get_scorer_names():
             raise ValueError(
@@ -127,11 +130,6 @@ class Scoring:
         # The same swap puts the thresholds back in the order of the classes.
         *_, tuned = self.encoding.positive_second(predictions, targets, tuned)
         return max(tuned, plain, key=lambda each: self(predictions, targets, each).soft)
-
-    def among(self, positions: Tensor) -> Self:
-        """The scoring of a problem that has only some of the classes."""
-        classes = [self.encoding.classes[at] for at in positions.tolist()]
-        return replace(self, encoding=replace(self.encoding, classes=classes))
 
     def __call__(
         self, predictions: Tensor, targets: Tensor, thresholds: Thresholds = 0.5

@@ -218,6 +218,7 @@ class NeighborhoodFeatures(BaseTransform):
             check_relations(graph, scope.node_type, known, self.edge_types)
             encoding = known.encoding
             labels = LabelBlock.fit(
+                view,
                 neighborhood,
                 encoding,
                 torch.zeros(()),
@@ -275,5 +276,5 @@ class NeighborhoodFeatures(BaseTransform):
             return torch.cat([torch.empty(len(rows), 0), *columns], dim=1)
 
         return Snapshots(graph, scope, scope.times(graph), grid).gather(
-            table.rows(None), read, False
+            table.rows(None), read
         )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...graph.lazy import BLOCK_ENTRIES, Matrix
+from .projection import sample_rows
 
 MAX_ROWS_PER_BATCH = 2**13
 
@@ -41,6 +42,11 @@ class RowReader:
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """These rows after a function that treats each on its own."""
         return replace(self, read=lambda index: function(self.read(index)))
+
+    def sample(self) -> Self:
+        """One batch of these rows, which is enough for their moments."""
+        positions = sample_rows(len(self), MAX_ROWS_PER_BATCH, seed=0)
+        return replace(self, index=self.index[positions])
 
     def take(self, positions: Tensor | slice) -> Tensor:
         return self.read(self.index[positions])

@@ -1,7 +1,7 @@
 """Blocks of columns that describe a node by its neighbourhood."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -15,22 +15,41 @@ from ...graph.lookup import pair_keys
 from ...smoothing.aggregation import Aggregation
 from ...storage.encoding import stored
 from .inputs import MAX_WIDTH, InputColumns
-from .paths import Path, Step, is_directed, list_paths, path_name
+from .paths import Path, Step, has_repeats, is_directed, list_paths, path_name
 from .view import GraphView
 
 # The most columns of a block, whatever the number of relations.
 MAX_MEANS, MAX_DIRECTIONS, MAX_EXTREMES = 2048, 1024, 1024
 MAX_EDGE_WIDTH = 16
+# From this width on, columns are words or embeddings, whose extremes say little.
+WIDE_INPUT = 64
+# From here on, a pass over the graph costs about as much as a small model.
+MANY_EDGES = 2**20
 
 MakeColumns = Callable[[Matrix, list[str], int, int], InputColumns]
 
 
 class Part(NamedTuple):
-    """Some columns of a block, and a function that gives them for node numbers."""
+    """Some columns of a block.
+
+    Attributes:
+        block: The name of the block.
+        names: The names of the columns.
+        read: Gives them for node numbers.
+        needs_graph: Whether they depend on more than the node itself.
+        variant: What tells them from other columns of the same names.
+    """
 
     block: str
     names: list[str]
     read: Callable[[Tensor], Tensor]
+    needs_graph: bool = True
+    variant: Hashable = None
+
+    @property
+    def key(self) -> Hashable:
+        """Is equal for parts that hold the same values."""
+        return self.block, self.variant, *self.names
 
 
 @stored('neighborhood')
@@ -44,6 +63,7 @@ class Neighborhood:
         weighted: The relations that have weights.
         paths: The paths that ignore the direction of relations within a type.
         directed: Those that follow it.
+        repeated: The one-way steps of the relations that have repeated edges.
     """
 
     inputs: dict[NodeType, InputColumns]
@@ -51,6 +71,7 @@ class Neighborhood:
     weighted: list[EdgeType]
     paths: list[Path]
     directed: list[Path]
+    repeated: list[Step] = field(default_factory=list)
 
     @classmethod
     def fit(
@@ -72,12 +93,17 @@ class Neighborhood:
             max_hops = 3 if all(s.source == s.target for s in steps) else 4
         paths = list_paths(steps, node_type, max_hops)
         one_way = [
-            step._replace(direction=direction)
+            each
             for step in steps
             if step.direction == 'both' and (by_schema or is_directed(graph, step))
-            for direction in ('forward', 'backward')
+            for each in step.one_way
         ]
-        directed = list_paths(one_way, node_type, min(max_hops, 2))
+        repeated = [
+            each
+            for step in view.steps_to(node_type)
+            if by_schema or has_repeats(graph, step)
+            for each in step.one_way
+        ]
 
         # Every single relation gets a mean, if need be of fewer columns.
         share = MAX_MEANS // max(len(view.steps_to(node_type)), 1) - 1
@@ -94,7 +120,21 @@ class Neighborhood:
                 x = view.matrix(*place)
                 edge_inputs[edge_type] = make(x, view.names(*place), width, seed)
         weighted = [t for t in listed if 'edge_weight' in graph[t]]
-        return cls(inputs, edge_inputs, weighted, paths, directed)
+        # Two hops have four pairs of directions, which are worth a small cost only.
+        is_costly = _is_wide(inputs) or graph.num_edges >= MANY_EDGES
+        hops = 1 if is_costly and not by_schema else min(max_hops, 2)
+        directed = list_paths(one_way, node_type, hops)
+        return cls(inputs, edge_inputs, weighted, paths, directed, repeated)
+
+    def optional_blocks(self) -> set[str]:
+        """Those of the further blocks that have something to say on this graph."""
+        has_columns = {
+            'extremes': not _is_wide(self.inputs),
+            'directions': self.directed,
+            'repeats': self.repeated,
+            'edges': self.edge_inputs,
+        }
+        return {block for block in has_columns if has_columns[block]}
 
     def degree(self, view: GraphView) -> Iterator[Part]:
         """The log degree in each relation, and the log of its total weight."""
@@ -122,7 +162,33 @@ class Neighborhood:
         width = max(MAX_EXTREMES // max(2 * len(steps), 1), 1)
         for step in steps:
             names = [self._names(kind, (step,))[:width] for kind in ('max', 'min')]
-            yield Part('extremes', names[0] + names[1], partial(read, step))
+            yield Part(
+                'extremes', names[0] + names[1], partial(read, step), variant=step
+            )
+
+    def repeats(self, view: GraphView) -> Iterator[Part]:
+        """How often a node's edges are listed, and means that count every listing."""
+
+        def lay_out(step: Step) -> Aggregation:
+            # With values, a relation is listed without its reverse.
+            own = [t for t in step[:1] if t in view.graph.edge_types]
+            marks = {t: torch.ones(view.graph[t].num_edges) for t in own}
+            index = view.edges(step, marks)[0]
+            if step.source == step.target:
+                index = index[:, index[0] != index[1]]
+            return Aggregation(index, (view.size(step.source), view.size(step.target)))
+
+        def read(step: Step, rows: Tensor) -> Tensor:
+            layout = view.cached(('edges', 'repeats', step), partial(lay_out, step))
+            count = layout.degree[rows, None].float()
+            each = count.clamp(min=1) / view.degree(step)[rows, :1].clamp(min=1)
+            mean = layout.mean(self.passed_on(view, step.source), rows)
+            return torch.cat([count.log1p(), each.log(), mean], dim=1)
+
+        for (step,) in self._within([(s,) for s in self.repeated], MAX_DIRECTIONS):
+            names = [f'log_edges({step.name})', f'log_repeats({step.name})']
+            names += self._names('edge_mean', (step,))
+            yield Part('repeats', names, partial(read, step), variant=step)
 
     def edges(self, view: GraphView) -> Iterator[Part]:
         """The sum, mean and extremes of the features of a node's edges."""
@@ -154,7 +220,7 @@ class Neighborhood:
                     for kind in ('sum', 'mean', 'max', 'min')
                     for name in self.edge_inputs[edge_type].names
                 ]
-                yield Part('edges', names, partial(read, step, edge_type))
+                yield Part('edges', names, partial(read, step, edge_type), variant=step)
 
     def passed_on(self, view: GraphView, node_type: NodeType) -> Tensor:
         """A type's input and its log degree, for all its nodes."""
@@ -178,7 +244,7 @@ class Neighborhood:
             names = [f'log_degree({step.name})']
             if any(edge_type in self.weighted for edge_type in step[:2]):
                 names.append(f'log_weight({step.name})')
-            yield Part(block, names, partial(read, step, len(names)))
+            yield Part(block, names, partial(read, step, len(names)), variant=step)
 
     def _means(
         self, block: str, view: GraphView, paths: list[Path], limit: int
@@ -191,7 +257,9 @@ class Neighborhood:
             return view.mean_of_means(path, before, rows, ('means', path[:-1]))
 
         for path in self._within(paths, limit):
-            yield Part(block, self._names('mean', path), partial(read, path))
+            yield Part(
+                block, self._names('mean', path), partial(read, path), variant=path
+            )
 
     def _within(self, paths: list[Path], limit: int) -> Iterator[Path]:
         for path in paths:
@@ -222,6 +290,10 @@ def _distinct(index: Tensor, x: Tensor) -> Tensor:
     return torch.from_numpy(
         np.unique(rows.view(f'V{8 * len(columns)}'), return_index=True)[1]
     )
+
+
+def _is_wide(inputs: dict[NodeType, InputColumns]) -> bool:
+    return any(len(columns.names) >= WIDE_INPUT for columns in inputs.values())
 
 
 def _single_steps(paths: list[Path]) -> list[Step]:

@@ -19,6 +19,8 @@ from .view import GraphView
 MAX_WIDTH = 128
 WORD_COMPONENTS = 64
 BASIS_ROWS = 4096
+# With so many nodes, finding the directions of their links is a large part of a fit.
+MANY_NODES = 2**16
 # What sparse features keep, where they are all that a node's own columns are made of.
 SPARSE_COMPONENTS = 256
 
@@ -98,8 +100,9 @@ class OwnInput:
             scaling = Scaling.by_kind(x, SPARSE_COMPONENTS, seed)
             columns = InputColumns(scaling, scaling.labels(names))
             return cls(columns.names, projection=columns)
+        width = MAX_WIDTH if view.count(node_type) < MANY_NODES else MAX_WIDTH // 2
         structure = Structure.fit(
-            view.graph, node_type, view.scope.edge_types, seed=seed
+            view.graph, node_type, view.scope.edge_types, width, seed
         )
         if structure.out_channels == 0:
             raise ValueError(

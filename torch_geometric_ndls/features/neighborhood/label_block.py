@@ -15,14 +15,16 @@ from torch import Tensor
 
 from ...labels.encoding import LabelEncoding
 from ...labels.metrics import UNSEEN_CLASS, indicators
-from ...smoothing.labels import Known
+from ...smoothing.labels import Depth, Known
 from ...storage.encoding import stored
 from .blocks import Neighborhood, Part, follow
 from .paths import Path, path_name
 from .view import GraphView
 
-FOLDS = 16
-MAX_COLUMNS, MAX_PRODUCTS = 512, 32
+# Each fold costs a pass over all edges. Where that makes more than `FOLD_EDGES` in all,
+# there are fewer folds, down to the least.
+FOLDS, LEAST_FOLDS, FOLD_EDGES = 16, 4, 2**21
+MAX_COLUMNS, MAX_PRODUCTS = 192, 32
 
 
 @stored('label_block')
@@ -38,6 +40,10 @@ class LabelBlock:
             of the node in the middle, which can say what its neighbours' labels mean.
         centre: Is subtracted from amounts. It is what a node gets that hears of none.
         seed: Deals the folds.
+        folds: Their number.
+        echo_length: The least length of a path on which they are used. A single step
+            has no way back, but models of format version 2 had folds there too.
+        depth: How far labels are also smoothed, to reach nodes with none nearby.
     """
 
     neighborhood: Neighborhood
@@ -46,15 +52,20 @@ class LabelBlock:
     products: list[Path]
     centre: Tensor
     seed: int
+    folds: int = 16
+    echo_length: int = 1
+    depth: Depth | None = None
 
     @classmethod
     def fit(
         cls,
+        view: GraphView,
         neighborhood: Neighborhood,
         encoding: LabelEncoding,
         centre: Tensor,
         seed: int,
         directed: bool,
+        depth: Depth | None = None,
     ) -> Self:
         """Takes the shortest paths that fit."""
         paths = neighborhood.paths + (neighborhood.directed if directed else [])
@@ -67,7 +78,11 @@ class LabelBlock:
             if len(path) == 2 and path[0].target in neighborhood.inputs:
                 room -= width * (len(neighborhood.inputs[path[0].target].names) + 1)
                 products += [path] if room >= 0 else []
-        return cls(neighborhood, encoding, paths, products, centre, seed)
+        affordable = FOLD_EDGES // max(view.graph.num_edges, 1)
+        folds = min(max(affordable, LEAST_FOLDS), FOLDS)
+        return cls(
+            neighborhood, encoding, paths, products, centre, seed, folds, 2, depth
+        )
 
     def parts(self, view: GraphView, known: Known) -> Iterator[Part]:
         labels = _label_names(self.encoding)
@@ -79,55 +94,58 @@ class LabelBlock:
             inputs = [*self.neighborhood.inputs[first.target].names, 'log_degree']
             product = f'mean({last.name}.({{}} * mean({first.name}.{{}})))'
             names.append([product.format(x, y) for y in labels for x in inputs])
+        if self.depth is not None:
+            names.append([f'smoothed({name})' for name in [*labels, 'is_known']])
         for position, each in enumerate(names):
-            yield Part('labels', each, partial(self._read, view, known, position))
-
-    def coverage(self, view: GraphView, known: Known, rows: Tensor) -> Tensor:
-        """The share of known nodes among those that rows hear from, over all paths."""
-        shares = [
-            self._read(view, known, position, rows)[:, -1].nan_to_num()
-            for position in range(len(self.paths))
-        ]
-        return torch.stack(shares).mean(dim=0)
+            read = partial(self._read, view, known, position)
+            yield Part('labels', each, read, variant=position)
 
     def _read(
         self, view: GraphView, known: Known, position: int, rows: Tensor
     ) -> Tensor:
-        def compute() -> tuple[Tensor, list[Tensor]]:
-            return self._without_echo(view, known)
-
-        place, folded = view.cached(('folds', self), compute)
         sources = view.complete(
             'label sources', view.node_type, lambda: self._sources(view, known)
         )
-        out = self._spread(view, sources, position, rows, 'labels')
-        at = place[rows]
-        out[at >= 0] = folded[position][at[at >= 0]]
+        place = view.cached(('folds', 'place'), lambda: self._deal(view, known))[rows]
+        if position not in self._folded:
+            place = torch.full_like(place, -1)
+        others = self._spread(view, sources, position, rows[place < 0], 'labels')
+        if len(others) == len(rows):
+            return others
+        folded = view.cached(
+            ('folds', *self.paths), lambda: self._without_echo(view, known, sources)
+        )
+        out = folded[position].index_select(0, place.clamp(min=0))
+        out[place < 0] = others
         return out
 
-    def _without_echo(
-        self, view: GraphView, known: Known
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Each node's place among the known ones or -1, and the parts of those."""
-        place = torch.full((view.size(view.node_type),), -1)
+    @property
+    def _folded(self) -> list[int]:
+        """The positions of the parts in which a node could hear its own label."""
+        may_echo = [len(p) >= self.echo_length for p in self.paths + self.products]
+        may_echo.append(self.depth is not None)
+        return [position for position, is_folded in enumerate(may_echo) if is_folded]
+
+    def _shuffle(self, known: Known) -> Tensor:
         generator = torch.Generator().manual_seed(self.seed)
-        order = known.rows[torch.randperm(len(known.rows), generator=generator)]
-        place[order] = torch.arange(len(order))
-        positions = range(len(self.paths) + len(self.products))
-        sources = view.complete(
-            'label sources', view.node_type, lambda: self._sources(view, known)
-        )
-        if len(order) == 0:
-            spread = partial(self._spread, view, sources, rows=order, key='labels')
-            return place, [spread(position) for position in positions]
-        folds = []
-        for rows in order.tensor_split(min(FOLDS, len(order))):
+        return known.rows[torch.randperm(len(known.rows), generator=generator)]
+
+    def _deal(self, view: GraphView, known: Known) -> Tensor:
+        """Each node's place among the shuffled known ones, or -1."""
+        place = torch.full((view.size(view.node_type),), -1)
+        return place.index_copy_(0, self._shuffle(known), torch.arange(len(known.rows)))
+
+    def _without_echo(
+        self, view: GraphView, known: Known, sources: Tensor
+    ) -> dict[int, Tensor]:
+        """The folded parts of the shuffled known nodes, by position."""
+        parts: dict[int, list[Tensor]] = {position: [] for position in self._folded}
+        for rows in self._shuffle(known).tensor_split(min(self.folds, len(known.rows))):
             others = sources.index_fill(0, rows, 0)
-            folds.append(
-                [self._spread(view, others, p, rows, 'fold') for p in positions]
-            )
+            for position, folds in parts.items():
+                folds.append(self._spread(view, others, position, rows, 'fold'))
             view.forget('fold')
-        return place, [torch.cat(parts) for parts in zip(*folds, strict=True)]
+        return {position: torch.cat(parts.pop(position)) for position in self._folded}
 
     def _sources(self, view: GraphView, known: Known) -> Tensor:
         """Labels beside marks of where they are, with zeros elsewhere."""
@@ -147,6 +165,10 @@ class LabelBlock:
     def _spread(
         self, view: GraphView, sources: Tensor, position: int, rows: Tensor, key: str
     ) -> Tensor:
+        if self.depth and position == len(self.paths + self.products):
+            smooth = partial(view.smooth, sources[: view.count(view.node_type)])
+            (out,) = view.cached((key, 'deep'), lambda: smooth([self.depth], None, key))
+            return self._divide(out[rows])
         path = (self.paths + self.products)[position]
         before, last = follow(view, path[:-1], sources, key), view.aggregation(path[-1])
         if position < len(self.paths):
@@ -162,7 +184,8 @@ class LabelBlock:
         """The mean label, or NaN, and the share of known nodes."""
         width = len(_label_names(self.encoding))
         values, marks = spread[:, :width], spread[:, width:]
-        return torch.cat([values / marks, marks.amax(dim=1, keepdim=True)], dim=1)
+        means = values / marks.where(marks > 0, torch.nan)
+        return torch.cat([means, marks.amax(dim=1, keepdim=True)], dim=1)
 
 
 def _label_names(encoding: LabelEncoding) -> list[str]:

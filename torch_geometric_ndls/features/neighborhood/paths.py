@@ -18,6 +18,8 @@ from ...storage.encoding import stored
 
 # With more paths of one length, only those that go along a relation and back are kept.
 MAX_PATHS_PER_LENGTH = 32
+# Rarer repeats than this would give columns that only copy the plain means.
+STRAY_SHARE = 0.01
 
 
 @stored('step')
@@ -47,6 +49,12 @@ class Step(NamedTuple):
     def flipped(self) -> Self:
         other: Any = {'forward': 'backward', 'backward': 'forward', 'both': 'both'}
         return self._replace(direction=other[self.direction])
+
+    @property
+    def one_way(self) -> list[Self]:
+        """This step, or its two directions if it has both."""
+        forward = self._replace(direction='forward')
+        return [forward, forward.flipped] if self.direction == 'both' else [self]
 
     @property
     def name(self) -> str:
@@ -86,16 +94,19 @@ def list_steps(graph: CheckedGraph, edge_types: Sequence[EdgeType]) -> list[Step
 
 
 def is_directed(graph: CheckedGraph, step: Step) -> bool:
-    """Whether the direction of a relation within a type tells anything.
-
-    It does not if each edge is listed both ways, or once and in the order of its ends.
-    """
+    """Whether a relation within a type has an edge that is not listed both ways."""
     src, dst = graph[step.edge_type].edge_index
-    if (src <= dst).all() or (src >= dst).all():
-        return False
     keys = torch.stack([pair_keys(src, dst), pair_keys(dst, src)]).numpy()
     keys.sort()
     return bool((keys[0] != keys[1]).any())
+
+
+def has_repeats(graph: CheckedGraph, step: Step) -> bool:
+    """Whether a relation repeats more than a stray few of its edges, loops aside."""
+    src, dst = graph[step.edge_type].edge_index
+    keys = pair_keys(src, dst)[(src != dst) | (step.source != step.target)].numpy()
+    keys.sort()
+    return bool((keys[1:] == keys[:-1]).sum() > STRAY_SHARE * len(keys))
 
 
 def list_paths(steps: Sequence[Step], node_type: NodeType, max_hops: int) -> list[Path]:

@@ -18,7 +18,15 @@ from ...storage.encoding import stored
 from .paths import Step, list_steps
 
 # The blocks that read the features of other nodes than the described ones.
-ALONG_PATHS = {'degree', 'means', 'extremes', 'directions', 'edges', 'labels'}
+ALONG_PATHS = {
+    'degree',
+    'means',
+    'extremes',
+    'directions',
+    'repeats',
+    'edges',
+    'labels',
+}
 
 
 @stored('scope')

@@ -195,7 +195,6 @@ class Snapshots:
         self.whole, self.times = view(graph, scope), times
         self.num_rows = self.whole.count(scope.node_type)
         self.time = None if grid is None else times.get(scope.node_type)
-        self._views: dict[float, PastView] = {}
         self._depths: list[Depth] = []
         if grid is not None and self.time is not None:
             self._cut_offs = grid.cut_offs(self.time)
@@ -208,50 +207,34 @@ class Snapshots:
         self._depths = list(depths)
         self.whole.expect(self._depths)
 
-    def forget(self, *names: str) -> None:
-        """See :meth:`GraphView.forget`."""
-        for view in (self.whole, *self._views.values()):
-            view.forget(*names)
-
-    def latest(self) -> GraphView:
-        """The view of the latest rows that were asked for."""
-        return self._views[max(self._views)] if self._views else self.whole
-
-    def groups(self, rows: Tensor, keep: bool) -> Iterator[tuple[GraphView, Tensor]]:
+    def groups(self, rows: Tensor) -> Iterator[tuple[GraphView, Tensor]]:
         """Yields views, each with the positions of the rows that it describes."""
         if self.time is None or len(rows) == 0:
             yield self.whole, torch.arange(len(rows))
             return
         cut_offs = self._cut_offs[rows]
         for cut_off in cut_offs.unique():
-            view = self._views.get(cut_off.item())
-            if view is None:
-                end = self.time[self._cut_offs == cut_off].max()
-                span = torch.stack([cut_off, end])
-                view = self._view_at(span)
-                view.expect(self._depths)
-                if keep:
-                    self._views[cut_off.item()] = view
+            end = self.time[self._cut_offs == cut_off].max()
+            view = self._view_at(torch.stack([cut_off, end]))
+            view.expect(self._depths)
             yield view, (cut_offs == cut_off).nonzero()[:, 0]
 
     def gather(
         self,
         rows: Tensor,
         compute: Callable[[GraphView, Tensor], Tensor],
-        keep: bool = True,
     ) -> Tensor:
-        """Joins ``compute(view, its rows)``. Views that are kept keep their work."""
-        return self.gather_many(rows, lambda *group: [compute(*group)], keep)[0]
+        """Joins ``compute(view, its rows)``. No snapshot outlives its turn."""
+        return self.gather_many(rows, lambda *group: [compute(*group)])[0]
 
     def gather_many(
         self,
         rows: Tensor,
         compute: Callable[[GraphView, Tensor], list[Tensor]],
-        keep: bool = True,
     ) -> list[Tensor]:
         """Like :meth:`gather`, for several results."""
         positions, parts = [], []
-        for view, at in self.groups(rows, keep):
+        for view, at in self.groups(rows):
             positions.append(at)
             parts.append(compute(view, rows[at]))
         if len(parts) == 1:

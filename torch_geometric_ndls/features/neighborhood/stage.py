@@ -1,6 +1,6 @@
 """All the columns that a row model reads of a node, block by block."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -20,6 +20,7 @@ from .blocks import Neighborhood, Part
 from .history import HistoryBlock
 from .inputs import InputColumns, OwnInput
 from .label_block import LabelBlock
+from .scope import ALONG_PATHS
 from .view import GraphView
 
 BLOCKS = (
@@ -29,6 +30,7 @@ BLOCKS = (
     'means',
     'extremes',
     'directions',
+    'repeats',
     'edges',
     'history',
     'embeddings',
@@ -36,6 +38,8 @@ BLOCKS = (
 )
 # A block or part with fewer columns gets less weight, as it can say less.
 FULL_WEIGHT_WIDTH = 8
+# Labels say more than any features, so they may weigh as much as this many blocks.
+LABEL_WEIGHT = 4
 NO_LABELS = Known(torch.empty(0, dtype=torch.long), torch.empty(0, dtype=torch.long))
 
 
@@ -78,13 +82,17 @@ class FeatureStage:
         for block in self.blocks:
             if block == 'own' or (block == 'smoothed' and self.depth is None):
                 own = self.own.names if self.raw else names
-                yield Part(block, own, partial(self._read_own, view))
+                read = partial(self._read_own, view)
+                yield Part(
+                    block, own, read, self.own.structure is not None, self.scaling
+                )
             elif block == 'smoothed':
                 read = partial(self._read_smoothed, view)
-                yield Part(block, [f'smoothed({name})' for name in names], read)
+                smoothed = [f'smoothed({name})' for name in names]
+                yield Part(block, smoothed, read, variant=self._smoothed_key)
             elif block == 'embeddings' and self.embeddings is not None:
                 read = partial(_read_attr, view, *self.embeddings)
-                yield Part(block, self.embeddings[1].names, read)
+                yield Part(block, self.embeddings[1].names, read, needs_graph=False)
             elif block == 'labels' and self.labels is not None:
                 yield from self.labels.parts(view, known)
                 if self.history is not None:
@@ -93,37 +101,25 @@ class FeatureStage:
                     )
             elif block == 'history' and self.history is not None:
                 yield from self.history.parts(view)
-            elif block in ('degree', 'means', 'extremes', 'directions', 'edges'):
+            elif block in ALONG_PATHS - {'labels'}:
                 yield from getattr(self.neighborhood, block)(view)
 
-    def reader(
-        self, view: GraphView, known: Known = NO_LABELS
-    ) -> Callable[[Tensor], Tensor]:
-        """The function from node numbers to rows."""
-        parts = list(self.parts(view, known))
-
-        def read(rows: Tensor) -> Tensor:
-            columns = [part.read(rows) for part in parts]
-            x = columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
-            return x if self.balance is None else self.balance(x)
-
-        return read
-
-    def balanced(self, view: GraphView, sample: Tensor) -> Self:
+    def balanced(self, view: GraphView, sample: RowReader) -> Self:
         """This stage with equal variance in each block, and in each part of a block.
 
         Otherwise thirty relations, or a thousand words, would drown all else.
         """
         if self.raw:  # Trees need no balance, and a mean would cost them digits.
             return self
-        mean, variance = RowReader.of(sample).moments()
+        mean, variance = sample.moments()
         shapes = [(part.block, len(part.names)) for part in self.parts(view)]
         totals = map(Tensor.sum, variance.split([width for _, width in shapes]))
         factors = []
-        for _, block in groupby(shapes, key=lambda shape: shape[0]):
+        for name, block in groupby(shapes, key=lambda shape: shape[0]):
             widths = torch.tensor([width for _, width in block])
             shares = widths.clamp(max=FULL_WEIGHT_WIDTH).double()
-            shares *= shares.sum().clamp(max=FULL_WEIGHT_WIDTH) / shares.sum()
+            most = FULL_WEIGHT_WIDTH * (LABEL_WEIGHT if name == 'labels' else 1)
+            shares *= shares.sum().clamp(max=most) / shares.sum()
             for width, share in zip(widths.tolist(), shares, strict=True):
                 total = next(totals)
                 factors.append((share / total).where(total > 1e-12, 0).expand(width))
@@ -134,42 +130,34 @@ class FeatureStage:
             self, balance=Scaling(fill=mean, mean=mean, factor=factor.sqrt())
         )
 
-    def smooth(
-        self,
-        view: GraphView,
-        variants: Sequence[tuple[Depth, float]],
-        rows: Tensor | None,
-    ) -> list[Tensor]:
-        """``'smoothed'`` for several depths and alphas, from one propagation."""
+    @property
+    def _smoothed_key(self) -> Hashable:
+        return 'smoothed', self.scaling, self.depth, self.alpha
+
+    def _smooth(self, view: GraphView) -> Tensor:
+        """``'smoothed'`` for all nodes. Missing values are left out of the means."""
+        assert self.depth is not None
         scale = partial(self.scaling, keep_missing=True)
         x = RowReader.of(self.own(view)).map(scale).load()
-        weights = ~x[:, self.gapped].isnan()
+        present = ~x[:, self.gapped].isnan()
         x[:, self.gapped] = x[:, self.gapped].nan_to_num()
         x = self._fill(x)
+        total = present.to(x)
         if not self.scaling.is_centred:  # Else an offset would depend on the degree.
-            weights = F.pad(weights, (0, 1), value=True)
-        depths = list(dict.fromkeys(depth for depth, _ in variants))
-        sums = view.smooth(x, depths, rows, ('features', self.scaling))
-        totals = [weights.to(x)] * len(depths)
-        if weights.numel():
-            totals = view.smooth(totals[0], depths, rows, ('weights', self.scaling))
-        own = slice(None) if rows is None else rows
+            total = F.pad(total, (0, 1), value=1)
+        (out,) = view.smooth(x, [self.depth], None, ('features', self.scaling))
+        if total.numel():
+            (total,) = view.smooth(total, [self.depth], None, ('weights', self.scaling))
 
-        results = []
-        for depth, alpha in variants:
-            out, total = sums[depths.index(depth)], totals[depths.index(depth)]
-            out = out.clone() if len(variants) > 1 else out
-            gapped = out[:, self.gapped] / total[: len(out), : len(self.gapped)]
-            if not self.scaling.is_centred:
-                out /= total[:, -1:]
-            present = weights[own][:, : len(self.gapped)]
-            mixed = gapped.lerp(x[:, self.gapped][own], alpha).where(present, gapped)
-            out.lerp_(x[own], alpha)
-            out[:, self.gapped] = mixed
-            out = self._fill(out)
-            # How much structure reaches a node says less than which.
-            results.append(out if self.own.structure is None else F.normalize(out))
-        return results
+        gapped = out[:, self.gapped] / total[:, : len(self.gapped)]
+        if not self.scaling.is_centred:
+            out = out / total[:, -1:]
+        out = out.lerp(x, self.alpha)
+        mixed = gapped.lerp(x[:, self.gapped], self.alpha)
+        out[:, self.gapped] = mixed.where(present, gapped)
+        out = self._fill(out)
+        # How much structure reaches a node says less than which.
+        return out if self.own.structure is None else F.normalize(out, out=out)
 
     def _fill(self, x: Tensor) -> Tensor:
         scaling = self.scaling
@@ -184,10 +172,7 @@ class FeatureStage:
         return x if self.raw else self.scaling(x)
 
     def _read_smoothed(self, view: GraphView, rows: Tensor) -> Tensor:
-        assert self.depth is not None
-        variant = self.depth, self.alpha
-        key = 'smoothed', self.scaling, variant
-        return view.cached(key, lambda: self.smooth(view, [variant], None)[0])[rows]
+        return view.cached(self._smoothed_key, partial(self._smooth, view))[rows]
 
 
 def read_blocks(blocks: object) -> tuple[str, ...]:

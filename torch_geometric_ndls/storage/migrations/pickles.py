@@ -22,6 +22,7 @@ _GONE = {
     'estimators.metrics': ['Score'],
     'estimators.retraining': ['Round'],
     'estimators.scaling': ['Scaling'],
+    'estimators.search': ['Trial'],
     'estimators.torch_model': ['Network'],
     'features.blocks': ['Neighborhood'],
     'features.feature_stage': ['FeatureStage'],

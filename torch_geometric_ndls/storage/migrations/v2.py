@@ -87,6 +87,9 @@ def row_model(attributes: Plain) -> Plain:
         if state['estimator'] is None:
             for fitted in list(_records(model, 'fitted_estimator')):
                 fitted['model'] = trees.as_arrays(fitted['model'])
+        for pipeline in list(_records(model, 'pipeline')):  # A portfolio of one.
+            fields = {name: pipeline.pop(name) for name in ('features', 'predictor')}
+            pipeline['members'] = [record('member', **fields)]
         time_attr = model.pop('time_attr', None) or 'time'
         model['scope']['schema'] = record(
             'schema',
@@ -133,7 +136,7 @@ def _headers(model: Plain) -> Iterator[tuple[tuple[Any, str], Plain]]:
         for attr, tables in (('x', 'inputs'), ('edge_attr', 'edge_inputs')):
             for key, inputs in paths[tables].items():
                 yield (key, attr), _header(inputs.pop('width'))
-    own = model['plain']['features']['own']
+    own = model['plain']['members'][0]['features']['own']
     if own['structure'] is None:
         names = own['names']
         is_named = names != [f'x{i}' for i in range(len(names))]
@@ -141,7 +144,10 @@ def _headers(model: Plain) -> Iterator[tuple[tuple[Any, str], Plain]]:
 
 
 def _records(plain: Any, kind: str) -> Iterator[Plain]:
-    if isinstance(plain, dict):
+    if isinstance(plain, list):
+        for item in plain:
+            yield from _records(item, kind)
+    elif isinstance(plain, dict):
         if plain.get(KIND) == kind:
             yield plain
         for item in plain.values():

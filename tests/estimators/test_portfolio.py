@@ -19,7 +19,6 @@ from tests.estimators.problems import (
     with_blocks,
 )
 from torch_geometric_ndls import NDLSClassifier
-from torch_geometric_ndls.estimators import feature_search, problem, stages
 
 # The default candidates for the blocks, with few for all else.
 QUICK = {'feature_hops': 5, 'alpha': 0.0, 'label_eps': (None, 0.2), 'label_hops': 3}
@@ -66,34 +65,31 @@ def test_the_direction_of_edges_counts_where_it_matters():
     assert clf.get_feature_names_out()[weights.argmax()] == 'mean(in.x0)'
 
 
+def test_direction_counts_when_all_edges_point_to_earlier_ids():
+    data = random_graph()
+    data.edge_index = source, target = data.edge_index.sort(0, descending=True).values
+    heard = scatter(data.x[source, 0], target, dim_size=600)
+    data.y = (heard > scatter(data.x[target, 0], source, dim_size=600)).long()
+    assert searching().fit(data).score(data) > 0.8
+
+
+def test_repeated_edges_are_counted():
+    data = random_graph()
+    data.y = torch.randint(2, (600,))
+    counts = 1 + 4 * data.y[data.edge_index[0]]
+    data.edge_index = data.edge_index.repeat_interleave(counts, dim=1)
+    clf = searching().fit(data)
+    assert 'repeats' in clf.best_params_['blocks']
+    assert clf.score(data) > 0.9
+
+
 def test_edges_listed_once_or_twice_give_the_same_model():
     data = communities()
     data.edge_attr = data.edge_index.sum(dim=0) % 5
     once = data.edge_subgraph(data.edge_index[0] <= data.edge_index[1])
-    clf = with_blocks(LogisticRegression(), blocks=['own', 'directions', 'edges'])
+    clf = with_blocks(LogisticRegression(), blocks=['own', 'means', 'repeats', 'edges'])
     results = (clf.fit(each).predict_proba(each) for each in (data, once))
     torch.testing.assert_close(*results, atol=1e-3, rtol=0)
-
-
-def test_a_large_graph_compares_few_classes_and_then_learns_all(monkeypatch):
-    monkeypatch.setattr(problem, 'LARGE_ENTRIES', 0)
-    monkeypatch.setattr(stages, 'MAX_LABEL_OUTPUTS', 4)
-    monkeypatch.setattr(feature_search, 'FEW_CLASSES', 3)
-    monkeypatch.setattr(feature_search, 'FEW_CLASSES_ROWS', 1)
-    data = random_graph()
-    data.y = torch.arange(600) % 7
-    data.edge_index = torch.stack([torch.arange(593), 7 + torch.arange(593)])
-    data.x, seen = torch.eye(7)[data.y] + 0.6 * torch.randn(600, 7), []
-
-    class Recording(LogisticRegression):
-        def fit(self, x, y, sample_weight=None):
-            seen.append(len(set(y)))
-            return super().fit(x, y, sample_weight)
-
-    clf = NDLSClassifier(Recording(), rounds=(0, 1)).fit(data)
-    assert set(seen[:-2]) == {3} and seen[-2:] == [7, 7]
-    assert clf.best_score_ == pytest.approx(clf.score(data, 'val'), abs=0.01)
-    assert clf.score(data) > 0.9
 
 
 def test_one_relation_among_thirty_is_found_in_bounded_width():

@@ -1,0 +1,206 @@
+"""What a fit consists of, by rules on the numbers of rows, columns and classes.
+
+A setting that the user gave replaces the rule for it, and each combination of the
+given candidates is a member of its own.
+"""
+
+from itertools import product
+
+from ..features.neighborhood.blocks import MANY_EDGES
+from ..features.neighborhood.inputs import MAX_WIDTH
+from ..features.neighborhood.stage import BLOCKS
+from ..labels.encoding import Labels
+from ..smoothing.labels import LabelSmoothing
+from .base import BaseModel, Problem, sample_positions
+from .choices import SMOOTHED, Choices, Settings
+from .sklearn_model import DefaultTrees
+from .stages import Stages
+from .torch_model import TorchModel
+
+# With fewer labels a class, a model learns more from guesses than from further blocks.
+FEW_LABELS = 100
+# Each class is a column for each path that labels take.
+MAX_LABEL_OUTPUTS = 64
+# Trees search all columns for each class, and their leaves need rows.
+MAX_TREE_COLUMNS, MIN_TREE_ROWS = 2000, 200
+# Label smoothing holds the scores of all nodes: at most 1 GB of them.
+MAX_SMOOTHED_SCORES = 2**28
+# With more labels a class, the model has learned all that smoothing could add.
+AMPLE_LABELS = 5_000
+# The default MLP sees this many rows in all, over at least two epochs.
+MLP_ROWS = 2**19
+MAX_TRAIN_ROWS = MLP_ROWS // 2
+# So many validation rows tell candidates apart to a few tenths of a point.
+MAX_VAL_ROWS = 2**14
+
+
+class Plan:
+    """The members, rounds and label smoothings of one fit.
+
+    Args:
+        problem: The problem.
+        choices: The candidates that the user gave.
+        estimator: The user's base model, if any.
+        embeddings: The attribute that holds embeddings.
+
+    Attributes:
+        stages: Fits the feature stage of a member.
+        block_sets: The sets of blocks. One with ``'labels'`` is also fitted without.
+        members: The settings of each member.
+        rounds: After how many rounds of retraining a model may be a member.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        choices: Choices,
+        estimator: BaseModel | None,
+        embeddings: str | None,
+    ) -> None:
+        self.problem = problem
+        self.choices = choices
+        self.estimator = estimator
+        # A module of the user's has a width of its own.
+        self.is_width_open = getattr(estimator, 'module', None) is None
+        self.stages = Stages(problem, embeddings, self.is_width_open)
+
+        graph, num_nodes = problem.snapshots.whole.graph, problem.snapshots.num_rows
+        self.num_labels = len(problem.labels.train)
+        self.is_timed = problem.snapshots.time is not None
+        self.is_large = graph.num_edges >= MANY_EDGES
+        few = min(FEW_LABELS * problem.run.num_outputs, num_nodes / 4)
+        self.has_few_labels = self.num_labels < few and not self.is_timed
+
+        self.known_labels = choices.get('known_labels', (False, True))
+        self.block_sets = choices.get('blocks') or self._block_sets()
+        self.has_only_label_blocks = all('labels' in each for each in self.block_sets)
+        self.may_skip_blocks = estimator is not None and 'blocks' not in choices
+        self.rounds = choices.get('rounds', (0, 1, 2) if self.has_few_labels else (0,))
+        self.members = self._members()
+        if len(problem.labels.val) == 0:  # Nothing could tell candidates apart.
+            self.members = self.members[: 1 + self.has_only_label_blocks]
+            self.rounds = self.rounds[:1]
+
+    def smoothings(self, spreads_known: bool = False) -> list[LabelSmoothing | None]:
+        """The candidates for the last stage, of which :obj:`None` leaves it out."""
+        run, num_nodes = self.problem.run, self.problem.snapshots.num_rows
+        is_deep = self.has_few_labels and not self.is_large
+        eps: tuple[float | None, ...] = (
+            (0.1, None, 0.3, 0.015) if is_deep else (0.05, None)
+        )
+        # Under the time rule, all nodes would be predicted anew in each snapshot.
+        is_costly = self.is_timed or num_nodes * run.num_outputs > MAX_SMOOTHED_SCORES
+        if is_costly or self.num_labels > AMPLE_LABELS * run.num_outputs:
+            eps = (None,)
+        options = product(
+            self.choices.get('label_eps', eps),
+            self.choices.get('label_hops', (200, 10, 2) if is_deep else (4,)),
+            (0.0,) if is_deep or 'label_eps' in self.choices else (0.0, 0.5, 0.75),
+            (True, False) if spreads_known and run.kind == 'regression' else (False,),
+        )
+        return list(
+            dict.fromkeys(
+                eps and LabelSmoothing(eps, hops, alpha, residuals=residuals)
+                for eps, hops, alpha, residuals in options
+            )
+        )
+
+    def sampled_labels(self) -> Labels:
+        """The rows that get blocks: no more than the models have use for."""
+        labels, seed = self.problem.labels, self.problem.run.seed
+        limit = MAX_TRAIN_ROWS if self.estimator is None else self.num_labels
+        train = sample_positions(labels.train_targets, limit, seed)
+        val = sample_positions(labels.val_targets, MAX_VAL_ROWS, seed)
+        rows = labels.train[train], labels.val[val]
+        targets = labels.train_targets[train], labels.val_targets[val]
+        return Labels(labels.encoding, *rows, *targets)
+
+    def base_model(self, settings: Settings, width: int) -> BaseModel:
+        """The model of a member with so many columns."""
+        if self.estimator is not None:
+            return self.estimator
+        if settings['model'] == 'trees':
+            return DefaultTrees()
+        rows = min(self.num_labels, MAX_TRAIN_ROWS)
+        epochs = max(MLP_ROWS // rows, 2)
+        if epochs >= TorchModel.epochs:
+            return TorchModel()
+        # With few passes there is little to overfit, and few classes need few units.
+        is_narrow = self.problem.run.num_outputs <= 8 or width > 512
+        return TorchModel(
+            hidden=[128 if is_narrow else 256], dropout=0.2, epochs=epochs
+        )
+
+    def _block_sets(self) -> tuple[tuple[str, ...], ...]:
+        """The paper's block alone, and all blocks that the graph has columns for."""
+        extra = {'embeddings'} if self.stages.embeddings else set()
+        if 'feature_eps' in self.choices or not self.is_width_open:
+            return (SMOOTHED + tuple(extra),)
+        blocks = {'own'} | extra
+        if (neighborhood := self.stages.neighborhood).paths:
+            blocks |= {'smoothed', 'degree', 'means'} | neighborhood.optional_blocks()
+            if self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS:
+                blocks |= set() if self.has_few_labels else {'labels'}
+        every = tuple(block for block in BLOCKS if block in blocks)
+        is_spare = self.is_large and not self.has_few_labels and self.estimator is None
+        return (every,) if is_spare else (SMOOTHED, every)
+
+    def _members(self) -> list[Settings]:
+        members = []
+        for listed in self.block_sets:
+            plain = tuple(block for block in listed if block != 'labels')
+            for model in self.choices.get('model') or self._models(plain):
+                for settings in self._settings(plain, model):
+                    sets = [plain, listed] if True in self.known_labels else [plain]
+                    if (
+                        model == 'trees'
+                        and self.is_large
+                        and not self.is_timed
+                        and 'model' not in self.choices
+                    ):
+                        sets = sets[-1:]
+                    members += [{'blocks': s, 'model': model} | settings for s in sets]
+        return [each for at, each in enumerate(members) if each not in members[:at]]
+
+    def _models(self, blocks: tuple[str, ...]) -> tuple[str | None, ...]:
+        if self.estimator is not None:
+            return (None,)
+        targets = self.problem.labels.train_targets
+        # Before 1.7, scikit-learn sets rows of every class aside for early stopping.
+        has_single = targets.dim() == 1 and bool((targets.bincount() == 1).any())
+        if blocks == SMOOTHED or has_single or self.num_labels < MIN_TREE_ROWS:
+            return ('mlp',)
+        trees = self.problem.run.trees_per_round
+        width = self.stages.width(blocks)
+        # On projected words an MLP does as well, at a fraction of the cost.
+        is_cheap = trees * width <= MAX_TREE_COLUMNS and not self.stages.has_words
+        return ('mlp', 'trees') if is_cheap or trees == 1 or self.is_timed else ('mlp',)
+
+    def _settings(self, blocks: tuple[str, ...], model: str | None) -> list[Settings]:
+        """The feature settings of the members with these blocks and this model."""
+        is_torch = isinstance(self.estimator, TorchModel | None)
+        is_alone = blocks == SMOOTHED
+        is_deep = is_alone and not self.is_large
+        scaling = self.stages.suited_scaling(is_torch, is_alone and self.has_few_labels)
+        is_wide = (
+            len(self.stages.own.names) > MAX_WIDTH and not self.stages.own.projection
+        )
+        defaults = {
+            'scaling': (scaling,),
+            'feature_eps': (0.05, None) if is_alone else (0.05,),
+            'feature_hops': (200,) if is_deep else (10,),
+            'alpha': (0.15,) if is_alone else (0.0,),
+        }
+        defaults = {name: self.choices.get(name, defaults[name]) for name in defaults}
+        members = []
+        for values in product(*defaults.values()):
+            settings = dict(zip(defaults, values, strict=True))
+            if settings['feature_eps'] is None:
+                settings |= {'feature_hops': 0, 'alpha': 0.0}
+            may_project = is_torch and self.is_width_open and settings['scaling']
+            components = MAX_WIDTH if is_wide and may_project else None
+            if components and settings['feature_eps'] is None:
+                components = 2 * MAX_WIDTH
+            for each in self.choices.get('components', (components,)):
+                members.append(settings | {'components': each})
+        return members
