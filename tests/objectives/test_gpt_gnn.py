@@ -67,7 +67,7 @@ def test_a_masked_edge_cannot_change_its_target(stock):
 
 def test_no_negative_is_a_true_neighbour_in_the_batch_or_the_queue():
     graph = academic(num_papers=270)
-    model = make_model(graph).train()
+    model = make_model(graph, queue_size=512).train()
     model.steps += 1000
     prepared = model.prepare(graph)
     loader = NodeLoader(
@@ -101,7 +101,7 @@ def test_no_negative_is_a_true_neighbour_in_the_batch_or_the_queue():
 
 def test_validation_leaves_the_queue_alone():
     graph = academic()
-    model = make_model(graph)
+    model = make_model(graph, queue_size=512)
     batch = mask(model, graph)
     empty_queue_loss = model(batch)['loss']
     model.train()(mask(model, graph, seed=1))

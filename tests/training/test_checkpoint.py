@@ -168,7 +168,7 @@ def test_another_run_is_refused_with_the_difference_named(tmp_path):
     rewired[CITES].edge_index[1, 0] += 1
     for change, message in [
         ({'lr': 0.5}, 'lr was 0.002 and is now 0.5'),
-        ({'queue_size': 7}, 'queue_size was 512 and is now 7'),
+        ({'queue_size': 7}, 'queue_size was 0 and is now 7'),
         ({'width': 8}, 'width was 32 and is now 8'),
         ({'graph': rewired}, r"'cites', 'paper'\].edge_index was"),
     ]:

@@ -1,8 +1,11 @@
-"""The columns of a node's input that come from its edges: means and log degrees."""
+"""The columns of a node's input that come from its edges: means and log degrees.
+
+A pre-trained encoder's closed form follows them, in the last columns.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -87,7 +90,7 @@ def derive_features(
     incidence = Incidence(graph)
     for node_type, store in graph.node_items():
         store.x = own[node_type]
-        if (columns := read_columns(store)) and columns.layout:
+        if columns := read_columns(store):
             sources = {
                 t: own[t[0]] if columns.source == 'x' else graph[t[0]][columns.source]
                 for t, width in columns.layout.items()
@@ -96,6 +99,15 @@ def derive_features(
             rows = _DerivedRows(own[node_type], columns.layout, sources, incidence)
             is_lazy = any(isinstance(x, LazyRows) for x in (store.x, *sources.values()))
             store.x = rows if lazy or is_lazy else rows[:]
+
+
+def append_columns(graph: HeteroData, values: Mapping[NodeType, Tensor]) -> None:
+    """Adds columns to each ``x`` that :func:`derive_features` has just set."""
+    for node_type, store in graph.node_items():
+        if isinstance(store.x, _DerivedRows):
+            store.x.append(values[node_type])
+        else:
+            store.x = torch.cat([store.x, values[node_type].to(store.x)], dim=1)
 
 
 class _DerivedRows(LazyRows):
@@ -114,10 +126,17 @@ class _DerivedRows(LazyRows):
             t: (edges[t][0], incidence.at(t, DESTINATION)) for t in sources
         }
         self.hubs: dict[EdgeType, tuple[Tensor, Tensor]] = {}
+        self.last = torch.empty(len(own), 0)
+
+    def append(self, values: Tensor) -> Self:
+        self.last = values
+        self.shape = len(self), self.shape[1] + values.size(1)
+        return self
 
     def read(self, ids: Tensor) -> Tensor:
         x = torch.empty(len(ids), self.shape[1])
         x[:, : self.own.shape[1]] = self.own.index_select(0, ids)
+        x[:, self.shape[1] - self.last.size(1) :] = self.last[ids]
         for edge_type, mean, degree in layout_columns(self.layout, self.own.shape[1]):
             count = self.degrees[edge_type][ids]
             x[:, degree] = count.log1p()
@@ -153,6 +172,8 @@ def leave_out(
 ) -> None:
     """Takes edges out of a batch's derived columns, as if the graph lacked them.
 
+    The closed form reaches too far to be corrected, so its columns become 0.
+
     Args:
         batch: A subgraph whose ``n_id`` do not repeat. Its ``x`` are replaced.
         edges: Distinct ids of edges in the whole graph.
@@ -161,12 +182,13 @@ def leave_out(
     graph = incidence.graph
     for node_type, store in batch.node_items():
         columns = read_columns(graph[node_type])
-        if columns is None or not any(t in edges for t in columns.layout):
+        if columns is None or not edges:
             continue
         if isinstance(store.x, LazyRows):  # The whole graph as a batch.
             store.x = _without_edges(store.x, edges, graph)
             continue
         x, (n_id, order) = store.x.clone(), store.n_id.sort()
+        x[:, columns.own + layout_width(columns.layout) :] = 0
         for edge_type, mean, degree in layout_columns(columns.layout, columns.own):
             if edge_type not in edges:
                 continue
@@ -198,4 +220,5 @@ def _without_edges(
         keep[edges.get(edge_type, index[0, :0])] = False
         rest[edge_type].edge_index = index[:, keep]
         rest[edge_type[2]].num_nodes = len(x)
-    return _DerivedRows(x.own, x.layout, x.sources, Incidence(rest))
+    rows = _DerivedRows(x.own, x.layout, x.sources, Incidence(rest))
+    return rows.append(torch.zeros_like(x.last))

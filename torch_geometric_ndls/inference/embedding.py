@@ -207,7 +207,22 @@ def _embed_blocks(
         for number in range(encoder.num_layers):
             layer = _Layer(encoder, number, incidence, blocks, needed[number])
             blocks = _counted(layer.blocks(needed[number + 1]), bar)
-        yield from blocks
+        yield from _with_closed_form(encoder, graph, rows, blocks)
+
+
+def _with_closed_form(
+    encoder: HGTEncoder,
+    graph: HeteroData,
+    rows: Mapping[NodeType, Tensor],
+    blocks: Iterator[tuple[NodeType, Tensor]],
+) -> Iterator[tuple[NodeType, Tensor]]:
+    """Turns the last layer's blocks into embeddings."""
+    left = dict(rows)
+    for node_type, z in blocks:
+        ids, left[node_type] = left[node_type].tensor_split([len(z)])
+        if encoder.prepare.closed_form is not None:
+            z = encoder.add_closed_form(z, graph[node_type].x[ids])
+        yield node_type, z
 
 
 class _Layer:

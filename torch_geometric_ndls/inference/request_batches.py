@@ -72,6 +72,8 @@ class RequestBatches:
                 if attr in store:
                     batch[edge_type][attr] = torch.cat([added[attr], store[attr][ids]])
         self._derive(batch, new, request)
+        if self.prepare.closed_form is not None:
+            self.prepare.closed_form.fill_new(batch, counts)
         return batch
 
     def _prepared(self, request: NewNodes) -> HeteroData:

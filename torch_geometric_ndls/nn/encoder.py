@@ -38,10 +38,13 @@ class Encoder(Module, ABC):
         channels: The width of its embeddings.
         scorers: The pre-trained scorer of each relation into a target type.
         seen: The edges that it was trained to predict.
+        pace: The share of an optimiser's step that its linear layers take; see
+            :meth:`HGTEncoder.set_pace`.
     """
 
     prepare: PrepareGraph
     channels: int
+    pace = 1.0
 
     def bind(self, prepare: PrepareGraph, channels: int) -> None:
         """Completes a subclass's constructor, once the weights exist."""
@@ -136,6 +139,9 @@ class Encoder(Module, ABC):
         """A copy that, if it can, reads ``known_label`` on a relation both ways."""
         return copy.deepcopy(self)
 
+    def set_pace(self, pace: float) -> None:
+        """Slows its training down, if it can."""
+
     def get_extra_state(self) -> Tensor:
         """As bytes, since much code takes a state dict to hold nothing but tensors."""
         scorers = [
@@ -147,6 +153,7 @@ class Encoder(Module, ABC):
             'seen': self.seen.state_dict(),
             'scorers': scorers,
             'initial_weights': self.initial_weights,
+            'pace': self.pace,
         }
         return as_tensor(to_bytes(encode(state)))
 
@@ -161,6 +168,7 @@ class Encoder(Module, ABC):
         saved.input = own.input.updated(saved.input)
         self.prepare, self.initial_weights = saved, settings['initial_weights']
         self.seen.load_state_dict(settings['seen'])
+        self.set_pace(settings.get('pace', 1.0))  # The layers' weights are loaded next.
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any

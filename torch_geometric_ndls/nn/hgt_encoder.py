@@ -4,8 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import torch
+import torch.nn.functional as F
+from scipy.fft import dct
 from torch import Tensor
+from torch.nn import Linear
 from torch.nn.init import eye_, orthogonal_
 from torch_geometric.data import HeteroData
 
@@ -29,12 +33,30 @@ from .hgt.transfers import upload
 from .prepared_input import amplify_means, check_prepared, edge_inputs, input_stats
 
 
+class _PacedLinear(Linear):
+    """A linear layer that holds its weight divided by ``pace``."""
+
+    pace = 1.0
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight = self.weight if self.pace == 1 else self.weight * self.pace
+        return F.linear(input, weight, self.bias)
+
+
 class HGTEncoder(HGT, Encoder):
     r"""The Heterogeneous Graph Transformer with relative temporal encoding, from
     `"Heterogeneous Graph Transformer" <https://arxiv.org/abs/2003.01332>`_.
 
     It projects each type's prepared input and runs :class:`HGTConv` layers with
     LayerNorm and dropout, which start as plain means. Build one with :meth:`for_graph`.
+
+    After :func:`pretrain`, the last columns of the prepared input hold a closed form
+    :math:`\mathbf{g}`, which the layers do not read. With :math:`d` hidden channels and
+    a fixed orthogonal map :math:`\mathbf{Q}`, the embedding is
+
+    .. math::
+        \mathbf{z} = \operatorname{HGT}(\mathbf{x})
+        + \sqrt{d} \, \mathbf{Q} \mathbf{g} / \lVert \mathbf{g} \rVert
 
     Args:
         prepare: A fitted :class:`PrepareGraph`, which gives the types and widths.
@@ -72,6 +94,9 @@ class HGTEncoder(HGT, Encoder):
             dropout,
             edge_dims=schema.edge_channels,
         )
+        for part in self.modules():
+            if type(part) is Linear:
+                part.__class__ = _PacedLinear
         self._start_as_mean()
         self.bind(prepare, hidden_channels)
         for node_type in schema.widths:
@@ -102,9 +127,27 @@ class HGTEncoder(HGT, Encoder):
         return {'hgt': self.settings}
 
     def reset_parameters(self) -> None:
+        self.set_pace(1.0)
         super().reset_parameters()
         self._start_as_mean()
         self.bind(self.prepare, self.channels)
+
+    @torch.no_grad()
+    def set_pace(self, pace: float) -> None:
+        """Sets the share of an optimiser's step that its linear layers take.
+
+        Adam moves every weight by about the learning rate, and so at usual rates
+        overwrites what was pre-trained within a few steps. The weights are therefore
+        held divided by ``pace``, which leaves the output as it is. :func:`pretrain`
+        sets 1/16 at its end, and a :class:`Trainer` always trains at 1.
+        """
+        if not pace > 0:
+            raise ValueError(f"'pace' must be positive (got {pace})")
+        for part in self.modules():
+            if isinstance(part, _PacedLinear):
+                part.weight *= part.pace / pace
+                part.pace = pace
+        self.pace = pace
 
     def forward(
         self,
@@ -140,21 +183,45 @@ class HGTEncoder(HGT, Encoder):
                 masked=_by_type(NODE, masked),
             )[NODE]
         schema = self.prepare.schema
-        check_prepared(schema, x_dict, edge_index_dict)
+        check_prepared(self.prepare, x_dict, edge_index_dict)
         edge_attrs = {  # Known labels may be left out.
-            t: torch.nn.functional.pad(x, (0, schema.label_widths.get(t, 0)))
+            t: F.pad(x, (0, schema.label_widths.get(t, 0)))
             if x.size(-1) == schema.edge_widths.get(t)
             else x
             for t, x in (edge_attr_dict or {}).items()
         }
-        return super().forward(
-            {t: self._amplify_means(t, x) for t, x in x_dict.items()},
+        masked = masked or {}
+        z_dict = super().forward(
+            {t: self._network_input(t, x) for t, x in x_dict.items()},
             edge_index_dict,
             time_dict,
             edge_attr_dict=edge_attrs,
             output=output,
-            masked=masked,
+            masked={
+                t: (rows, vector[: schema.widths.get(t)])
+                for t, (rows, vector) in masked.items()
+            },
         )
+        if self.prepare.closed_form is None:
+            return z_dict
+        for node_type, z in z_dict.items():
+            x = x_dict[node_type][:, schema.widths[node_type] :]
+            if node_type in masked:
+                x = x.index_fill(0, upload(masked[node_type][0], x.device).long(), 0)
+            if output is not None:
+                x = x[upload(output[node_type], x.device)]
+            z_dict[node_type] = self.add_closed_form(z, x)
+        return z_dict
+
+    def add_closed_form(self, z: Tensor, x: Tensor) -> Tensor:
+        """The embeddings of some prepared rows, from the last layer's output."""
+        if (closed_form := self.prepare.closed_form) is None:
+            return z
+        x = F.normalize(upload(x[:, -closed_form.channels :], z.device))
+        # Cosine waves are orthogonal, and give every output column a part of each.
+        waves = dct(np.eye(x.size(1), self.channels), type=4, norm='ortho')
+        weight = torch.from_numpy(waves * self.channels**0.5)
+        return z + x.to(z.dtype) @ upload(weight.to(z.dtype), z.device)
 
     def encode(
         self,
@@ -172,7 +239,7 @@ class HGTEncoder(HGT, Encoder):
 
     def encode_input(self, node_type: NodeType, x: Tensor) -> Tensor:
         """What the first layer reads for some prepared rows."""
-        x = self._amplify_means(node_type, upload(x, self.device))
+        x = self._network_input(node_type, upload(x, self.device))
         hidden: Tensor = self.inputs[node_type](x, None, None)
         return hidden
 
@@ -231,11 +298,10 @@ class HGTEncoder(HGT, Encoder):
         encoder._switch_to(prepare)
         return encoder
 
-    def _amplify_means(self, node_type: NodeType, x: Tensor) -> Tensor:
-        layout, stats = (
-            self.prepare.schema.derived.get(node_type, {}),
-            self.inputs[node_type],
-        )
+    def _network_input(self, node_type: NodeType, x: Tensor) -> Tensor:
+        layout = self.prepare.schema.derived.get(node_type, {})
+        stats = self.inputs[node_type]
+        x = x[:, : len(stats.mean)]
         return amplify_means(x, layout, stats.mean, stats.scale)
 
     def _fit_input_stats(self, graph: CheckedGraph | None, node_type: NodeType) -> None:
@@ -274,6 +340,7 @@ class HGTEncoder(HGT, Encoder):
         with seeded(0):
             fresh = type(self)(prepare, **self.settings)
         fresh.to(self.device, next(self.parameters()).dtype).train(self.training)
+        fresh.set_pace(self.pace)
         for name, value in (*fresh.named_parameters(), *fresh.named_buffers()):
             if name in kept and kept[name].shape == value.shape:
                 value.data.copy_(kept[name])

@@ -16,10 +16,11 @@ from ..graph.time import SCALED_TIME
 
 
 def check_prepared(
-    schema: PreparedSchema,
+    prepare: PrepareGraph,
     x_dict: Mapping[NodeType, Tensor],
     edge_index_dict: Mapping[EdgeType, Tensor],
 ) -> None:
+    schema, widths = prepare.schema, prepare.widths
     faults = [
         f'{node_type!r} has no features'
         for node_type in sorted({end for t in edge_index_dict for end in t[::2]})
@@ -28,7 +29,7 @@ def check_prepared(
     faults += [
         f'{node_type!r} has features of shape {list(x.shape)}, not [*, {width}]'
         for node_type, x in x_dict.items()
-        if (width := schema.widths.get(node_type)) and x.shape[1:] != (width,)
+        if (width := widths.get(node_type)) and x.shape[1:] != (width,)
     ]
     # Some loaders leave out relations without edges, so one reverse is enough.
     if not any(edge_type in edge_index_dict for edge_type in schema.added):

@@ -10,6 +10,7 @@ from torch.nn import Module
 from torch_geometric.data import HeteroData
 
 from ..features.columns.projection import sample_rows
+from ..features.encoder.closed_form import ClosedForm
 from ..features.encoder.given import read_given
 from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import (
@@ -24,6 +25,7 @@ from ..graph.lazy import Matrix
 from ..nn.decoders import CosineScorer, VectorDecoder
 from ..nn.encoder import Encoder, Masked
 from ..nn.hgt.transfers import upload
+from ..nn.hgt_encoder import HGTEncoder
 from ..nn.ranking import ranking_loss
 from ..nn.text_decoder import TextDecoder
 from ..nn.typed_dict import TypeDict
@@ -50,6 +52,8 @@ if TYPE_CHECKING:
 # Early embeddings change quickly, so the queue opens gradually.
 QUEUE_GROWTH_STEPS = 100
 MAX_SCALE_ROWS = 2**16
+# Fitting the closed form holds about 2 kB for each node.
+MAX_CLOSED_FORM_NODES = 2**21
 
 
 class GPTGNN(Objective):
@@ -63,6 +67,11 @@ class GPTGNN(Objective):
         \mathcal{L} = w \, \mathcal{L}_\text{attribute}
         + (1 - w) \, \mathcal{L}_\text{edge}
 
+    With a linear model on smoothed context, generating attributes is a ridge
+    regression. :meth:`for_graph` solves it first, and the encoder adds that *closed
+    form* to its output from then on. It has seen what a batch masks, so the losses are
+    those of the network alone.
+
     :func:`pretrain` builds and trains one. For your own loop, start from
     :meth:`for_graph` and :meth:`masker`.
 
@@ -72,6 +81,9 @@ class GPTGNN(Objective):
         attribute_weight: :math:`w`. With 0 only edges are generated, with 1 only
             attributes.
         separate_nodes: If ``False``, a target's features are hidden from both losses.
+        closed_form: Whether :meth:`for_graph` starts an untrained :class:`HGTEncoder`
+            from the linear solution, on a graph of up to 2 million nodes.
+        temperature: Divides the cosines of new scorers.
         queue_size: The number of earlier nodes, per type, that serve as negatives.
         mask_ratio: The probability that a link is masked.
         text_attr: For each type that generates text rather than ``x``, the attribute
@@ -102,7 +114,9 @@ class GPTGNN(Objective):
         *,
         attribute_weight: float = 0.5,
         separate_nodes: bool = True,
-        queue_size: int = 512,
+        closed_form: bool = True,
+        temperature: float = 0.5,
+        queue_size: int = 0,
         mask_ratio: float = 0.5,
         text_attr: Mapping[NodeType, str] | None = None,
         tokenizer: 'Tokenizer | None' = None,
@@ -116,6 +130,10 @@ class GPTGNN(Objective):
             )
         if queue_size < 0:
             raise ValueError(f"'queue_size' must not be negative (got {queue_size})")
+        if not temperature > 0:
+            raise ValueError(f"'temperature' must be positive (got {temperature})")
+        self.closed_form = closed_form
+        self.temperature = temperature
         self.attribute_weight = attribute_weight
         self.separate_nodes = separate_nodes
         self.queue_size = queue_size
@@ -143,7 +161,7 @@ class GPTGNN(Objective):
 
         relations = [t for t in schema.reverses if t[2] in self.node_types]
         relations = relations if attribute_weight < 1 else []
-        scorer = edge_decoder or CosineScorer(self.channels)
+        scorer = edge_decoder or CosineScorer(self.channels, temperature)
         for edge_type in relations:
             known = self.scorers.get(edge_type)
             if known is None or (edge_decoder and type(known) is not type(scorer)):
@@ -185,6 +203,8 @@ class GPTGNN(Objective):
                 x = read_given(model.prepare.schema.read(graph), node_type)
                 rows = sample_rows(len(x), MAX_SCALE_ROWS, seed=0)
                 generator.fit_scale(x[rows].float().nan_to_num())
+        if model.closed_form and (graph.num_nodes or 0) <= MAX_CLOSED_FORM_NODES:
+            model._fit_closed_form(graph)
         return model
 
     def check(self, prepared: HeteroData, node_type: NodeType) -> None:
@@ -263,6 +283,8 @@ class GPTGNN(Objective):
         names = (
             'attribute_weight',
             'separate_nodes',
+            'closed_form',
+            'temperature',
             'queue_size',
             'mask_ratio',
             'text_attr',
@@ -296,6 +318,15 @@ class GPTGNN(Objective):
             'separate_nodes': self.separate_nodes and node_type in self.generators,
             'attributes': attributes,
         }
+
+    def _fit_closed_form(self, graph: CheckedGraph) -> None:
+        """Like its scales, a trained encoder keeps the one that it has, or none."""
+        encoder, prepare = self.encoder, self.prepare.with_closed_form(None)
+        is_new = isinstance(encoder, HGTEncoder) and not encoder.trained
+        if is_new and prepare.input_stage:
+            prepared = prepare.to_hetero(graph)
+            fitted = ClosedForm.fit(prepared, self.node_types, self.channels)
+            encoder.prepare = prepare.with_closed_form(fitted)
 
     def _with_negatives(
         self, batch: MaskedBatch, node_type: NodeType, candidates: Tensor

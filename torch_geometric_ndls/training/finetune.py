@@ -6,6 +6,7 @@ import torch
 from torch.nn import Module
 
 from ..graph.hetero import CheckedGraph, Graph, read_graph
+from ..graph.lookup import Incidence
 from ..graph.splits import check_rows_have_times
 from ..graph.time import row_times
 from ..inference.label_smoothing import NO_HOPS
@@ -163,6 +164,9 @@ def _encoder_to_train(given: Encoder, graph: CheckedGraph, task: Task) -> Encode
     time = None if task.time is None else task.time[torch.cat(task.split)]
     visible = task.views.until(time, graph.edge_types)
     encoder = given.fitted_to(visible, whole=graph)
+    if task.hidden_edges(Incidence(task.views.visible), task.known[:0]):
+        # It reaches too far for a batch to hide its rows' edges from it.
+        encoder.prepare = encoder.prepare.with_closed_form(None)
     for edge_type, labels in task.views.edge_labels.items():
         encoder = encoder.with_edge_labels(edge_type, labels.size(1))
     return encoder

@@ -1,5 +1,6 @@
 import copy
 import inspect
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -32,9 +33,15 @@ MAX_HELD_OUT = 1024
 MAX_MASKINGS = 5
 # Targets send nothing to other nodes, so a batch must leave most of a graph in place.
 MAX_BATCH_SHARE = 0.125
-EPOCHS, MIN_STEPS = 8, 200
+EPOCHS, MIN_STEPS = 3, 50
+# An evaluation costs about as much as three steps.
+MIN_EVAL_EVERY = 17
 # Structure is an embedding of the graph already, which larger steps would overwrite.
 STRUCTURE_LR_SHARE = 0.25
+# At this pace, Adam's usual rate of 0.01 keeps what was learned. A power of 2 is exact.
+PRETRAINED_PACE = 1 / 16
+# The defaults of the releases whose unfinished runs can be resumed.
+OLD_DEFAULTS = {'temperature': 0.1, 'queue_size': 512}
 
 Model = TypeVar('Model', bound=Objective)
 
@@ -57,7 +64,7 @@ def pretrain(
     weight_decay: float = Trainer.weight_decay,
     max_grad_norm: float = Trainer.max_grad_norm,
     eval_every: int | None = None,
-    patience: int | None = None,
+    patience: int | None = 2,
     seed: int = 0,
     device: torch.device | str | None = None,
     bf16: bool = False,
@@ -69,8 +76,12 @@ def pretrain(
 ) -> Model:
     """Pre-trains an encoder on a graph, reading no labels.
 
-    A twentieth of the targets is held out, and the weights with the lowest loss on
-    them are kept. ``model.history`` has both losses and the held-out edge MRR.
+    By default it first solves attribute generation in closed form, and then trains a
+    network whose output is added to that solution; see :class:`GPTGNN`.
+
+    A twentieth of the targets is held out. Training stops when their loss has not
+    fallen for ``patience`` evaluations, and keeps the weights with the lowest.
+    ``model.history`` has both losses and the held-out edge MRR.
 
     :class:`Sampling` explains ``batch_size``, ``depth`` and ``width``, and
     :class:`Trainer` the keywords from ``lr`` on.
@@ -89,7 +100,7 @@ def pretrain(
         max_time: The last time that pre-training sees anything of.
         replace_features: Node types whose ``x`` was made from their neighbours'
             features. By default means of those are found; see :class:`PrepareGraph`.
-        max_steps: The number of batches. By default 8 epochs, but from 200 to 10,000.
+        max_steps: The number of batches. By default 3 epochs, but from 50 to 10,000.
         encoder_lr_share: By default 1, or 0.25 where the targets' input is the graph's
             structure.
         **objective_kwargs: The objective's own arguments, such as ``text_attr``.
@@ -125,6 +136,10 @@ def pretrain(
         graph = _without_labels(read_graph(graph))
         check_reverses(graph)
         encoder, old_run = encoder_to_resume(objective, checkpoint_dir, encoder)
+        if old_run:
+            trainer = replace(trainer, patience=old_run.get('patience'))
+        if old_run and issubclass(objective, GPTGNN):
+            objective_kwargs = OLD_DEFAULTS | objective_kwargs
         prepare = _options(graph, encoder, time_attr, replace_features)
         if max_time is not None:
             graph = _until(graph, prepare.time_attr, max_time)
@@ -142,11 +157,20 @@ def pretrain(
     if max_steps is None:
         per_epoch = sum(rows.per_epoch for rows in batches.rows.values())
         steps = old_run.get('max_steps') or default_steps(EPOCHS * per_epoch, MIN_STEPS)
-        trainer = replace(trainer, max_steps=steps)
+        every = min(max(math.ceil(steps / 10), MIN_EVAL_EVERY), 500)
+        every = old_run.get('eval_every', eval_every or every)
+        trainer = replace(trainer, max_steps=steps, eval_every=every)
     is_structural = model.prepare.input.structures.keys() >= set(model.node_types)
     if encoder_lr_share is None and is_structural:
         trainer = replace(trainer, encoder_lr_share=STRUCTURE_LR_SHARE)
-    trainer.fit(model, batches, batches.validation, identity=batches.identity)
+
+    def finish() -> None:
+        if model.prepare.closed_form is not None:
+            model.encoder.set_pace(PRETRAINED_PACE)
+
+    trainer.fit(
+        model, batches, batches.validation, identity=batches.identity, finish=finish
+    )
     return model
 
 

@@ -116,6 +116,8 @@ class Trainer:
         """
         with training_scope():
             model.to(self.device or model.encoder.device)
+            pace = model.encoder.pace
+            model.encoder.set_pace(1.0)
             optimizer, ranks = self._optimizer(model), Ranks.world()
             state, checkpoint = Progress(), None
             if self.checkpoint_dir is not None:
@@ -133,6 +135,7 @@ class Trainer:
             model.load_state_dict(state.best)
             for buffer in model.buffers() if ranks.size > 1 else ():
                 dist.broadcast(buffer, src=0)
+            model.encoder.set_pace(pace)
             model.zero_grad()
             model.eval()
             model.history = state.history

@@ -12,7 +12,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
-from ...graph.derived import derive_features, layout_width, own_features
+from ...graph.derived import append_columns, derive_features, layout_width, own_features
 from ...graph.features import read_matrix
 from ...graph.header import Header
 from ...graph.hetero import (
@@ -31,6 +31,7 @@ from ...graph.reverse import add_reverses, check_reverses, find_reverses
 from ...graph.schema import Place
 from ...graph.time import DEFAULT_TIME_ATTR, SCALED_TIME, Times, find_times, read_times
 from ...storage.encoding import stored
+from .closed_form import ClosedForm
 from .given import EDGE_ATTRS, find_neighbor_means, given_width
 from .input import X_DIGEST, EncoderInput
 from .schema import EDGE_INPUT, PreparedSchema, time_scale
@@ -68,12 +69,16 @@ class PrepareGraph(BaseTransform):
     Attributes:
         schema: The fitted types, widths and time scale.
         replaced: The types whose ``x`` is replaced, as given or as found.
+        closed_form: What :func:`pretrain` has solved without training, if anything.
+            Its columns are the last of each ``x``.
 
     Example:
         >>> from torch_geometric.datasets import KarateClub
         >>> PrepareGraph(input_stage=True)(KarateClub()[0]).x.shape
         torch.Size([34, 35])
     """
+
+    closed_form: ClosedForm | None = None
 
     def __init__(
         self,
@@ -99,6 +104,7 @@ class PrepareGraph(BaseTransform):
         self.replaced = self.find_replaced(graph)
         self.schema = PreparedSchema()
         self.input = EncoderInput()
+        self.closed_form = None
         read_times(graph, self.time_attr)
         self._add_types(graph)
         return self
@@ -134,6 +140,18 @@ class PrepareGraph(BaseTransform):
         other._add_types(graph)
         return other
 
+    def with_closed_form(self, closed_form: ClosedForm | None) -> Self:
+        """A copy that writes another closed form, or none."""
+        other = copy.copy(self)
+        other.closed_form = closed_form
+        return other
+
+    @property
+    def widths(self) -> dict[NodeType, int]:
+        """The width of each type's prepared ``x``."""
+        last = 0 if self.closed_form is None else self.closed_form.channels
+        return {t: width + last for t, width in self.schema.widths.items()}
+
     def check(self, graph: CheckedGraph) -> None:
         """Refuses a graph that the fitted input would misread."""
         self.schema.check(graph)
@@ -165,6 +183,8 @@ class PrepareGraph(BaseTransform):
         for key, store in store_items(source):
             graph[key].update(_sliceable(store.items()))
         fitted.input.write(graph, source, schema, missing=self.input_stage)
+        if self.closed_form is not None:
+            append_columns(graph, self.closed_form(graph))
 
         times = {key: time for key, time in fitted.times(source).items() if len(time)}
         if times and schema.time_scale:
@@ -183,6 +203,8 @@ class PrepareGraph(BaseTransform):
         graph = copy.copy(prepared)
         own = {t: own_features(store) for t, store in graph.node_items()}
         derive_features(graph, own, lazy)
+        if self.closed_form is not None:
+            append_columns(graph, self.closed_form(graph))
         return graph
 
     def add_reverses(self, data: Graph) -> CheckedGraph:

@@ -1,0 +1,171 @@
+"""The closed form against dense algebra, and as a part of the pre-trained model."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch_geometric.data import Data
+from torch_geometric.loader import NodeLoader
+from torch_geometric.utils import to_dense_adj
+
+from tests.graphs import CITES, QUICK, VENUE, academic, same_weights, small_encoder
+from torch_geometric_ndls import (
+    GPTGNN,
+    BudgetSampler,
+    NeighborRanking,
+    NodeClassification,
+    embed,
+    finetune,
+    pretrain,
+)
+from torch_geometric_ndls.features.encoder.closed_form import FOLDS, HOPS
+
+NETWORK = {**QUICK, 'smooth_labels': False}
+
+
+def train(graph, node_type='paper', time_attr=None, **settings):
+    encoder = small_encoder(graph, time_attr, num_layers=1)
+    return pretrain(graph, node_type, encoder=encoder, **QUICK, **settings)
+
+
+@pytest.fixture(scope='module')
+def model():
+    return train(academic())
+
+
+def citations(num_papers=90):
+    graph = academic(num_papers=num_papers)
+    return Data(graph['paper'].x, graph[CITES].edge_index, y=graph['paper'].y)
+
+
+def unit(x):
+    x = x - x.mean(axis=0)
+    return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+def test_it_is_a_ridge_regression_on_masked_context():
+    data = citations()
+    prepared = train(data, None).prepare(data)
+    x = prepared.x[:, :8].double().numpy()
+    step = to_dense_adj(prepared.edge_index)[0].numpy().T + np.eye(90)
+    step /= step.sum(axis=1, keepdims=True)
+    smooth = sum(np.linalg.matrix_power(step, k) for k in range(HOPS + 1))
+    fold = torch.randint(FOLDS, (90,), generator=torch.Generator().manual_seed(0))
+    masked = unit((smooth * (fold[:, None] != fold).numpy()) @ x)
+    gram = masked.T @ masked
+    gram += np.linalg.norm(gram, 2) * np.eye(8)
+    expected = unit(smooth @ x @ np.linalg.solve(gram, masked.T @ unit(x)))
+
+    found = F.normalize(prepared.x[:, -8:]).numpy()
+    np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-4)
+
+
+def test_it_is_added_to_a_network_that_trains_as_it_would_alone(model):
+    graph = academic()
+    alone = train(graph, closed_form=False)
+    assert alone.prepare.closed_form is None
+    added = embed(model, graph, 'paper') - embed(alone, graph, 'paper')
+    columns = F.normalize(model.prepare(graph)['paper'].x[:, -8:])
+    torch.testing.assert_close(
+        added @ added.T, 16 * columns @ columns.T, atol=1e-3, rtol=0
+    )
+
+
+def test_a_loaders_batch_carries_it(model):
+    graph = academic()
+    prepared = model.prepare(graph)
+    sampler = BudgetSampler(prepared, width=128, depth=1)
+    batch = next(iter(NodeLoader(prepared, sampler, input_nodes='paper', batch_size=9)))
+    z = model.encoder(batch.x_dict, batch.edge_index_dict)['paper'][:9]
+    torch.testing.assert_close(z, embed(model, graph, 'paper')[:9], atol=1e-5, rtol=0)
+
+
+def test_another_types_features_tell_where_the_targets_own_are_noise():
+    graph = academic(num_papers=270)
+    topic = torch.eye(3)[torch.arange(90) % 3]
+    graph['author'].x = topic + torch.randn(90, 3, generator=torch.Generator()) / 4
+    graph['paper'].x = graph['paper'].x[:, :3] + graph['paper'].x[:, 3:6]
+    weights = train(graph).prepare.closed_form.weights
+    assert weights['author'][:3].norm() > weights['paper'].norm() / 2
+    assert 'venue' not in weights  # Its means are those of the targets.
+
+
+def test_it_hears_the_far_past_and_nothing_later():
+    ids = torch.arange(40)
+    data = Data(
+        torch.randn(40, 4, generator=torch.Generator()),
+        torch.stack([ids[1:], ids[:-1]]),
+        time=ids,
+        train_mask=ids < 20,
+        val_mask=ids >= 20,
+    )
+    model = train(data, None)
+    before = embed(model, data)
+    data.x[25] += 5
+    moved = (embed(model, data) - before).abs().amax(dim=1)
+    assert not moved[:25].any()
+    assert (moved[25:30] > 1e-3).all()
+
+
+def test_new_nodes_are_served_nearly_as_in_a_full_pass():
+    data = citations(270)
+    data.train_idx = torch.arange(60)
+    tuned = finetune(train(data, None), data, NodeClassification(), **NETWORK)
+    seen = []
+    served = tuned.bind(data.subgraph(torch.arange(265)))
+    served._model.encoder.register_forward_pre_hook(
+        lambda _, args: seen.append(args[0]['node'][:5, -8:])
+    )
+    is_new = (data.edge_index >= 265).any(dim=0)
+    served.predict(new=Data(data.x[265:], data.edge_index[:, is_new]))
+    expected = tuned.prepare(data).x[265:, -8:]
+    assert F.cosine_similarity(seen[0], expected).mean() > 0.9
+
+
+def test_a_task_that_hides_edges_goes_without():
+    graph = academic()
+    model = train(graph, time_attr='year', max_time=2002)
+    tuned = finetune(model, graph, NeighborRanking(VENUE), **NETWORK)
+    assert tuned.prepare.closed_form is None
+
+    task = NeighborRanking(VENUE)
+    prepared = task.setup(graph, model.encoder)
+    batch = task.sample(BudgetSampler(prepared), task.split.train)
+    assert prepared['paper'].x[:, -8:].all()
+    assert not any(x[:, -8:].any() for x in batch.x_dict.values())
+
+
+@pytest.mark.parametrize('x', [None, torch.ones(90, 2)])
+def test_targets_without_varying_features_get_finite_embeddings(x):
+    data = Data(x, citations().edge_index, num_nodes=90)
+    assert embed(train(data, None, attribute_weight=0), data).isfinite().all()
+
+
+def test_plain_adam_barely_moves_the_pre_trained_network(model, tmp_path):
+    graph = academic()
+    model.save(tmp_path)
+    prepared, before = model.prepare(graph), embed(model, graph, 'paper')
+    drift = []
+    for pace in (None, 1):
+        encoder = GPTGNN.load(tmp_path).encoder
+        encoder.set_pace(pace or encoder.pace)
+        assert embed(encoder, graph, 'paper').equal(before)
+        optimizer = torch.optim.Adam(encoder.inputs.parameters(), lr=0.01)
+        z = encoder(prepared.x_dict, prepared.edge_index_dict)['paper']
+        F.cross_entropy(z, graph['paper'].y).backward()
+        optimizer.step()
+        drift.append((embed(encoder, graph, 'paper') - before).norm())
+    assert drift[0] < drift[1] / 2
+
+
+def test_our_trainer_does_not_depend_on_the_pace(model):
+    graph, fast = academic(), copy.deepcopy(model.encoder)
+    fast.set_pace(1)
+    tuned = [
+        finetune(encoder, graph, NodeClassification('paper'), **NETWORK)
+        for encoder in (model.encoder, fast)
+    ]
+    tuned[0].encoder.set_pace(1)
+    assert same_weights(*tuned)
