@@ -221,24 +221,23 @@ def _edges(timed: TimedEdges, step: Step, table: Place | None = None) -> Events:
     listings.sort(key=lambda t: ((t, 'edge_attr') != table, t not in timed.times))
     numbers = {t: torch.arange(timed.graph[t].num_edges) for t in listings[:1]}
     index, number, time = timed(step, numbers)
-    is_of_edges = number is not None and table is not None and table[1] == 'edge_attr'
-    return Events(number if is_of_edges else index[0], index[1], time)
+    if number is not None and table is not None and table[1] == 'edge_attr':
+        return Events(number, index[1], time)
+    return Events(index[0], index[1], time)
 
 
 def _events(timed: TimedEdges, own: NodeType, path: Path, table: Place) -> Events:
     """What comes along a path. Rows of the ``own`` type count once they are past."""
     if not path:
-        nodes = torch.arange(timed.graph.get_node_store(table[0]).get('num_nodes', 0))
+        has_type = table[0] in timed.graph.node_types
+        nodes = torch.arange(timed.graph[table[0]].num_nodes if has_type else 0)
         return Events(nodes, nodes, timed.times.get(table[0]))
     row, entity, time = _edges(timed, path[0], table)
     for step in path[1:]:
         onward = _edges(timed, step)
-        ends = (
-            pd.DataFrame({'node': n.numpy()}).reset_index()
-            for n in (entity, onward.row)
-        )
-        pairs = pd.merge(*ends, on='node')
-        first, second = torch.tensor(pairs[['index_x', 'index_y']].to_numpy()).T
+        arrivals = History(entity, torch.zeros_like(entity))
+        span = arrivals.until(onward.row, torch.zeros_like(onward.row))
+        second, first = arrivals.latest(span, len(entity))
         times = [
             t[at] for t, at in ((time, first), (onward.time, second)) if t is not None
         ]
