@@ -35,6 +35,9 @@ from .view import GraphView
 
 # The spans over which means fade, in typical gaps between an entity's events.
 SPANS = 2, 8, 32
+# Where events come in bursts, the median gap says nothing of the time between bursts.
+# So the typical gap is at least this share of the mean.
+LEAST_GAP = 0.25
 # The most columns of one table that are summarised, and of the whole block.
 MAX_INPUTS, MAX_COLUMNS = 64, 768
 
@@ -212,7 +215,8 @@ def _typical_gap(events: Events) -> float | None:
         return None
     order = History(events.entity, events.time).order
     gaps = events.time[order].diff()[events.entity[order].diff() == 0]
-    return float(gaps[gaps > 0].median()) if gaps.any() else 0.0
+    gaps = gaps[gaps > 0].double()
+    return float(max(gaps.median(), LEAST_GAP * gaps.mean())) if len(gaps) else 0.0
 
 
 def _edges(timed: TimedEdges, step: Step, table: Place | None = None) -> Events:
