@@ -7,7 +7,7 @@ the row's own time, inclusive.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple, Self
 
@@ -26,8 +26,11 @@ from ...labels.metrics import indicators
 from ...smoothing.labels import Known
 from ...smoothing.running import LAST, RunningMeans
 from ...storage.encoding import stored
+from ..columns.projection import sample_rows
+from ..columns.robust import RobustScaling
 from .blocks import Part
 from .bound_view import NewNodeView
+from .inputs import BASIS_ROWS
 from .label_block import _label_names as label_names
 from .paths import Path, Step, path_name
 from .snapshots import TimedEdges, timed_edges
@@ -120,10 +123,13 @@ class HistoryBlock:
     Attributes:
         trails: What is summarised, the nearest first.
         label_trails: The other rows of each entity, whose labels are summarised.
+        scalings: Bring the columns of each trail to a common scale. Without any, they
+            keep their units.
     """
 
     trails: list[Trail]
     label_trails: list[Trail]
+    scalings: list[RobustScaling] | None = None
 
     @classmethod
     def fit(cls, view: GraphView) -> Self:
@@ -149,10 +155,21 @@ class HistoryBlock:
                 room -= width
         return cls(trails, label_trails)
 
+    def scaled(self, view: GraphView, seed: int) -> Self:
+        """This block with scales from a sample of a graph's rows."""
+        rows = sample_rows(view.count(view.node_type), BASIS_ROWS, seed)
+        scalings = [RobustScaling.fit(_read(view, each, rows)) for each in self.trails]
+        timed_edges(view).cache.clear()
+        return replace(self, scalings=scalings)
+
     def parts(self, view: GraphView) -> Iterator[Part]:
-        for trail in self.trails:
+        def read(number: int, rows: Tensor) -> Tensor:
+            x = _read(view, self.trails[number], rows)
+            return self.scalings[number](x) if self.scalings else x.float()
+
+        for number, trail in enumerate(self.trails):
             inputs = [view.names(*trail.table)[column] for column in trail.columns]
-            yield Part('history', trail.names(inputs), partial(_read, view, trail))
+            yield Part('history', trail.names(inputs), partial(read, number))
 
     def label_parts(
         self, view: GraphView, encoding: LabelEncoding, known: Known
@@ -336,7 +353,7 @@ def _read(view: GraphView, trail: Trail, rows: Tensor) -> Tensor:
         names, days = header.labels(''), [f'{date}.days' for date in header.dates]
         is_date = [names[column] in days for column in trail.columns] * len(trail.spans)
         out[:, torch.tensor(is_date).nonzero()[:, 0]] -= time.double()[:, None] / DAY
-    return out.float()
+    return out
 
 
 def _read_labels(
