@@ -3,11 +3,18 @@ import pytest
 import torch
 
 from tests.shop import DAY, START, graph_of, shop
-from torch_geometric_ndls import NeighborhoodFeatures
+from torch_geometric_ndls import (
+    HGTEncoder,
+    NeighborhoodFeatures,
+    NodeClassification,
+    PrepareGraph,
+    finetune,
+)
 from torch_geometric_ndls.graph.hetero import read_graph
 from torch_geometric_ndls.graph.rows import Table
 from torch_geometric_ndls.graph.time import read_times
 from torch_geometric_ndls.labels.encoding import read_labels
+from torch_geometric_ndls.smoothing.labels import LabelSmoothing
 
 
 def hears_flip(day, **settings):
@@ -50,3 +57,26 @@ def test_label_times_must_compare_with_the_times():
     graph['task'].label_time = torch.arange(96)
     with pytest.raises(ValueError, match=r"numbers in data\['task'\].label_time"):
         NeighborhoodFeatures(['history'])(graph)
+
+
+def smoothed_by_network(tuned, graph, day):
+    """The test rows' predictions, where one day's labels are known as well."""
+    rows, at = graph['task'], (graph['task'].time - START) / DAY
+    known = torch.tensor((at == day).to_numpy())
+    return tuned.predict_proba(graph, rows.test_mask, known)
+
+
+def test_finetune_spreads_a_label_once_it_is_known():
+    graph = graph_of(shop(days=[40, 60, 80, 120, 140, 160]))
+    encoder = HGTEncoder(
+        PrepareGraph(input_stage=True).fit(graph), hidden_channels=8, num_layers=1
+    )
+    tuned = finetune(
+        encoder, graph, NodeClassification('task'), max_steps=1, blend=False
+    )
+    tuned.smoothing = tuned.known_smoothing = LabelSmoothing(0.01, 4)
+    blind, known, too_late = (
+        smoothed_by_network(tuned, graph, d) for d in (0, 120, 140)
+    )
+    assert too_late.equal(blind)
+    assert not known.allclose(blind)

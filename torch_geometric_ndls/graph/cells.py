@@ -59,7 +59,9 @@ def encode_categories(column: pd.Series, categories: list[str]) -> pd.DataFrame:
         sparse_output=False,
         dtype=bool,
     )
-    return pd.DataFrame(encoder.fit_transform(np.asarray(cells, object)[:, None])[codes])
+    return pd.DataFrame(
+        encoder.fit_transform(np.asarray(cells, object)[:, None])[codes]
+    )
 
 
 def encode_dates(column: pd.Series, time: Tensor | None, name: str) -> pd.DataFrame:

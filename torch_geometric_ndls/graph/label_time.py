@@ -39,28 +39,43 @@ def label_times(graph: HeteroData, node_type: NodeType, time: Tensor) -> Tensor:
     table = Table.of(graph, node_type)
     if LABEL_TIME in table.attrs:
         return read_label_time(table.attrs, None, table.name).maximum(just_after(time))
-    return never(time) if repeats_entities(graph, node_type, time) else just_after(time)
+    return never(time) if has_late_labels(graph, node_type, time) else just_after(time)
 
 
-def repeats_entities(graph: HeteroData, node_type: NodeType, time: Tensor) -> bool:
-    """Whether some rows are a table in which one entity appears at several times.
+def has_late_labels(graph: HeteroData, node_type: NodeType, time: Tensor) -> bool:
+    """Whether the rows have a ``label_time``, or are a table that repeats an entity."""
+    if LABEL_TIME in graph[node_type]:
+        return True
+    return is_table(graph, node_type) and any(
+        _has_two_times(entities, time[rows])
+        for rows, entities in _relations(graph, node_type)
+        if is_distinct(rows)
+    )
 
-    The rows of a table have only foreign keys as relations, so each edge is alone at
-    one of its ends. Papers with several authors, or with citations, are no such rows.
+
+def is_table(graph: HeteroData, node_type: NodeType) -> bool:
+    """Whether all relations of a type are foreign keys: each edge is alone at one end.
+
+    Papers with several authors, or with citations, are no table.
     """
-    is_repeated = False
-    for edge_type, edges in graph.edge_items():
-        for side in (side for side in (0, 1) if edge_type[2 * side] == node_type):
-            rows, others = edges.edge_index[side], edges.edge_index[1 - side]
-            if is_distinct(rows):
-                order = others.argsort()
-                is_same = others[order].diff() == 0
-                is_repeated |= bool(time[rows[order]].diff()[is_same].any())
-            elif not is_distinct(others):
-                return False
-    return is_repeated
+    return all(any(map(is_distinct, ends)) for ends in _relations(graph, node_type))
 
 
 def is_distinct(nodes: Tensor) -> bool:
     """Whether no node is listed twice."""
     return bool((nodes.bincount() <= 1).all())
+
+
+def _relations(graph: HeteroData, node_type: NodeType) -> list[tuple[Tensor, Tensor]]:
+    """The ends of a type's edges, its own first."""
+    return [
+        (edges.edge_index[side], edges.edge_index[1 - side])
+        for edge_type, edges in graph.edge_items()
+        for side in (0, 1)
+        if edge_type[2 * side] == node_type
+    ]
+
+
+def _has_two_times(entities: Tensor, time: Tensor) -> bool:
+    entities, order = entities.sort()
+    return bool(time[order].diff()[entities.diff() == 0].any())

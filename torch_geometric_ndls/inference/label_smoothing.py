@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
+from functools import partial
 from itertools import product
 
 import torch
@@ -9,13 +10,16 @@ from torch import Tensor
 
 from ..features.neighborhood.paths import list_steps
 from ..features.neighborhood.scope import Scope
-from ..features.neighborhood.snapshots import Snapshots
+from ..features.neighborhood.snapshots import Snapshots, known_in, timed_edges
 from ..features.neighborhood.view import GraphView
+from ..graph.label_time import has_late_labels
+from ..graph.schema import Schema
 from ..graph.time import up_to
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
 from ..tasks import Task
 from ..tasks.hiding import TIME, mark
 from ..tasks.node_task import NodeRows
+from ..tasks.targets import LabelTarget
 from .network import NetworkPredictor
 
 EPS = 0.01
@@ -70,6 +74,14 @@ def smooth_on(
         return view.smooth(x, depths, rows, key)
 
     assert task.target.kind is not None
+    if (
+        known is not None
+        and task.time is not None
+        and isinstance(task.target, LabelTarget)
+    ):
+        find = partial(has_late_labels, view.graph, view.node_type, task.time)
+        if timed_edges(view).cached('has late labels', find):
+            known = known_in(view, known)
     known = known if known is not None and len(known.rows) else None
     return smooth_predictions(
         spread, task.target.kind, settings, predictions, known, rows, view.max_columns
@@ -94,8 +106,10 @@ class Smoothed:
                 f'this graph: set `tuned.smoothing = None`'
             )
         graph, relations = task.views.visible, task.open_relations()
-        scope = Scope(str(task.key(graph)), relations, list_steps(graph, relations), 0)
         times = graph.collect(TIME, allow_empty=True)
+        schema = Schema(time_attr=TIME if times else None)
+        steps = list_steps(graph, relations)
+        scope = Scope(str(task.key(graph)), relations, steps, 0, schema)
         self.timeline = Snapshots(graph, scope, times, task.time_grid, view)
 
         # Visible rows give their answers, so only those asked for need the network.

@@ -17,7 +17,7 @@ from ..graph.hetero import CheckedGraph, EdgeType, NodeType, read_edge_type
 from ..graph.lookup import DESTINATION, SOURCE, locate, pair_keys, scramble
 from ..graph.rows import RowsLike, Table
 from ..graph.splits import Split
-from ..graph.time import up_to
+from ..graph.time import LABEL_TIME, up_to
 from ..nn.encoder import Encoder
 from .heads import HeadFactory, distinct_seeds, embeddings_of
 from .hiding import content_hash, mark, match_edges, relations_between
@@ -131,6 +131,11 @@ class EdgeTask(PairTask):
     def fit(self, graph: CheckedGraph, seed: int, time: Tensor | None) -> Split:
         src, _, dst = self.key(graph)
         table, index = self.table(graph), self.pairs(graph)
+        if self.known_labels and LABEL_TIME in table.attrs:
+            raise ValueError(
+                f'{table.name} has a {LABEL_TIME}, but the label of an edge is read '
+                f"from the edge's own time on: pass known_labels=False"
+            )
         split = self.target.fit(table, seed, time)
         first = first_copies(index, time, unordered=src == dst)
         rows, y = self.target.read(table, split.train)

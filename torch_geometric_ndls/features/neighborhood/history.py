@@ -302,18 +302,15 @@ def _entities(view: GraphView, trail: Trail, rows: Tensor) -> tuple[Tensor, Tens
 
 
 def _request_times(view: NewNodeView, trail: Trail) -> Tensor:
-    """The times of new rows, unless the request itself adds to their past."""
+    """The times of new rows, by default now. A request must not add to their past."""
     own, attr = view.node_type, view.scope.schema.time_attr
-    time: Tensor | None = view.attrs(own).get(attr)
+    now = _whole(view).latest.expand(view.count(own))
+    time: Tensor = view.attrs(own).get(attr, now)
     adds_events = any(len(view.edges(step, {})[0][0]) for step in trail.path)
     is_of_rows = any(step.source == own for step in trail.path)
     has_others = any(view.count(other) for other in view.new.old if other != own)
     # Rows of one time are not in one another's past.
-    if (
-        time is None
-        or has_others
-        or (adds_events and (not is_of_rows or time.diff().any()))
-    ):
+    if has_others or (adds_events and (not is_of_rows or time.diff().any())):
         raise ValueError(
             f"This model reads each row's past, so new may hold only rows of {own!r}, "
             f'with their links and one {attr!r}. Call predict on the grown graph'

@@ -41,6 +41,12 @@ class TimedEdges:
             self.cache[key] = compute()
         return cast(T, self.cache[key])
 
+    @cached_property
+    def latest(self) -> Tensor:
+        """The graph's last time, of shape ``[1]``."""
+        ends = (time.amax(0, keepdim=True) for time in self.times.values() if len(time))
+        return reduce(torch.maximum, ends)
+
     def label_times(self, node_type: NodeType) -> Tensor:
         """From when each row's label may be read."""
         find = partial(label_times, self.graph, node_type, self.times[node_type])
@@ -294,9 +300,7 @@ def known_in(view: GraphView, known: Known) -> Known:
     if isinstance(view, PastView):
         now = view.cut_off
     else:  # For new nodes, which come after all others.
-        now = reduce(
-            torch.maximum, (t.amax(0, True) for t in timed.times.values() if len(t))
-        )
+        now = timed.latest
         now = now if LABEL_TIME in view.attrs(view.node_type) else just_after(now)
     kept = timed.label_times(view.node_type)[known.rows] <= now
     return Known(known.rows[kept], known.targets[kept])
