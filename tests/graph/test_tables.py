@@ -183,6 +183,12 @@ def test_numbers_may_be_marked_as_categories():
     assert read(schema, later, 'users')['plan=2'].tolist() == [1, 0, 0, 1]
 
 
+@pytest.mark.parametrize('start', [1_700_000_000, 2**62])
+def test_numbers_beside_categories_keep_their_digits(start):
+    graph = build(changed('users', seen=start + np.arange(4)))
+    assert read(fit(graph), graph, 'users')['seen'].diff()[1:].tolist() == [1, 1, 1]
+
+
 def test_ids_and_free_text_give_no_columns():
     graph = build(changed('users', plan=['u1', 'u2', 'so good', 'u4']))
     assert all(name.startswith('born') for name in read(fit(graph), graph, 'users'))

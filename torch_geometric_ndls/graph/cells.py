@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import torch
 from pandas.api.types import infer_dtype
 from sklearn.preprocessing import OneHotEncoder
 from torch import Tensor
@@ -50,7 +51,7 @@ def find_categories(column: pd.Series) -> list[str] | None:
     )
 
 
-def encode_categories(column: pd.Series, categories: list[str]) -> pd.DataFrame:
+def encode_categories(column: pd.Series, categories: list[str]) -> Tensor:
     """A column of 0 and 1 for each category. Other and missing cells are 0 in all."""
     codes, cells = pd.factorize(spell(column).fillna(''))
     encoder = OneHotEncoder(
@@ -59,12 +60,12 @@ def encode_categories(column: pd.Series, categories: list[str]) -> pd.DataFrame:
         sparse_output=False,
         dtype=bool,
     )
-    return pd.DataFrame(
+    return torch.from_numpy(
         encoder.fit_transform(np.asarray(cells, object)[:, None])[codes]
     )
 
 
-def encode_dates(column: pd.Series, time: Tensor | None, name: str) -> pd.DataFrame:
+def encode_dates(column: pd.Series, time: Tensor | None, name: str) -> Tensor:
     """The ``DATE_PARTS``. Days count from each row's ``time``, or else from 1970."""
     moments, is_there, clock = read_some_times(column, name)
     if is_there.any() and clock.kind == 'numbers':
@@ -72,7 +73,7 @@ def encode_dates(column: pd.Series, time: Tensor | None, name: str) -> pd.DataFr
     dates = calendar(moments)
     days = (moments if time is None else moments - time).double().numpy() / DAY
     parts = np.stack([days, dates.month, dates.day_of_week, dates.hour], axis=1)
-    return pd.DataFrame(np.where(is_there[:, None], parts, np.nan))
+    return torch.from_numpy(parts).where(is_there[:, None], torch.nan)
 
 
 def spell(column: pd.Series) -> pd.Series:

@@ -27,6 +27,8 @@ from .lazy import ComputedRows, LazyRows, Matrix, SparseRows, as_lazy
 MAX_DENSE_ENTRIES = 2**26
 # The greatest integer up to which float32 holds them all.
 _EXACT_IN_SINGLE = 2**24
+# At this many deviations from 0, float32 still has 4,096 steps in a deviation.
+_MOST_DEVIATIONS = 2**11
 _HUGE = EXACT_IN_DOUBLE // 2
 
 
@@ -44,6 +46,7 @@ class Header:
         dates: The names of the columns of dates.
         categories: For each other column of text, the categories that get a column.
         is_timed: Whether dates count from their row's time, and not from 1970.
+        is_single: Whether it is read as float32, which halves what categories take.
     """
 
     width: int
@@ -52,6 +55,7 @@ class Header:
     dates: list[str] = field(default_factory=list)
     categories: dict[str, list[str]] = field(default_factory=dict)
     is_timed: bool = False
+    is_single: bool = False
 
     @classmethod
     def of(cls, table: Any) -> Self:
@@ -67,8 +71,13 @@ class Header:
                 header.dates.append(str(name))
             elif (categories := find_categories(column)) is not None:
                 header.categories[str(name)] = categories
-        origins = _find_origins(header._numbers(table))
-        return replace(header, width=len(header.labels('')), origins=origins)
+        numbers = header._numbers(table)
+        return replace(
+            header,
+            width=len(header.labels('')),
+            origins=_find_origins(numbers),
+            is_single=any(header.categories.values()) and _is_near_zero(numbers),
+        )
 
     def labels(self, attr: str) -> list[str]:
         """The names of the columns as read, or ``x0``, ``x1`` for the attribute x."""
@@ -120,19 +129,21 @@ class Header:
     def _numbers(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.rename(columns=str).drop(columns=self._encoded)
 
-    def _encode(self, table: pd.DataFrame, name: str, time: Tensor | None) -> Any:
+    def _encode(self, table: pd.DataFrame, name: str, time: Tensor | None) -> Tensor:
         if self.is_timed and time is None:
             raise ValueError(
                 f"The dates in {name} count from their row's time, which is missing"
             )
         table = table.rename(columns=str)
         origin = time if self.is_timed else None
-        parts = [
-            self._numbers(table),
-            *(encode_dates(table[c], origin, f'{name}[{c!r}]') for c in self.dates),
-            *(encode_categories(table[c], v) for c, v in self.categories.items() if v),
-        ]
-        return pd.concat(parts, axis=1)
+        dates = (encode_dates(table[c], origin, f'{name}[{c!r}]') for c in self.dates)
+        numbers = torch.cat([self._read_rows(self._numbers(table), name), *dates], 1)
+        marks = (
+            encode_categories(table[c], v) for c, v in self.categories.items() if v
+        )
+        return torch.cat(
+            [numbers.float() if self.is_single else numbers, *marks], dim=1
+        )
 
     def in_order(self, table: Any, name: str) -> Any:
         """A table with named columns in the remembered order. Others stay."""
@@ -152,7 +163,7 @@ class Header:
     def _read_rows(self, table: Any, name: str, num_rows: int | None = None) -> Tensor:
         num_rows = len(table) if num_rows is None else num_rows
         x = _as_floats(read_matrix(table, num_rows, name).detach().cpu(), name)
-        if not self.origins or x.size(1) != self.width:
+        if not self.origins or x.size(1) <= max(self.origins):
             return x
         x = x.to(torch.float64, copy=True)
         for position, origin in self.origins.items():
@@ -172,6 +183,12 @@ def _as_floats(x: Tensor, name: str) -> Tensor:
         return x
     is_small = x.numel() == 0 or max(int(x.max()), -int(x.min())) <= _EXACT_IN_SINGLE
     return x.float() if is_small else x.double()
+
+
+def _is_near_zero(numbers: pd.DataFrame) -> bool:
+    """Whether float32 keeps the differences within each column."""
+    numbers = numbers.select_dtypes('number').astype(float)
+    return not (numbers.mean().abs() > _MOST_DEVIATIONS * numbers.std()).any()
 
 
 def _column(table: Any, position: int) -> pd.Series:

@@ -17,8 +17,10 @@ from torch import Tensor
 
 from ...graph.cells import DATE_PARTS
 from ...graph.clock import DAY, just_after
+from ...graph.header import MAX_DENSE_ENTRIES
 from ...graph.hetero import NodeType
 from ...graph.label_time import is_distinct
+from ...graph.lazy import BLOCK_ENTRIES
 from ...graph.past import History
 from ...graph.schema import Place
 from ...labels.encoding import LabelEncoding
@@ -27,6 +29,7 @@ from ...smoothing.labels import Known
 from ...smoothing.running import LAST, RunningMeans
 from ...storage.encoding import stored
 from ..columns.projection import sample_rows
+from ..columns.reader import take_rows
 from ..columns.robust import RobustScaling
 from .blocks import Part
 from .bound_view import NewNodeView
@@ -216,12 +219,13 @@ def _routes(view: GraphView) -> list[tuple[Path, Path, Place]]:
 
 
 def _varying_columns(view: GraphView, table: Place) -> tuple[int, ...]:
-    """The columns that are not constant, without those of the calendar."""
+    """The columns that vary on a sample, without those of the calendar."""
     if not view.has(*table) or len(x := view.matrix(*table)) == 0:
         return ()
+    rows = sample_rows(len(x), min(BASIS_ROWS, MAX_DENSE_ENTRIES // x.shape[1]), seed=0)
     dates = view.scope.schema.headers[table].dates
     calendar = {f'{date}.{part}' for date in dates for part in DATE_PARTS[1:]}
-    frame = pd.DataFrame(x[:][:, : 4 * MAX_INPUTS].double().numpy(), copy=False)
+    frame = pd.DataFrame(take_rows(x, rows).numpy())
     varies = frame.columns[frame.max() > frame.min()]
     names = view.names(*table)
     return tuple(int(i) for i in varies if names[i] not in calendar)[:MAX_INPUTS]
@@ -335,7 +339,8 @@ def _read(view: GraphView, trail: Trail, rows: Tensor) -> Tensor:
 
     def values() -> Tensor:
         x = GraphView(timed.graph, view.scope).matrix(*trail.table)
-        return x[:][:, list(trail.columns)].float()
+        blocks = torch.arange(len(x)).split(BLOCK_ENTRIES // x.shape[1] + 1)
+        return torch.cat([x[rows][:, list(trail.columns)].float() for rows in blocks])
 
     entities, time = _entities(view, trail, rows)
     out = trail.summarise(*timed.cached(trail, lay_out), entities, time)
