@@ -271,7 +271,7 @@ class RowEstimator(BaseEstimator):
         predictions = self._predict(snapshots, rows, labels).to(graph_device(data))
         if snapshots.time is not None:  # New nodes are later than all of the graph.
             with torch.no_grad(), without_autocast():
-                pipeline(view, rows, labels)
+                pipeline(view, rows, known_in(view, labels))
         return ServedRows(self._model, pipeline, view, predictions, labels)
 
     def _open(

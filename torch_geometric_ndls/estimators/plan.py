@@ -8,7 +8,8 @@ from itertools import product
 
 from ..features.neighborhood.blocks import MANY_EDGES
 from ..features.neighborhood.inputs import MAX_WIDTH
-from ..features.neighborhood.stage import BLOCKS
+from ..features.neighborhood.stage import BLOCKS, read_blocks
+from ..graph.label_time import is_table
 from ..labels.encoding import Labels
 from ..smoothing.labels import LabelSmoothing
 from .base import BaseModel, Problem, sample_positions
@@ -137,6 +138,16 @@ class Plan:
         if 'feature_eps' in self.choices or not self.is_width_open:
             return (SMOOTHED + tuple(extra),)
         blocks = {'own'} | extra
+        graph, node_type = (
+            self.problem.snapshots.whole.graph,
+            self.stages.view.node_type,
+        )
+        if (
+            self.is_timed
+            and is_table(graph, node_type)
+            and self.stages.history.has_events
+        ):
+            return self._history_sets(blocks | {'history'})
         if (neighborhood := self.stages.neighborhood).paths:
             blocks |= {'smoothed', 'degree', 'means'} | neighborhood.optional_blocks()
             if self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS:
@@ -144,6 +155,17 @@ class Plan:
         every = tuple(block for block in BLOCKS if block in blocks)
         is_spare = self.is_large and not self.has_few_labels and self.estimator is None
         return (every,) if is_spare else (SMOOTHED, every)
+
+    def _history_sets(self, blocks: set[str]) -> tuple[tuple[str, ...], ...]:
+        """A row's past, and on a small graph also means of the tables beyond it."""
+        sets = [blocks]
+        if self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS:
+            sets = [blocks | {'labels'}]
+        reached = {trail.table[0] for trail in self.stages.history.trails}
+        beyond = {step.source for step in self.stages.view.scope.steps} - reached
+        if beyond - {self.stages.view.node_type} and not self.is_large:
+            sets.append(blocks | {'degree', 'means'})
+        return tuple(map(read_blocks, map(list, sets)))
 
     def _members(self) -> list[Settings]:
         members = []

@@ -170,6 +170,8 @@ class DefaultTrees(SklearnModel):
         return SklearnModel.train(DefaultTrees(trees), train, val, run)
 
     def _fit(self, train: Data, weights: Tensor, val: Data, run: Run) -> BoostedTrees:
+        x = train[0]
+        x[:, x.isnan().all(dim=0)] = 0  # scikit-learn fails on an empty column.
         return BoostedTrees(**tree_arrays(super()._fit(train, weights, val, run)))
 
 

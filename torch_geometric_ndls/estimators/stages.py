@@ -10,6 +10,7 @@ from ..features.columns.reader import RowReader
 from ..features.columns.scaling import Scaling
 from ..features.columns.words import find_sparse_columns
 from ..features.neighborhood.blocks import Neighborhood
+from ..features.neighborhood.history import HistoryBlock
 from ..features.neighborhood.inputs import BASIS_ROWS, InputColumns, OwnInput
 from ..features.neighborhood.label_block import LabelBlock
 from ..features.neighborhood.scope import ALONG_PATHS
@@ -75,6 +76,7 @@ class Stages:
             self.embeddings if 'embeddings' in blocks else None,
             self._labels('directions' in blocks) if 'labels' in blocks else None,
             raw=settings['model'] == 'trees' and components is None and kind != 'rows',
+            history=self.history if 'history' in blocks else None,
         )
         if not any(stage.parts(self.view)):
             raise ValueError(
@@ -85,6 +87,10 @@ class Stages:
     @cached_property
     def neighborhood(self) -> Neighborhood:
         return Neighborhood.fit(self.view, self.seed)
+
+    @cached_property
+    def history(self) -> HistoryBlock:
+        return HistoryBlock.fit(self.view).scaled(self.view, self.seed)
 
     @cached_property
     def has_words(self) -> bool:

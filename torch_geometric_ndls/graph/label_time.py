@@ -58,7 +58,9 @@ def is_table(graph: HeteroData, node_type: NodeType) -> bool:
 
     Papers with several authors, or with citations, are no table.
     """
-    return all(any(map(is_distinct, ends)) for ends in _relations(graph, node_type))
+    return len(graph.node_types) > 1 and all(
+        any(map(is_distinct, ends)) for ends in _relations(graph, node_type)
+    )
 
 
 def is_distinct(nodes: Tensor) -> bool:

@@ -34,7 +34,7 @@ from ..columns.robust import RobustScaling
 from .blocks import Part
 from .bound_view import NewNodeView
 from .inputs import BASIS_ROWS
-from .label_block import _label_names as label_names
+from .label_block import label_names
 from .paths import Path, Step, path_name
 from .snapshots import TimedEdges, timed_edges
 from .view import GraphView
@@ -146,7 +146,7 @@ class HistoryBlock:
         varying = cache(partial(_varying_columns, view))
         trails, label_trails, room = [], [], MAX_COLUMNS
         for links, path, table in _routes(view):
-            gap = _typical_gap(_events(timed, own, path, table))
+            gap = _typical_gap(_events(timed, links, path, table))
             trail = Trail(links, path, table, varying(table), gap)
             if table == (own, 'x') and len(path) == 1 and links:
                 label_trails.append(trail)
@@ -157,6 +157,11 @@ class HistoryBlock:
                 trails.append(trail)
                 room -= width
         return cls(trails, label_trails)
+
+    @property
+    def has_events(self) -> bool:
+        """Whether anything in the rows' past has a time."""
+        return any(trail.path and trail.gap is not None for trail in self.trails)
 
     def scaled(self, view: GraphView, seed: int) -> Self:
         """This block with scales from a sample of a graph's rows."""
@@ -172,7 +177,9 @@ class HistoryBlock:
 
         for number, trail in enumerate(self.trails):
             inputs = [view.names(*trail.table)[column] for column in trail.columns]
-            yield Part('history', trail.names(inputs), partial(read, number))
+            yield Part(
+                'history', trail.names(inputs), partial(read, number), variant=trail
+            )
 
     def label_parts(
         self, view: GraphView, encoding: LabelEncoding, known: Known
@@ -181,7 +188,7 @@ class HistoryBlock:
         for trail in self.label_trails:
             read = partial(_read_labels, view, trail, encoding, known)
             names = [f'known_{name}' for name in label_names(encoding)]
-            yield Part('history', trail.names(names, 'known_'), read)
+            yield Part('history', trail.names(names, 'known_'), read, variant=trail)
 
 
 def _routes(view: GraphView) -> list[tuple[Path, Path, Place]]:
@@ -251,8 +258,8 @@ def _edges(timed: TimedEdges, step: Step, table: Place | None = None) -> Events:
     return Events(index[0], index[1], time)
 
 
-def _events(timed: TimedEdges, own: NodeType, path: Path, table: Place) -> Events:
-    """What comes along a path. Rows of the ``own`` type count once they are past."""
+def _events(timed: TimedEdges, links: Path, path: Path, table: Place) -> Events:
+    """What comes along a path. An entity's other rows count once they are past."""
     if not path:
         has_type = table[0] in timed.graph.node_types
         nodes = torch.arange(timed.graph[table[0]].num_nodes if has_type else 0)
@@ -268,7 +275,7 @@ def _events(timed: TimedEdges, own: NodeType, path: Path, table: Place) -> Event
         ]
         row, entity = row[first], onward.entity[second]
         time = times[0].maximum(times[-1]) if times else None
-    if time is not None and any(step.source == own for step in path):
+    if time is not None and links and any(s.source == links[-1].target for s in path):
         time = just_after(time)
     return Events(row, entity, time)
 
@@ -311,7 +318,7 @@ def _request_times(view: NewNodeView, trail: Trail) -> Tensor:
     now = _whole(view).latest.expand(view.count(own))
     time: Tensor = view.attrs(own).get(attr, now)
     adds_events = any(len(view.edges(step, {})[0][0]) for step in trail.path)
-    is_of_rows = any(step.source == own for step in trail.path)
+    is_of_rows = trail.links and any(step.source == own for step in trail.path)
     has_others = any(view.count(other) for other in view.new.old if other != own)
     # Rows of one time are not in one another's past.
     if has_others or (adds_events and (not is_of_rows or time.diff().any())):
@@ -330,7 +337,7 @@ def _read(view: GraphView, trail: Trail, rows: Tensor) -> Tensor:
     timed, schema = _whole(view), view.scope.schema
 
     def lay_out() -> tuple[RunningMeans, Tensor]:
-        row, entity, time = _events(timed, view.node_type, trail.path, trail.table)
+        row, entity, time = _events(timed, trail.links, trail.path, trail.table)
         time = torch.zeros_like(row) if time is None or trail.gap is None else time
         x = torch.empty(len(row) and int(row.max()) + 1, len(trail.columns))
         if x.numel():

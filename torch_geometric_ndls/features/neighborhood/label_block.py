@@ -70,7 +70,7 @@ class LabelBlock:
         """Takes the shortest paths that fit."""
         paths = neighborhood.paths + (neighborhood.directed if directed else [])
         paths = sorted((p for p in paths if p[0].source == p[-1].target), key=len)
-        width = len(_label_names(encoding))
+        width = len(label_names(encoding))
         paths = paths[: max(MAX_COLUMNS // (width + 1), 1)]
         products: list[Path] = []
         room = MAX_PRODUCTS
@@ -85,7 +85,7 @@ class LabelBlock:
         )
 
     def parts(self, view: GraphView, known: Known) -> Iterator[Part]:
-        labels = _label_names(self.encoding)
+        labels = label_names(self.encoding)
         names = [
             [f'mean({path_name(path)}.{name})' for name in [*labels, 'is_known']]
             for path in self.paths
@@ -152,7 +152,7 @@ class LabelBlock:
         rows, targets = known
         if self.encoding.kind == 'multiclass':
             rows, targets = (t[targets != UNSEEN_CLASS] for t in known)
-            width = len(_label_names(self.encoding))
+            width = len(label_names(self.encoding))
             values = indicators(targets, len(self.encoding.classes))[:, -width:]
             marks = torch.ones(len(rows), 1)
         else:
@@ -182,13 +182,13 @@ class LabelBlock:
 
     def _divide(self, spread: Tensor) -> Tensor:
         """The mean label, or NaN, and the share of known nodes."""
-        width = len(_label_names(self.encoding))
+        width = len(label_names(self.encoding))
         values, marks = spread[:, :width], spread[:, width:]
         means = values / marks.where(marks > 0, torch.nan)
         return torch.cat([means, marks.amax(dim=1, keepdim=True)], dim=1)
 
 
-def _label_names(encoding: LabelEncoding) -> list[str]:
+def label_names(encoding: LabelEncoding) -> list[str]:
     attr, classes = encoding.attr, encoding.classes
     if encoding.kind != 'multiclass':
         return [attr] if len(classes) == 1 else [f'{attr}{i}' for i in classes]
