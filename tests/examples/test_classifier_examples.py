@@ -63,3 +63,12 @@ def test_citation_resumes_from_its_cache(benchmark, tmp_path):
 )
 def test_tables(benchmark, script, entry, graph, rows):
     assert len(benchmark(script, entry, graph)) == rows
+
+
+def test_churn(run_example, real_data):
+    out = run_example('churn.py', root=real_data('MovieTweetings').parent, users=400)
+    assert float(out.split()[-1]) > 0.6
+
+
+def test_tables_benchmark(run_example):
+    assert '2,000 events' in run_example('benchmarks/tables.py', events=2000)
