@@ -119,9 +119,8 @@ class _Pass:
             pool = ThreadPool(tiling.threads_per_tile, parent)
             with pool, torch.inference_mode(mode):
                 tile = _Tile(self, x[:, part], ranges[part], tiles, pool)
-                tile.smooth(
-                    [o[:, part] for o in outs], pending[:, part], peaks[:, part]
-                )
+                targets = [out[:, part] for out in outs]
+                tile.smooth(targets, pending[:, part], peaks[:, part])
             idle.put(tiles)
 
         with ThreadPool(tiling.tiles_at_once) as parent:
@@ -139,24 +138,24 @@ class _Tile:
     """Some columns of the input, on their way through a set of buffers."""
 
     def __init__(
-        self, way: _Pass, x: Tensor, ranges: Ranges, tiles: Tensor, pool: ThreadPool
+        self, owner: _Pass, x: Tensor, ranges: Ranges, tiles: Tensor, pool: ThreadPool
     ) -> None:
-        self.way = way
+        self.owner = owner
         self.x = x
         self.tiles = tiles
         self.pool = pool
-        maps = ranges.maps(way.request.is_mean, tiles.dtype)
+        maps = ranges.maps(owner.request.is_mean, tiles.dtype)
         self.scale = maps[0, 1]
         padding = (0, 0), (0, 0), (0, tiles.size(2) - x.size(1))
-        self.inward, self.outward, self.unchanged = way.walk.floats(
+        self.inward, self.outward, self.unchanged = owner.walk.floats(
             np.pad(maps, padding)
         )
 
     def smooth(self, outs: Sequence[Tensor], pending: Array, peaks: Array) -> None:
         """Does :meth:`_Pass.run` for these columns."""
-        request = self.way.request
+        request = self.owner.request
         self._load()
-        growth = self._read(self.way.recurrence.run(self.tiles, self.pool))
+        growth = self._read(self.owner.recurrence.run(self.tiles, self.pool))
         for i, out in enumerate(outs):
             np.copyto(peaks[i], self._store(i, out, pending[i]), where=pending[i])
 
@@ -173,15 +172,17 @@ class _Tile:
         if not self._fits(x):
             x = self.tiles[1, : len(x)].zero_()
             _copy(self.x, x[:, : self.x.size(1)])
-        self.way.walk.gather(x, *self.way.inputs, self.inward, self.tiles[0], self.pool)
+        self.owner.walk.gather(
+            x, *self.owner.inputs, self.inward, self.tiles[0], self.pool
+        )
 
     def _store(self, output: int, out: Tensor, wanted: Array) -> Array:
         """Writes the ``wanted`` columns of one output; returns each column's peak."""
         is_direct = wanted.all() and self._fits(out)
         target = out if is_direct else self.tiles[1, : len(out)]
-        rows = self.way.output_rows, self.way.output_factors[output]
+        rows = self.owner.output_rows, self.owner.output_factors[output]
         sums = self.tiles[2 + output]
-        peaks = self.way.walk.gather(sums, *rows, self.outward, target, self.pool)
+        peaks = self.owner.walk.gather(sums, *rows, self.outward, target, self.pool)
         if not is_direct:
             runs = [slice(column, column + 1) for column in np.flatnonzero(wanted)]
             for run in [slice(len(wanted))] if wanted.all() else runs:
@@ -190,14 +191,14 @@ class _Tile:
 
     def _remainder(self) -> Array:
         """Each column's greatest magnitude after a few plain hops."""
-        walk = self.way.walk
+        walk = self.owner.walk
         source, target = self.tiles[:2]
         last = np.full(len(source), FADING_HOPS, np.int32)
         self._load()
         for number in range(1, FADING_HOPS + 1):
             walk.advance(source, target, Step(number, last), self.pool)
             source, target = target, source
-        rows = walk.indices(np.arange(len(source))), self.way.recurrence.gain
+        rows = walk.indices(np.arange(len(source))), self.owner.recurrence.gain
         return self._read(walk.gather(source, *rows, self.unchanged, target, self.pool))
 
     def _fits(self, values: Tensor) -> bool:
@@ -212,10 +213,7 @@ class _Tile:
 
 def _copy(source: Tensor, target: Tensor) -> None:
     """On the CPU in pieces, lest each of our threads start a team of torch's."""
-    rows = (
-        SERIAL_COPY // source.size(1)
-        if source.is_cpu and target.is_cpu
-        else len(source)
-    )
+    is_local = source.is_cpu and target.is_cpu
+    rows = SERIAL_COPY // source.size(1) if is_local else len(source)
     for piece, place in zip(source.split(rows), target.split(rows), strict=True):
         place.copy_(piece)
