@@ -45,7 +45,7 @@ if __name__ == '__main__':
     print(f'{torch.get_num_threads()} threads; the best of {args.repeats} runs')
     for name in args.graphs:
         x, edge_index, _ = load_case(name, args.root, args.nodes)
-        ours(x, edge_index[:, :9], 'mean')  # Compiles.
+        ours(x, edge_index, 'mean')  # Compiles.
         print(f'{name}: {edge_index.size(1):,} edges, {x.size(1)} features')
         for mode in ('mean', 'max'):
             compare(x, edge_index, mode, args.repeats)

@@ -13,7 +13,7 @@ if __name__ == '__main__':
     parser.add_argument('--repeats', type=int, default=2)
     args = parser.parse_args()
     lsi = partial(local_smoothing_iterations, eps=0.001, max_hops=10, num_probes=16)
-    lsi(power_law(100))  # Compiles.
+    lsi(power_law(10_000))  # Compiles.
     small, large = (
         timed(lsi, power_law(size), size, repeats=args.repeats)[0]
         for size in (args.nodes, 10 * args.nodes)

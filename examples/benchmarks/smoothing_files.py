@@ -57,7 +57,7 @@ if __name__ == '__main__':
     parser.add_argument('--memory-limit', type=int, default=3_500_000_000)
     parser.add_argument('--folder', default='.', help='on the disk to use')
     args = parser.parse_args()
-    for position, num_nodes in enumerate([1000, *args.nodes]):
+    for position, num_nodes in enumerate([10_000, *args.nodes]):
         with TemporaryDirectory(dir=args.folder) as folder:
             report = run(Path(folder), num_nodes, args.memory_limit)
         if position > 0:  # The first run compiles.

@@ -146,5 +146,5 @@ if __name__ == '__main__':
             table[name][graph].append(value)
     print('Input', *args.graphs, 'Mean', sep=' | ')
     for name, row in table.items():
-        means = [np.mean(values) for values in row.values()]
-        print(name, *(f'{value:.1f}' for value in [*means, np.mean(means)]), sep=' | ')
+        means = [np.mean(row.get(graph, np.nan)) for graph in args.graphs]
+        print(name, *(f'{value:.1f}' for value in [*means, np.nanmean(means)]), sep=' | ')
