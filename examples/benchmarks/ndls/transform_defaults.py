@@ -147,4 +147,6 @@ if __name__ == '__main__':
     print('Input', *args.graphs, 'Mean', sep=' | ')
     for name, row in table.items():
         means = [np.mean(row.get(graph, np.nan)) for graph in args.graphs]
-        print(name, *(f'{value:.1f}' for value in [*means, np.nanmean(means)]), sep=' | ')
+        print(
+            name, *(f'{value:.1f}' for value in [*means, np.nanmean(means)]), sep=' | '
+        )
