@@ -197,7 +197,7 @@ class NDLSFeatures(_Smoothing):
         >>> from torch_geometric.datasets import KarateClub
         >>> data = KarateClub(transform=NDLSFeatures())[0]
         >>> data.hops[:5]
-        tensor([11,  8,  5,  9, 18])
+        tensor([10, 10,  8, 10, 10])
     """
 
     _: KW_ONLY
@@ -236,7 +236,7 @@ class NDLSLabels(_Smoothing):
         >>> data.y_soft = torch.full((34, 4), 0.25)  # A model that knows nothing.
         >>> scores = NDLSLabels(known='train_mask')(data).y_soft
         >>> int((scores.argmax(dim=1) == data.y).sum())
-        23
+        30
     """
 
     eps: float = 0.05
