@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-from torch_geometric_ndls import from_tables
+from torch_geometric_ndls import NDLSFeatures, from_tables
 from torch_geometric_ndls.graph.hetero import read_graph
 from torch_geometric_ndls.graph.schema import Schema
 from torch_geometric_ndls.storage.encoding import decode, encode
@@ -189,6 +189,18 @@ def test_numbers_beside_categories_keep_their_digits(start):
     assert read(fit(graph), graph, 'users')['seen'].diff()[1:].tolist() == [1, 1, 1]
 
 
+def test_a_table_may_be_empty():
+    frames = tables() | {'orders': tables()['orders'][:0]}
+    graph = build(frames, horizon=pd.Timedelta(days=1), split=['2024-01', '2024-02'])
+    assert graph['orders'].num_nodes == len(graph['orders'].train_mask) == 0
+
+
+def test_smoothing_reads_categories_and_dates_too():
+    graph = build(changed('users', born='1990-05-01'))
+    smoothed = NDLSFeatures(max_hops=0, node_types='users')(graph)['users'].x
+    np.testing.assert_allclose(smoothed, read(fit(graph), graph, 'users'))
+
+
 def test_ids_and_free_text_give_no_columns():
     graph = build(changed('users', plan=['u1', 'u2', 'so good', 'u4']))
     assert all(name.startswith('born') for name in read(fit(graph), graph, 'users'))
@@ -201,6 +213,7 @@ def test_ids_and_free_text_give_no_columns():
         ['1,5', '1,5', '2,5', '2,5'],
         ['$1,200.00', '$3.00', '$3.00', '$3.00'],
         ['1.5 kg', '2 kg', '12 kg', '7 kg'],
+        pd.to_timedelta([1, 2, 3, 4], 'D'),
         ['5%', '5%', '7%', '7%'],
         [1, 1, 1, 'n/a'],
         ['01/02/2024'] * 4,

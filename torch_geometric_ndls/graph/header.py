@@ -187,7 +187,7 @@ def _as_floats(x: Tensor, name: str) -> Tensor:
 
 def _is_near_zero(numbers: pd.DataFrame) -> bool:
     """Whether float32 keeps the differences within each column."""
-    numbers = numbers.select_dtypes('number').astype(float)
+    numbers = numbers.select_dtypes('number', exclude='timedelta').astype(float)
     return not (numbers.mean().abs() > _MOST_DEVIATIONS * numbers.std()).any()
 
 

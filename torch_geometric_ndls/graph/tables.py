@@ -209,6 +209,8 @@ def _time_of(rows: NodeStorage, argument: str) -> Any:
 
 def _after(time: Any, horizon: Any) -> Any:
     """The times at which labels are known."""
+    if len(time) == 0:  # An empty column does not tell dates from numbers.
+        return time
     if isinstance(time, Tensor):
         if np.asarray(horizon).dtype.kind in 'iuf' and horizon >= 0:
             return torch.from_numpy(time.numpy() + horizon)  # torch would use float32.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
+import pandas as pd
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
@@ -13,7 +14,9 @@ from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.data.storage import BaseStorage
 from torch_geometric.transforms import BaseTransform
 
+from ..graph.containers import read_container
 from ..graph.features import count_rows, read_matrix
+from ..graph.header import Header
 from ..graph.hetero import (
     NODE,
     CheckedGraph,
@@ -99,6 +102,8 @@ class _Smoothing(BaseTransform):
 
     def _read(self, graph: CheckedGraph, node_type: NodeType, values: object) -> Tensor:
         num_nodes = graph.get_node_store(node_type)['num_nodes']
+        if isinstance(table := read_container(values), pd.DataFrame):
+            values = Header.of(table).read(table, num_nodes, self._name(node_type))
         x = read_matrix(values, num_nodes, self._name(node_type))
         x = x if x.is_floating_point() else x.float()
         # This refuses NaN before the hops are found. A sum is the quickest look.
