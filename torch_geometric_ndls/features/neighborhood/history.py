@@ -1,9 +1,4 @@
-"""A row's past as columns: the events of the entities that it is linked to.
-
-A *link* is a step along which each node has at most one neighbour, as an order has one
-buyer. Other steps bring *events*, as a buyer has many orders. Every column is exact at
-the row's own time, inclusive.
-"""
+"""A row's past as columns, each exact at the row's own time, inclusive."""
 
 import math
 from collections.abc import Iterator
@@ -16,10 +11,8 @@ import torch
 from torch import Tensor
 
 from ...graph.cells import DATE_PARTS
-from ...graph.clock import DAY, just_after
+from ...graph.clock import DAY
 from ...graph.header import MAX_DENSE_ENTRIES
-from ...graph.hetero import NodeType
-from ...graph.label_time import is_distinct
 from ...graph.lazy import BLOCK_ENTRIES
 from ...graph.past import History
 from ...graph.schema import Place
@@ -33,9 +26,10 @@ from ..columns.reader import take_rows
 from ..columns.robust import RobustScaling
 from .blocks import Part
 from .bound_view import NewNodeView
+from .events import Events, follow_link, list_events, list_routes
 from .inputs import BASIS_ROWS
 from .label_block import label_names
-from .paths import Path, Step, path_name
+from .paths import Path, path_name
 from .snapshots import TimedEdges, timed_edges
 from .view import GraphView
 
@@ -46,14 +40,6 @@ SPANS = 2, 8, 32
 LEAST_GAP = 0.25
 # The most columns of one table that are summarised, and of the whole block.
 MAX_INPUTS, MAX_COLUMNS = 64, 768
-
-
-class Events(NamedTuple):
-    """For each event: its row in a table, the entity that it reaches, and when."""
-
-    row: Tensor
-    entity: Tensor
-    time: Tensor | None
 
 
 @stored('trail')
@@ -145,8 +131,8 @@ class HistoryBlock:
             )
         varying = cache(partial(_varying_columns, view))
         trails, label_trails, room = [], [], MAX_COLUMNS
-        for links, path, table in _routes(view):
-            gap = _typical_gap(_events(timed, links, path, table))
+        for links, path, table in list_routes(view):
+            gap = _typical_gap(list_events(timed, links, path, table))
             trail = Trail(links, path, table, varying(table), gap)
             if table == (own, 'x') and len(path) == 1 and links:
                 label_trails.append(trail)
@@ -171,15 +157,17 @@ class HistoryBlock:
         return replace(self, scalings=scalings)
 
     def parts(self, view: GraphView) -> Iterator[Part]:
-        def read(number: int, rows: Tensor) -> Tensor:
-            x = _read(view, self.trails[number], rows)
-            return self.scalings[number](x) if self.scalings else x.float()
+        """A part for each trail, but one for all of two steps, so that they weigh less."""
 
+        def read(numbers: list[int], rows: Tensor) -> Tensor:
+            return torch.cat([self._scaled(view, i, rows) for i in numbers], dim=1)
+
+        groups: dict[Trail | None, list[int]] = {}
         for number, trail in enumerate(self.trails):
-            inputs = [view.names(*trail.table)[column] for column in trail.columns]
-            yield Part(
-                'history', trail.names(inputs), partial(read, number), variant=trail
-            )
+            groups.setdefault(None if len(trail.path) > 1 else trail, []).append(number)
+        for key, numbers in groups.items():
+            names = [name for i in numbers for name in _names(view, self.trails[i])]
+            yield Part('history', names, partial(read, numbers), variant=key)
 
     def label_parts(
         self, view: GraphView, encoding: LabelEncoding, known: Known
@@ -190,39 +178,13 @@ class HistoryBlock:
             names = [f'known_{name}' for name in label_names(encoding)]
             yield Part('history', trail.names(names, 'known_'), read, variant=trail)
 
+    def _scaled(self, view: GraphView, number: int, rows: Tensor) -> Tensor:
+        x = _read(view, self.trails[number], rows)
+        return self.scalings[number](x) if self.scalings else x.float()
 
-def _routes(view: GraphView) -> list[tuple[Path, Path, Place]]:
-    """Up to two links, and then up to two steps to events: three in all."""
 
-    @cache
-    def is_link(step: Step) -> bool:
-        return is_distinct(_edges(timed_edges(view), step).entity)
-
-    def steps(node_type: NodeType, after: Path = ()) -> list[Step]:
-        back = [step.flipped for step in after]
-        used = (
-            s for s in view.steps_to(node_type) if view.graph[s.edge_type].num_edges
-        )
-        return [step for step in used if step not in back]
-
-    near = [(step,) for step in steps(view.node_type) if is_link(step)]
-    far = [(s, *p) for p in near for s in steps(p[0].source, p) if is_link(s)]
-    routes: list[tuple[Path, Path]] = [(links, ()) for links in near + far]
-    for links in [(), *near, *far]:
-        for last in steps(links[0].source if links else view.node_type):
-            if is_link(last):
-                continue
-            routes.append((links, (last,)))
-            for first in steps(last.source, (last,)) if len(links) < 2 else ():
-                # Otherwise the events would multiply.
-                if is_link(first) or is_link(last.flipped):
-                    routes.append((links, (first, last)))
-    found: list[tuple[Path, Path, Place]] = []
-    for links, path in sorted(routes, key=lambda route: len(route[0] + route[1])):
-        found.append((links, path, ((path + links)[0].source, 'x')))
-        listed = [t for s in path[:1] for t in s[:2] if t and view.has(t, 'edge_attr')]
-        found += [(links, path, (edge_type, 'edge_attr')) for edge_type in listed[:1]]
-    return found
+def _names(view: GraphView, trail: Trail) -> list[str]:
+    return trail.names([view.names(*trail.table)[column] for column in trail.columns])
 
 
 def _varying_columns(view: GraphView, table: Place) -> tuple[int, ...]:
@@ -247,53 +209,6 @@ def _typical_gap(events: Events) -> float | None:
     return float(max(gaps.median(), LEAST_GAP * gaps.mean())) if len(gaps) else 0.0
 
 
-def _edges(timed: TimedEdges, step: Step, table: Place | None = None) -> Events:
-    """A step's edges, each once. Their rows are their sources, or their numbers."""
-    listings = [t for t in step[:2] if t in timed.graph.edge_types]
-    listings.sort(key=lambda t: ((t, 'edge_attr') != table, t not in timed.times))
-    numbers = {t: torch.arange(timed.graph[t].num_edges) for t in listings[:1]}
-    index, number, time = timed(step, numbers)
-    if number is not None and table is not None and table[1] == 'edge_attr':
-        return Events(number, index[1], time)
-    return Events(index[0], index[1], time)
-
-
-def _events(timed: TimedEdges, links: Path, path: Path, table: Place) -> Events:
-    """What comes along a path. An entity's other rows count once they are past."""
-    if not path:
-        has_type = table[0] in timed.graph.node_types
-        nodes = torch.arange(timed.graph[table[0]].num_nodes if has_type else 0)
-        return Events(nodes, nodes, timed.times.get(table[0]))
-    row, entity, time = _edges(timed, path[0], table)
-    for step in path[1:]:
-        onward = _edges(timed, step)
-        arrivals = History(entity, torch.zeros_like(entity))
-        span = arrivals.until(onward.row, torch.zeros_like(onward.row))
-        second, first = arrivals.latest(span, len(entity))
-        times = [
-            t[at] for t, at in ((time, first), (onward.time, second)) if t is not None
-        ]
-        row, entity = row[first], onward.entity[second]
-        time = times[0].maximum(times[-1]) if times else None
-    if time is not None and links and any(s.source == links[-1].target for s in path):
-        time = just_after(time)
-    return Events(row, entity, time)
-
-
-def _follow(timed: TimedEdges, link: Step, nodes: Tensor, time: Tensor) -> Tensor:
-    """The neighbour that each node had at its time, or -1."""
-
-    def lay_out() -> tuple[Events, History]:
-        edges = _edges(timed, link)
-        since = torch.zeros_like(edges.row) if edges.time is None else edges.time
-        return edges, History(edges.entity, since)
-
-    edges, history = timed.cached(('link', link), lay_out)
-    span = history.until(nodes, torch.zeros_like(time) if edges.time is None else time)
-    query, edge = history.latest(span, 1)
-    return torch.full_like(nodes, -1).index_copy_(0, query, edges.row[edge])
-
-
 def _entities(view: GraphView, trail: Trail, rows: Tensor) -> tuple[Tensor, Tensor]:
     """The entity of each row, or -1, and the row's time."""
     timed, links = _whole(view), list(trail.links)
@@ -302,13 +217,13 @@ def _entities(view: GraphView, trail: Trail, rows: Tensor) -> tuple[Tensor, Tens
         nodes = torch.full_like(rows, -1)
         if links:
             link = links.pop()
-            linked = _follow(TimedEdges(view.graph, {}), link, rows, time)
+            linked = follow_link(TimedEdges(view.graph, {}), link, rows, time)
             place = linked - view.count(link.source)
             nodes[place >= 0] = view.new.old[link.source][place[place >= 0]]
     else:
         nodes, time = rows, timed.times[view.node_type][rows]
     for link in reversed(links):
-        nodes = _follow(timed, link, nodes, time)
+        nodes = follow_link(timed, link, nodes, time)
     return nodes, time
 
 
@@ -337,7 +252,7 @@ def _read(view: GraphView, trail: Trail, rows: Tensor) -> Tensor:
     timed, schema = _whole(view), view.scope.schema
 
     def lay_out() -> tuple[RunningMeans, Tensor]:
-        row, entity, time = _events(timed, trail.links, trail.path, trail.table)
+        row, entity, time = list_events(timed, trail.links, trail.path, trail.table)
         time = torch.zeros_like(row) if time is None or trail.gap is None else time
         x = torch.empty(len(row) and int(row.max()) + 1, len(trail.columns))
         if x.numel():
@@ -376,7 +291,7 @@ def _read_labels(
         if encoding.kind == 'multiclass':
             targets = indicators(targets, len(encoding.classes))[:, -width:]
         own = timed.times[view.node_type][labelled]
-        entity = _follow(timed, trail.path[0].flipped, labelled, own)
+        entity = follow_link(timed, trail.path[0].flipped, labelled, own)
         kept = (entity >= 0).nonzero()[:, 0]
         time = timed.label_times(view.node_type)[labelled[kept]]
         x = targets.reshape(len(labelled), width)
