@@ -147,7 +147,10 @@ class Plan:
             and is_table(graph, node_type)
             and self.stages.history.has_events
         ):
-            return self._history_sets(blocks | {'history'})
+            # Other blocks would count earlier questions, which later tables may drop.
+            has_few_outputs = self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS
+            labels = ['labels'] if has_few_outputs else []
+            return (read_blocks([*blocks, 'history', *labels]),)
         if (neighborhood := self.stages.neighborhood).paths:
             blocks |= {'smoothed', 'degree', 'means'} | neighborhood.optional_blocks()
             if self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS:
@@ -155,17 +158,6 @@ class Plan:
         every = tuple(block for block in BLOCKS if block in blocks)
         is_spare = self.is_large and not self.has_few_labels and self.estimator is None
         return (every,) if is_spare else (SMOOTHED, every)
-
-    def _history_sets(self, blocks: set[str]) -> tuple[tuple[str, ...], ...]:
-        """A row's past, and on a small graph also means of the tables beyond it."""
-        sets = [blocks]
-        if self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS:
-            sets = [blocks | {'labels'}]
-        reached = {trail.table[0] for trail in self.stages.history.trails}
-        beyond = {step.source for step in self.stages.view.scope.steps} - reached
-        if beyond - {self.stages.view.node_type} and not self.is_large:
-            sets.append(blocks | {'degree', 'means'})
-        return tuple(map(read_blocks, map(list, sets)))
 
     def _members(self) -> list[Settings]:
         members = []

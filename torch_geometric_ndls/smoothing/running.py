@@ -75,4 +75,5 @@ class RunningMeans:
             sums.numpy(),
             totals.numpy(),
         )
-        return sums.div_(totals)
+        means: Tensor = sums.div_(totals)
+        return means

@@ -97,9 +97,8 @@ class Trail(NamedTuple):
             sizes += [stop - running.history.until(entities, time.double() - window)[1]]
         for place in () if self.gap is None else (start, stop - 1):
             age = torch.full_like(time, math.nan, dtype=torch.double)
-            age[stop > start] = (
-                time[stop > start] - running.time[place[stop > start]]
-            ).double()
+            has_past = stop > start
+            age[has_past] = (time[has_past] - running.time[place[has_past]]).double()
             sizes += [age / (self.gap or 1)]
         return torch.cat([*means, torch.stack(sizes, dim=1).log1p()], dim=1)
 
@@ -157,7 +156,7 @@ class HistoryBlock:
         return replace(self, scalings=scalings)
 
     def parts(self, view: GraphView) -> Iterator[Part]:
-        """A part for each trail, but one for all of two steps, so that they weigh less."""
+        """A part for each trail, but those of two steps share one, to weigh less."""
 
         def read(numbers: list[int], rows: Tensor) -> Tensor:
             return torch.cat([self._scaled(view, i, rows) for i in numbers], dim=1)
@@ -268,12 +267,8 @@ def _read(view: GraphView, trail: Trail, rows: Tensor) -> Tensor:
     out = trail.summarise(*timed.cached(trail, lay_out), entities, time)
     # A date in a table without times, such as a birthday, counts from the row's time.
     header = schema.headers.get(trail.table)
-    if (
-        header
-        and not header.is_timed
-        and schema.clock
-        and schema.clock.kind != 'numbers'
-    ):
+    has_calendar = schema.clock is not None and schema.clock.kind != 'numbers'
+    if header and has_calendar and not header.is_timed:
         names, days = header.labels(''), [f'{date}.days' for date in header.dates]
         is_date = [names[column] in days for column in trail.columns] * len(trail.spans)
         out[:, torch.tensor(is_date).nonzero()[:, 0]] -= time.double()[:, None] / DAY
