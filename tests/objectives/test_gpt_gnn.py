@@ -185,3 +185,14 @@ def test_the_encoder_refuses_an_unprepared_graph():
         encoder(graph.x_dict, graph.edge_index_dict)
     with pytest.raises(ValueError, match=r'rev_by.* is missing'):
         encoder(encoder.prepare(graph).x_dict, {BY: graph[BY].edge_index})
+
+
+def test_the_temperature_softens_the_loss_and_not_the_scorers_that_tasks_get():
+    graph, logits = academic(), []
+    for temperature in (0.1, 0.5):
+        model = make_model(graph, temperature=temperature)
+        batch = mask(model, graph)
+        scores = model.score_edges(batch, model.embed_batch(batch))
+        logits.append(scores['venue', 'rev_in', 'paper'].logits)
+        assert {scorer.temperature for scorer in model.scorers.values()} == {0.1}
+    torch.testing.assert_close(logits[0], 5 * logits[1])

@@ -83,7 +83,9 @@ class GPTGNN(Objective):
         separate_nodes: If ``False``, a target's features are hidden from both losses.
         closed_form: Whether :meth:`for_graph` starts an untrained :class:`HGTEncoder`
             from the linear solution, on a graph of up to 2 million nodes.
-        temperature: Divides the cosines of new scorers.
+        temperature: Divides the cosines in the edge loss. A high one draws whole
+            communities together, which suits few labels. The scorers keep their own
+            for later tasks, and an ``edge_decoder`` that you give is used as it is.
         queue_size: The number of earlier nodes, per type, that serve as negatives.
         mask_ratio: The probability that a link is masked.
         text_attr: For each type that generates text rather than ``x``, the attribute
@@ -134,6 +136,8 @@ class GPTGNN(Objective):
             raise ValueError(f"'temperature' must be positive (got {temperature})")
         self.closed_form = closed_form
         self.temperature = temperature
+        if isinstance(edge_decoder, CosineScorer):
+            self.temperature = edge_decoder.temperature
         self.attribute_weight = attribute_weight
         self.separate_nodes = separate_nodes
         self.queue_size = queue_size
@@ -161,7 +165,7 @@ class GPTGNN(Objective):
 
         relations = [t for t in schema.reverses if t[2] in self.node_types]
         relations = relations if attribute_weight < 1 else []
-        scorer = edge_decoder or CosineScorer(self.channels, temperature)
+        scorer = edge_decoder or CosineScorer(self.channels)
         for edge_type in relations:
             known = self.scorers.get(edge_type)
             if known is None or (edge_decoder and type(known) is not type(scorer)):
@@ -272,8 +276,12 @@ class GPTGNN(Objective):
             for edge_type, (target, column) in batch.masked.items():
                 if edge_type[0] == node_type:
                     rows, row = target.unique(return_inverse=True)
+                    scorer = self.scorers[edge_type]
+                    logits = scorer(take(z.targets, rows), candidates)
+                    if isinstance(scorer, CosineScorer):
+                        logits = logits * (scorer.temperature / self.temperature)
                     scores[edge_type] = EdgeScores(
-                        self.scorers[edge_type](take(z.targets, rows), candidates),
+                        logits,
                         upload(torch.stack([row, column]), candidates.device),
                         take(is_negative, rows),
                     )

@@ -24,7 +24,7 @@ from .task_batches import TaskLoader
 from .trainer import Trainer
 
 EVALUATIONS, MIN_STEPS = 20, 400
-# Larger steps would overwrite what a trained encoder knows.
+# Larger steps would overwrite what a trained encoder knows, unless a closed form does.
 TRAINED_LR_SHARE = 0.3
 
 
@@ -82,7 +82,8 @@ def finetune(
             ``smooth_labels``.
         max_steps: The most batches. By default 20 epochs, 5 over labelled edges or a
             quarter of the links, but from 400 to 10,000, with 20 evaluations.
-        encoder_lr_share: By default 0.3 for an encoder that was trained, and else 1.
+        encoder_lr_share: By default 1, or 0.3 for a trained encoder that goes without a
+            closed form, as for any task that hides edges.
 
     Raises:
         ValueError: If the graph or a setting is bad, before any training.
@@ -134,7 +135,8 @@ def finetune(
         steps = old_run.get('max_steps', steps)
         every = eval_every or steps // EVALUATIONS
         trainer = replace(trainer, max_steps=steps, eval_every=every)
-    if encoder_lr_share is None and given.trained:
+    is_fragile = given.trained and model.prepare.closed_form is None
+    if encoder_lr_share is None and is_fragile:
         share = old_run.get('encoder_lr_share', TRAINED_LR_SHARE)
         trainer = replace(trainer, encoder_lr_share=share)
     trainable = [p for p in model.encoder.parameters() if p.requires_grad]
