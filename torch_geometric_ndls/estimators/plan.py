@@ -6,7 +6,6 @@ given candidates is a member of its own.
 
 from itertools import product
 
-from ..features.neighborhood.blocks import MANY_EDGES
 from ..features.neighborhood.inputs import MAX_WIDTH
 from ..features.neighborhood.stage import BLOCKS, read_blocks
 from ..graph.label_time import is_table
@@ -20,6 +19,8 @@ from .torch_model import TorchModel
 
 # With fewer labels a class, a model learns more from guesses than from further blocks.
 FEW_LABELS = 100
+# From here on, a pass over the graph costs about as much as a small model.
+MANY_EDGES = 2**20
 # Each class is a column for each path that labels take.
 MAX_LABEL_OUTPUTS = 64
 # Trees search all columns for each class, and their leaves need rows.
@@ -129,7 +130,7 @@ class Plan:
         # With few passes there is little to overfit, and few classes need few units.
         is_narrow = self.problem.run.num_outputs <= 8 or width > 512
         return TorchModel(
-            hidden=[128 if is_narrow else 256], dropout=0.2, epochs=epochs
+            hidden=[128 if is_narrow else 256], dropout=0.2 if is_narrow else 0.5, epochs=epochs
         )
 
     def _block_sets(self) -> tuple[tuple[str, ...], ...]:
@@ -155,6 +156,8 @@ class Plan:
             blocks |= {'smoothed', 'degree', 'means'} | neighborhood.optional_blocks()
             if self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS:
                 blocks |= set() if self.has_few_labels else {'labels'}
+        if self.is_large and self.stages.own.structure:
+            blocks.remove('own')  # Unsmoothed, few directions of many links are noise.
         every = tuple(block for block in BLOCKS if block in blocks)
         is_spare = self.is_large and not self.has_few_labels and self.estimator is None
         return (every,) if is_spare else (SMOOTHED, every)

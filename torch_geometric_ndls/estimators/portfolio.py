@@ -21,7 +21,7 @@ from .pipeline import Fallback, Member, Pipeline
 from .plan import Plan
 
 # The share of training rows that hear of too few labels for a model to be trusted.
-THIN_SHARE = 0.05
+THIN_SHARE = 0.01
 # The share of the unlabelled rows whose predictions a round of retraining learns.
 CONFIDENT_SHARE = 0.7
 # Guesses weigh no more than the labels in all, so more rows would only cost time.

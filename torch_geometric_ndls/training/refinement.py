@@ -13,6 +13,7 @@ from ..graph.lazy import is_on_disk
 from ..inference.label_smoothing import MAX_SCORES, Smoothed, can_smooth, candidates
 from ..inference.network import NetworkPredictor
 from ..inference.refined import NO_BLEND, Refinement
+from ..labels.blending import blend_weights, choose
 from ..smoothing.labels import LabelSmoothing
 from ..tasks import Task
 from ..tasks.node_task import NodeRows
@@ -20,7 +21,6 @@ from ..tasks.targets import LabelTarget
 
 RowModel = NDLSClassifier | NDLSRegressor
 
-BLEND_WEIGHTS = (0.5, 0.25, 0.75, 0.0, 1.0)
 # Each candidate's predictions of the validation rows are kept, so those are limited.
 MAX_VAL_SCORES, MIN_VAL_ROWS = 2**21, 2048
 
@@ -94,18 +94,18 @@ def choose_refinements(
     def score(predictions: Tensor) -> float:
         return task.target.score([(predictions, answers)])
 
-    def choose(known: Tensor) -> Refinement:
+    def refine(known: Tensor) -> Refinement:
         options: dict[LabelSmoothing | None, Tensor] = {None: plain}
         if smoothed is not None:
             sources = task.sources(graph, known)
             settings = candidates(task, sources)
             options.update(zip(settings, smoothed(settings, sources), strict=True))
-        best = max(options, key=lambda setting: score(options[setting]))
+        best = choose(options, score)
         if row_model is None:
             return Refinement(best)
         other = row_model.predict_values(graph, val, known).to(plain)
-        blend = max(BLEND_WEIGHTS, key=lambda w: score(options[best].lerp(other, w)))
+        _, blend = blend_weights([options[best], other], score)
         return Refinement(best, blend)
 
-    blind = choose(train[:0])
-    return blind, blind if task.is_visible(train).all() else choose(train)
+    blind = refine(train[:0])
+    return blind, blind if task.is_visible(train).all() else refine(train)

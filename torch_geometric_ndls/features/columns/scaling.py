@@ -41,6 +41,7 @@ class Scaling:
         mean: Is subtracted.
         factor: Multiplies the columns.
         basis: Is projected on.
+        rooted: Marks shares, whose roots are taken first so that small ones count.
     """
 
     tabular: Tensor | None = None
@@ -52,6 +53,7 @@ class Scaling:
     mean: Tensor | None = None
     factor: Tensor | None = None
     basis: Tensor | None = None
+    rooted: Tensor | None = None
 
     @classmethod
     def by_kind(
@@ -147,6 +149,8 @@ class Scaling:
         """Maps rows. Missing values can stay NaN where no step mixes the columns."""
         keep_missing &= self.weights is None and self.basis is None
         x = self._by_kind(x, keep_missing)
+        if self.rooted is not None:
+            x = x.abs().sqrt_().where(self.rooted, x)
         if self.fill is not None and not keep_missing and x.sum().isnan():
             x = x.where(~x.isnan(), self.fill.to(x))
         if self.weights is not None:

@@ -23,8 +23,6 @@ MAX_MEANS, MAX_DIRECTIONS, MAX_EXTREMES = 2048, 1024, 1024
 MAX_EDGE_WIDTH = 16
 # From this width on, columns are words or embeddings, whose extremes say little.
 WIDE_INPUT = 64
-# From here on, a pass over the graph costs about as much as a small model.
-MANY_EDGES = 2**20
 
 MakeColumns = Callable[[Matrix, list[str], int, int], InputColumns]
 
@@ -120,9 +118,8 @@ class Neighborhood:
                 x = view.matrix(*place)
                 edge_inputs[edge_type] = make(x, view.names(*place), width, seed)
         weighted = [t for t in listed if 'edge_weight' in graph[t]]
-        # Two hops have four pairs of directions, which are worth a small cost only.
-        is_costly = _is_wide(inputs) or graph.num_edges >= MANY_EDGES
-        hops = 1 if is_costly and not by_schema else min(max_hops, 2)
+        # Two hops have four pairs of directions, which wide inputs do not repay.
+        hops = 1 if _is_wide(inputs) and not by_schema else min(max_hops, 2)
         directed = list_paths(one_way, node_type, hops)
         return cls(inputs, edge_inputs, weighted, paths, directed, repeated)
 

@@ -136,13 +136,17 @@ def list_edges(
     listings = [(t, flip) for t, flip in both if t and t in graph.edge_types]
     valued = [pair for pair in listings if pair[0] in values]
     flips = {'forward': [False], 'backward': [True], 'both': [False, True]}
-    edges, rows = [torch.empty(2, 0, dtype=torch.long)], []
+    sources = [torch.empty(0, dtype=torch.long)]
+    targets = []
+    rows = []
     for edge_type, is_reverse in valued or listings:
         for flip in flips[step.direction]:
             index = graph[edge_type].edge_index
-            edges.append(index.flip(0) if flip != is_reverse else index)
+            sources.append(index[int(flip != is_reverse)])
+            targets.append(index[int(flip == is_reverse)])
             rows += [values[edge_type]] if valued else []
-    return torch.cat(edges, dim=1), torch.cat(rows) if rows else None
+    edges = torch.cat(sources + targets)
+    return edges.view(2, len(edges) // 2), torch.cat(rows) if rows else None
 
 
 def edge_weights(graph: CheckedGraph, step: Step) -> dict[Any, Tensor]:

@@ -111,8 +111,10 @@ class FeatureStage:
         """
         if self.raw:  # Trees need no balance, and a mean would cost them digits.
             return self
-        mean, variance = sample.moments()
-        shapes = [(part.block, len(part.names)) for part in self.parts(view)]
+        parts = list(self.parts(view))
+        roots = Scaling(rooted=self._class_shares(parts))
+        mean, variance = sample.map(roots).moments()
+        shapes = [(part.block, len(part.names)) for part in parts]
         totals = map(Tensor.sum, variance.split([width for _, width in shapes]))
         factors = []
         for name, block in groupby(shapes, key=lambda shape: shape[0]):
@@ -126,9 +128,20 @@ class FeatureStage:
         factor = torch.cat(factors)
         # Estimators' defaults expect columns of about variance 1.
         factor *= len(factor) / (factor * variance).sum().clamp(min=1e-12)
-        return replace(
-            self, balance=Scaling(fill=mean, mean=mean, factor=factor.sqrt())
-        )
+        balance = replace(roots, fill=mean, mean=mean, factor=factor.sqrt())
+        return replace(self, balance=balance)
+
+    def _class_shares(self, parts: list[Part]) -> Tensor | None:
+        """Marks the columns that hold the shares of more than two classes."""
+        encoding = self.labels and self.labels.encoding
+        if not encoding or encoding.kind != 'multiclass' or len(encoding.classes) < 3:
+            return None
+        marks = [
+            part.block == 'labels' and '*' not in name and 'is_known' not in name
+            for part in parts
+            for name in part.names
+        ]
+        return torch.tensor(marks)
 
     @property
     def _smoothed_key(self) -> Hashable:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.utils import coalesce
@@ -182,13 +183,13 @@ class GraphView:
     def distinct_edges(self, step: Step) -> tuple[Tensor, Tensor | None]:
         """A step's edges without loops, each pair once and with its greatest weight."""
         index, weight = self.edges(step, edge_weights(self.graph, step))
-        if step.source == step.target:
-            kept = index[0] != index[1]
-            index, weight = index[:, kept], None if weight is None else weight[kept]
-        bound = max(self.size(step.source), self.size(step.target), 1)
+        sources, targets = index.numpy()
+        kept = (sources != targets) | (step.source != step.target)
         if weight is not None:
-            return coalesce(index, weight.double(), bound, 'max')
-        keys = index[1] * bound + index[0]
-        keys.numpy().sort()  # Several times faster than torch's.
-        keys = keys.unique_consecutive()
-        return torch.stack([keys % bound, keys // bound]), None
+            bound = max(self.size(step.source), self.size(step.target), 1)
+            return coalesce(index[:, kept], weight[kept].double(), bound, 'max')
+        # NumPy sorts and filters several times faster than torch.
+        keys = (targets << 32 | sources)[kept]
+        keys.sort()
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+        return torch.from_numpy(np.stack([keys & 2**32 - 1, keys >> 32])), None
