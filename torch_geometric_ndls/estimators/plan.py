@@ -204,7 +204,7 @@ class Plan:
         )
         defaults = {
             'scaling': (scaling,),
-            'feature_eps': (0.05, None) if is_alone else (0.05,),
+            'feature_eps': (0.05, None) if is_alone and not self.has_few_labels else (0.05,),
             'feature_hops': (200,) if is_deep else (10,),
             'alpha': (0.15,) if is_alone else (0.0,),
         }

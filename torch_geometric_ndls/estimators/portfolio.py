@@ -81,7 +81,7 @@ class Portfolio:
             self._fit_member(settings, stage)
         latest = [trial for trial in self.trials if not trial.member.features.labels]
         for number in range(1, max(plan.rounds) + 1):
-            latest = [self._retrain(self._average(latest), number)]
+            latest = self._retrain(latest, number)
 
         readers = [trial for trial in self.trials if trial.member.features.labels]
         others = [
@@ -130,11 +130,12 @@ class Portfolio:
         self.count_fit()
         return self.trials[-1]
 
-    def _retrain(self, mean: Outcome, number: int) -> Trial:
-        """Fits the heaviest member anew, with confident predictions as more labels.
+    def _retrain(self, trials: list[Trial], number: int) -> list[Trial]:
+        """Fits the members anew, with their confident predictions as more labels.
 
         Validation rows are among the guessed ones, so they stay a fair sample.
         """
+        mean = self._average(trials)
         teacher = self._smooth(mean, True in self.plan.known_labels).pipeline
         rows = self.table.rows[self.unlabelled]
         (probabilities,) = self._variants(teacher, [teacher.smoothing], rows)
@@ -147,10 +148,17 @@ class Portfolio:
 
         weights = torch.ones(len(self.train) + count)
         weights[len(self.train) :] = min(len(self.train) / max(count, 1), 1)
-        stage = teacher.members[0].features
-        x = self.table.reader(stage, torch.cat([self.train, self.unlabelled[kept]]))
-        train = Examples(x, torch.cat([self.labels.train_targets, guesses]), weights)
-        return self._train(mean.settings | {'rounds': number}, stage, train)
+        positions = torch.cat([self.train, self.unlabelled[kept]])
+        targets = torch.cat([self.labels.train_targets, guesses])
+        return [
+            self._train(
+                settings | {'rounds': number},
+                member.features,
+                Examples(self.table.reader(member.features, positions), targets, weights),
+            )
+            for settings, member, _ in trials
+            if teacher.weight_of(member)
+        ]
 
     def _average(self, trials: list[Trial]) -> Outcome:
         weights = blend_weights([trial.predictions for trial in trials], self._judge)
