@@ -19,6 +19,8 @@ from tests.estimators.problems import (
     with_blocks,
 )
 from torch_geometric_ndls import NDLSClassifier
+from torch_geometric_ndls.estimators import plan
+from torch_geometric_ndls.smoothing.aggregation import Aggregation
 
 # The default candidates for the blocks, with few for all else.
 QUICK = {'feature_hops': 5, 'alpha': 0.0, 'label_eps': (None, 0.2), 'label_hops': 3}
@@ -90,6 +92,54 @@ def test_edges_listed_once_or_twice_give_the_same_model():
     clf = with_blocks(LogisticRegression(), blocks=['own', 'means', 'repeats', 'edges'])
     results = (clf.fit(each).predict_proba(each) for each in (data, once))
     torch.testing.assert_close(*results, atol=1e-3, rtol=0)
+
+
+def test_the_result_is_the_weighted_mean_of_the_members():
+    data = communities(900, noise=6.0)
+    settings = {'label_eps': None, 'known_labels': False, 'feature_eps': 0.1}
+    sets = [('own',), ('means',)]
+    clf = searching(blocks=sets, **settings).fit(data)
+    weights = [trial['weight'] for trial in clf.trials_]
+    alone = [searching(blocks=each, **settings).fit(data) for each in sets]
+    expected = sum(
+        weight * each.predict_proba(data)
+        for weight, each in zip(weights, alone, strict=True)
+    )
+    assert min(weights) > 0
+    torch.testing.assert_close(clf.predict_proba(data), expected)
+
+
+def test_with_every_setting_given_one_model_is_fitted(data):
+    (trial,) = fixed(rounds=0).fit(data).trials_
+    assert (trial['weight'], trial['feature_hops'], trial['alpha']) == (1, 5, 0.1)
+
+
+def test_members_share_their_blocks(data, monkeypatch):
+    asked = []
+
+    def record(self, x, rows=None, mean=Aggregation.mean):
+        asked.append(rows)
+        return mean(self, x, rows)
+
+    monkeypatch.setattr(Aggregation, 'mean', record)
+    counts = []
+    for scaling in ('columns', ('columns', 'rows', None)):
+        asked.clear()
+        clf = with_blocks(LogisticRegression(), blocks='means', scaling=scaling)
+        counts.append((len(clf.fit(data).trials_), len(asked)))
+    assert counts == [(1, counts[0][1]), (3, counts[0][1])]
+
+
+def test_a_large_graph_gets_fewer_members_and_samples_of_its_rows(monkeypatch):
+    monkeypatch.setattr(plan, 'MANY_EDGES', 0)
+    monkeypatch.setattr(plan, 'MLP_ROWS', 6000)
+    monkeypatch.setattr(plan, 'MAX_TRAIN_ROWS', 300)
+    monkeypatch.setattr(plan, 'MAX_VAL_ROWS', 50)
+    data = split(communities(900, width=4), 900)
+    clf = NDLSClassifier().fit(data)
+    members = [(t['model'], 'labels' in t['blocks']) for t in clf.trials_]
+    assert members == [('mlp', False), ('mlp', True), ('trees', True)]
+    assert clf.score(data, known='train_mask') > 0.9
 
 
 def test_one_relation_among_thirty_is_found_in_bounded_width():

@@ -1,6 +1,8 @@
 """Under a time split, changing anything later than a row changes nothing about it."""
 
 import copy
+import gc
+import weakref
 
 import pytest
 import torch
@@ -17,6 +19,7 @@ from tests.estimators.problems import (
 )
 from torch_geometric_ndls import NeighborhoodFeatures
 from torch_geometric_ndls.features.neighborhood import label_block
+from torch_geometric_ndls.features.neighborhood.snapshots import PastView
 
 KNOWN = {'known': 'train_mask'}
 
@@ -90,6 +93,24 @@ def test_later_edges_do_not_tell_the_label_even_through_an_untimed_reverse(featu
     assert full(**settings).fit(graph).evaluate(graph, **KNOWN)['roc_auc'] < 0.65
     leaky = full(transductive=True, **settings).fit(graph)
     assert leaky.evaluate(graph, **KNOWN)['roc_auc'] > 0.9
+
+
+def test_one_snapshot_is_kept_at_a_time(monkeypatch):
+    alive, counts = weakref.WeakSet(), []
+
+    def record(self, *args, init=PastView.__init__, **kwargs):
+        counts.append(len(alive))
+        alive.add(self)
+        init(self, *args, **kwargs)
+
+    monkeypatch.setattr(PastView, '__init__', record)
+    gc.disable()  # A cycle would keep a snapshot until some later collection.
+    try:
+        full().fit(split_by_time(communities(), torch.arange(300)))
+    finally:
+        gc.enable()
+    assert len(counts) > 8
+    assert max(counts) <= 1
 
 
 def test_the_transform_keeps_the_rule():

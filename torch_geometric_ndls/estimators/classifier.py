@@ -19,10 +19,11 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
 
     These are the three stages of `"Node Dependent Local Smoothing for Scalable Graph
     Learning" <https://arxiv.org/abs/2110.14377>`_, with the further blocks of columns
-    of :class:`NeighborhoodFeatures`. Each argument from ``blocks`` to ``rounds`` takes
-    one value, or candidates among which the validation score chooses. The search starts
-    from the first candidates and changes one setting at a time. Only training labels
-    are learned from.
+    of :class:`NeighborhoodFeatures`. A few base models are fitted once each, and the
+    validation score weights their predictions. Each argument from ``blocks`` to
+    ``rounds`` takes one value, candidates, or ``'auto'``, which follows from the numbers
+    of labels, columns, classes and edges. Each combination of candidates is one member.
+    Only training labels are learned from.
 
     Args:
         estimator: The base model: a scikit-learn classifier, a torch module that maps
@@ -41,47 +42,44 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
         time_attr: The attribute that holds times. By default ``'time'``. If the splits
             follow one another in time, each node sees the graph as it stood at its own.
         transductive: Whether all nodes see the whole graph even then.
-        blocks: The names of the blocks to use, or a list of such sets. ``'auto'`` tries
-            ``'smoothed'`` alone and several larger sets. It is ``'smoothed'`` alone if
+        blocks: The names of the blocks to use, or a list of such sets. ``'auto'`` is
+            ``'smoothed'`` alone, and all blocks together. It is only the first if
             ``feature_eps`` is given, or the base model is a module of your own.
-        model: ``'mlp'``, or ``'trees'`` for scikit-learn's boosted ones. ``'auto'``
-            tries both on the larger sets, given 200 labels, unless trees are slow.
+        model: ``'mlp'``, or ``'trees'`` for scikit-learn's boosted ones. ``'auto'`` adds
+            trees on the larger sets, given 200 labels, unless they are slow.
         scaling: ``'rows'``, for bags of words, weights rare columns up and gives rows
             length 1. ``'columns'`` scales each column by its kind, whatever its
             outliers, and flags missing values. :obj:`None` leaves features as they are.
-            ``'auto'`` is :obj:`None` for scikit-learn, and else the first two.
-        components: Projects the features on this many leading directions of their
-            smoothed form. ``'auto'`` is ``(128, None)`` for the default models on more
-            than 128 features, and else :obj:`None`.
+            ``'auto'`` is :obj:`None` for scikit-learn, and else one of the first two.
+        components: Projects the features on this many leading directions. ``'auto'`` is
+            128 for the default models on more features, and else :obj:`None`.
         feature_eps: ``eps`` for the features, or :obj:`None` for no smoothing.
-            ``'auto'`` is ``(0.05, None, 0.3, 0.1, 0.015)``.
-        feature_hops: The most hops that a node's features take. ``'auto'`` is
-            ``(200, 10, 4)``, or ``(10, 4, 30)`` on a large graph.
+        feature_hops: The most hops that a node's features take.
         alpha: The share of a node's own features that is mixed back in.
         label_eps: ``eps`` for the predictions, or :obj:`None` for no smoothing.
-        label_hops: The most hops that a node's predictions take. ``'auto'`` is
-            ``(200, 10, 2)``, or ``(4, 2, 10)`` on a large graph.
+        label_hops: The most hops that a node's predictions take.
         known_labels: Whether the labels that ``known`` names are used: as a block, and
             in place of their nodes' predictions before smoothing.
-        rounds: How often the model is trained anew, with its confident smoothed
-            predictions as further labels.
+        rounds: How often the members are trained anew, with their confident smoothed
+            predictions as further labels. ``'auto'`` is 0 to 3 with few labels, else 0.
         r: 0 is the random walk, 0.5 the symmetric form and 1 the reverse walk.
         seed: Decides all that is random in :meth:`fit`.
 
     Attributes:
         classes_: The sorted class ids, or the label columns if multi-label.
-        best_params_: What was chosen, as arguments of this class.
-        best_score_: The validation score of that choice, or NaN without validation.
+        best_params_: The heaviest member and the smoothing, as arguments of this class.
+        best_score_: The validation score of the portfolio, or NaN without validation.
         scoring_: The name of that score.
         known_params_: What is different for predictions with ``known`` labels, or
             :obj:`None` if those did not help.
         known_score_: The validation score with the training labels known.
-        trials_: The settings that a model was fitted for, each with its ``score``.
+        trials_: The settings of each member, with its own ``score``, and its ``weight``
+            and ``known_weight`` in the predictions without and with known labels.
         hops_: The hops of each node's features in the fitted graph.
         num_capped_: How many nodes reached the hop cap, for ``'features'`` and
             ``'labels'``.
-        estimator_: The fitted scikit-learn classifier or torch module.
-        known_estimator_: The one that predicts with ``known`` labels.
+        estimator_: The heaviest member's scikit-learn classifier or torch module.
+        known_estimator_: The heaviest one with ``known`` labels.
 
     Example:
         >>> from torch_geometric.datasets import KarateClub

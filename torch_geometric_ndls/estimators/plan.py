@@ -7,7 +7,7 @@ given candidates is a member of its own.
 from itertools import product
 
 from ..features.neighborhood.inputs import MAX_WIDTH
-from ..features.neighborhood.stage import BLOCKS, read_blocks
+from ..features.neighborhood.stage import read_blocks
 from ..graph.label_time import is_table
 from ..labels.encoding import Labels
 from ..smoothing.labels import LabelSmoothing
@@ -17,14 +17,16 @@ from .sklearn_model import DefaultTrees
 from .stages import Stages
 from .torch_model import TorchModel
 
-# With fewer labels a class, a model learns more from guesses than from further blocks.
-FEW_LABELS = 100
+# With fewer labels, a class and in all, guesses for other nodes are worth learning.
+FEW_OF_A_CLASS, FEW_LABELS = 100, 2_000
 # From here on, a pass over the graph costs about as much as a small model.
 MANY_EDGES = 2**20
 # Each class is a column for each path that labels take.
 MAX_LABEL_OUTPUTS = 64
 # Trees search all columns for each class, and their leaves need rows.
 MAX_TREE_COLUMNS, MIN_TREE_ROWS = 2000, 200
+# Tables with times suit trees at any width, while each round grows at most so many.
+MAX_TIMED_TREES = 10
 # Label smoothing holds the scores of all nodes: at most 1 GB of them.
 MAX_SMOOTHED_SCORES = 2**28
 # With more labels a class, the model has learned all that smoothing could add.
@@ -32,8 +34,12 @@ AMPLE_LABELS = 5_000
 # The default MLP sees this many rows in all, over at least two epochs.
 MLP_ROWS = 2**19
 MAX_TRAIN_ROWS = MLP_ROWS // 2
+# Up to so many outputs, half as many hidden units do as well.
+FEW_OUTPUTS = 8
 # So many validation rows tell candidates apart to a few tenths of a point.
 MAX_VAL_ROWS = 2**14
+
+Eps = tuple[float | None, ...]
 
 
 class Plan:
@@ -49,6 +55,8 @@ class Plan:
         stages: Fits the feature stage of a member.
         block_sets: The sets of blocks. One with ``'labels'`` is also fitted without.
         members: The settings of each member.
+        is_large: Whether each pass over the graph counts.
+        has_few_labels: Whether most is to be gained from the unlabelled nodes.
         rounds: After how many rounds of retraining a model may be a member.
     """
 
@@ -66,33 +74,39 @@ class Plan:
         self.is_width_open = getattr(estimator, 'module', None) is None
         self.stages = Stages(problem, embeddings, self.is_width_open)
 
-        graph, num_nodes = problem.snapshots.whole.graph, problem.snapshots.num_rows
         self.num_labels = len(problem.labels.train)
         self.is_timed = problem.snapshots.time is not None
-        self.is_large = graph.num_edges >= MANY_EDGES
-        few = min(FEW_LABELS * problem.run.num_outputs, num_nodes / 4)
+        self.is_large = problem.snapshots.whole.graph.num_edges >= MANY_EDGES
+        few = min(FEW_OF_A_CLASS * problem.run.num_outputs, FEW_LABELS)
+        few = min(few, problem.snapshots.num_rows // 4)
         self.has_few_labels = self.num_labels < few and not self.is_timed
 
         self.known_labels = choices.get('known_labels', (False, True))
         self.block_sets = choices.get('blocks') or self._block_sets()
-        self.has_only_label_blocks = all('labels' in each for each in self.block_sets)
-        self.may_skip_blocks = estimator is not None and 'blocks' not in choices
-        self.rounds = choices.get('rounds', (0, 1, 2) if self.has_few_labels else (0,))
         self.members = self._members()
+        rounds = (0, 1, 2, 3) if self.has_few_labels else (0,)
+        self.rounds = choices.get('rounds', rounds)
         if len(problem.labels.val) == 0:  # Nothing could tell candidates apart.
-            self.members = self.members[: 1 + self.has_only_label_blocks]
+            self.members = self.members[: 1 + ('labels' in self.block_sets[0])]
             self.rounds = self.rounds[:1]
+
+    @property
+    def insists_on_labels(self) -> bool:
+        """Whether the user asks for known labels to be read even where they hurt."""
+        block_sets = self.choices.get('blocks', [SMOOTHED])
+        return False not in self.known_labels or all('labels' in s for s in block_sets)
 
     def smoothings(self, spreads_known: bool = False) -> list[LabelSmoothing | None]:
         """The candidates for the last stage, of which :obj:`None` leaves it out."""
-        run, num_nodes = self.problem.run, self.problem.snapshots.num_rows
+        run = self.problem.run
         is_deep = self.has_few_labels and not self.is_large
-        eps: tuple[float | None, ...] = (
-            (0.1, None, 0.3, 0.015) if is_deep else (0.05, None)
-        )
+        eps: Eps = (0.1, None, 0.3, 0.015) if is_deep else (0.05, None)
         # Under the time rule, all nodes would be predicted anew in each snapshot.
-        is_costly = self.is_timed or num_nodes * run.num_outputs > MAX_SMOOTHED_SCORES
-        if is_costly or self.num_labels > AMPLE_LABELS * run.num_outputs:
+        if (
+            self.is_timed
+            or self.problem.snapshots.num_rows * run.num_outputs > MAX_SMOOTHED_SCORES
+            or self.num_labels > AMPLE_LABELS * run.num_outputs
+        ):
             eps = (None,)
         options = product(
             self.choices.get('label_eps', eps),
@@ -100,12 +114,11 @@ class Plan:
             (0.0,) if is_deep or 'label_eps' in self.choices else (0.0, 0.5, 0.75),
             (True, False) if spreads_known and run.kind == 'regression' else (False,),
         )
-        return list(
-            dict.fromkeys(
-                eps and LabelSmoothing(eps, hops, alpha, residuals=residuals)
-                for eps, hops, alpha, residuals in options
-            )
+        settings = (
+            None if eps is None else LabelSmoothing(eps, hops, alpha, 1.0, residuals)
+            for eps, hops, alpha, residuals in options
         )
+        return list(dict.fromkeys(settings))
 
     def sampled_labels(self) -> Labels:
         """The rows that get blocks: no more than the models have use for."""
@@ -127,11 +140,9 @@ class Plan:
         epochs = max(MLP_ROWS // rows, 2)
         if epochs >= TorchModel.epochs:
             return TorchModel()
-        # With few passes there is little to overfit, and few classes need few units.
-        is_narrow = self.problem.run.num_outputs <= 8 or width > 512
-        return TorchModel(
-            hidden=[128 if is_narrow else 256], dropout=0.2 if is_narrow else 0.5, epochs=epochs
-        )
+        if self.problem.run.num_outputs <= FEW_OUTPUTS:
+            return TorchModel(hidden=[128], dropout=0.2, epochs=epochs)
+        return TorchModel(hidden=[256 if width <= 512 else 128], epochs=epochs)
 
     def _block_sets(self) -> tuple[tuple[str, ...], ...]:
         """The paper's block alone, and all blocks that the graph has columns for."""
@@ -139,43 +150,34 @@ class Plan:
         if 'feature_eps' in self.choices or not self.is_width_open:
             return (SMOOTHED + tuple(extra),)
         blocks = {'own'} | extra
-        graph, node_type = (
-            self.problem.snapshots.whole.graph,
-            self.stages.view.node_type,
-        )
-        if (
-            self.is_timed
-            and is_table(graph, node_type)
-            and self.stages.history.has_events
-        ):
+        has_room = self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS
+        labels = {'labels'} if has_room and not self.has_few_labels else set()
+        whole = self.problem.snapshots.whole
+        is_timed_table = self.is_timed and is_table(whole.graph, whole.node_type)
+        if is_timed_table and self.stages.history.has_events:
             # Other blocks would count earlier questions, which later tables may drop.
-            has_few_outputs = self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS
-            labels = ['labels'] if has_few_outputs else []
             return (read_blocks([*blocks, 'history', *labels]),)
         if (neighborhood := self.stages.neighborhood).paths:
             blocks |= {'smoothed', 'degree', 'means'} | neighborhood.optional_blocks()
-            if self.problem.run.num_outputs <= MAX_LABEL_OUTPUTS:
-                blocks |= set() if self.has_few_labels else {'labels'}
+            blocks |= labels
         if self.is_large and self.stages.own.structure:
             blocks.remove('own')  # Unsmoothed, few directions of many links are noise.
-        every = tuple(block for block in BLOCKS if block in blocks)
+        every = read_blocks(list(blocks))
+        # With many labels, the paper's block alone seldom repays its passes.
         is_spare = self.is_large and not self.has_few_labels and self.estimator is None
         return (every,) if is_spare else (SMOOTHED, every)
 
     def _members(self) -> list[Settings]:
+        is_open = not self.is_timed and 'model' not in self.choices
+        grows_trees_once = self.is_large and is_open
         members = []
         for listed in self.block_sets:
             plain = tuple(block for block in listed if block != 'labels')
             for model in self.choices.get('model') or self._models(plain):
-                for settings in self._settings(plain, model):
-                    sets = [plain, listed] if True in self.known_labels else [plain]
-                    if (
-                        model == 'trees'
-                        and self.is_large
-                        and not self.is_timed
-                        and 'model' not in self.choices
-                    ):
-                        sets = sets[-1:]
+                sets = [plain, listed] if True in self.known_labels else [plain]
+                if model == 'trees' and grows_trees_once:
+                    sets = sets[-1:]
+                for settings in self._settings(plain):
                     members += [{'blocks': s, 'model': model} | settings for s in sets]
         return [each for at, each in enumerate(members) if each not in members[:at]]
 
@@ -191,33 +193,29 @@ class Plan:
         width = self.stages.width(blocks)
         # On projected words an MLP does as well, at a fraction of the cost.
         is_cheap = trees * width <= MAX_TREE_COLUMNS and not self.stages.has_words
-        return ('mlp', 'trees') if is_cheap or trees == 1 or self.is_timed else ('mlp',)
+        is_wanted = trees <= (MAX_TIMED_TREES if self.is_timed else 1)
+        return ('mlp', 'trees') if is_cheap or is_wanted else ('mlp',)
 
-    def _settings(self, blocks: tuple[str, ...], model: str | None) -> list[Settings]:
-        """The feature settings of the members with these blocks and this model."""
+    def _settings(self, blocks: tuple[str, ...]) -> list[Settings]:
+        """The feature settings of the members with these blocks."""
         is_torch = isinstance(self.estimator, TorchModel | None)
         is_alone = blocks == SMOOTHED
-        is_deep = is_alone and not self.is_large
-        scaling = self.stages.suited_scaling(is_torch, is_alone and self.has_few_labels)
-        is_wide = (
-            len(self.stages.own.names) > MAX_WIDTH and not self.stages.own.projection
-        )
+        is_paper = is_alone and self.has_few_labels
         defaults = {
-            'scaling': (scaling,),
-            'feature_eps': (0.05, None) if is_alone and not self.has_few_labels else (0.05,),
-            'feature_hops': (200,) if is_deep else (10,),
+            'scaling': (self.stages.suited_scaling(is_torch, prefers_rows=is_paper),),
+            'feature_eps': (0.05, None) if is_alone and not is_paper else (0.05,),
+            'feature_hops': (200,) if is_alone and not self.is_large else (10,),
             'alpha': (0.15,) if is_alone else (0.0,),
         }
-        defaults = {name: self.choices.get(name, defaults[name]) for name in defaults}
+        own = self.stages.own
+        is_wide = len(own.names) > MAX_WIDTH and own.projection is None
+        may_project = is_wide and is_torch and self.is_width_open
         members = []
-        for values in product(*defaults.values()):
+        for values in product(*(self.choices.get(*item) for item in defaults.items())):
             settings = dict(zip(defaults, values, strict=True))
             if settings['feature_eps'] is None:
                 settings |= {'feature_hops': 0, 'alpha': 0.0}
-            may_project = is_torch and self.is_width_open and settings['scaling']
-            components = MAX_WIDTH if is_wide and may_project else None
-            if components and settings['feature_eps'] is None:
-                components = 2 * MAX_WIDTH
-            for each in self.choices.get('components', (components,)):
-                members.append(settings | {'components': each})
+            usual = MAX_WIDTH if may_project and settings['scaling'] else None
+            for components in self.choices.get('components', (usual,)):
+                members.append(settings | {'components': components})
         return members

@@ -99,8 +99,7 @@ class Portfolio:
             mean = self._with_fallback(self._average(readers + listed), mean.pipeline)
         informed = self._with_thresholds(self._smooth(mean, spreads_known=True))
         is_gain = self._judge(informed.predictions) > self._judge(plain.predictions)
-        is_asked = False not in plan.known_labels or plan.has_only_label_blocks
-        return plain, informed if is_gain or is_asked else None
+        return plain, informed if is_gain or plan.insists_on_labels else None
 
     def score(self, predictions: Tensor, thresholds: Thresholds = 0.5) -> float:
         """The score of predictions of the validation rows, or NaN without any."""
@@ -118,7 +117,8 @@ class Portfolio:
             self._train(settings | {'rounds': 0}, stage, train)
         except ValueError:
             # A user's model may take only their columns: counts, say, or just so many.
-            if stage.blocks == SMOOTHED or not self.plan.may_skip_blocks:
+            is_ours = self.plan.estimator is None
+            if is_ours or stage.blocks == SMOOTHED or 'blocks' in self.plan.choices:
                 raise
 
     def _train(self, settings: Settings, stage: FeatureStage, train: Examples) -> Trial:
@@ -154,7 +154,9 @@ class Portfolio:
             self._train(
                 settings | {'rounds': number},
                 member.features,
-                Examples(self.table.reader(member.features, positions), targets, weights),
+                Examples(
+                    self.table.reader(member.features, positions), targets, weights
+                ),
             )
             for settings, member, _ in trials
             if teacher.weight_of(member)

@@ -3,7 +3,6 @@
 from functools import cache, cached_property
 
 import torch
-from torch import Tensor
 
 from ..features.columns.projection import sample_rows
 from ..features.columns.reader import RowReader
@@ -16,6 +15,7 @@ from ..features.neighborhood.label_block import LabelBlock
 from ..features.neighborhood.scope import ALONG_PATHS
 from ..features.neighborhood.stage import FeatureStage, find_gaps
 from ..graph.hetero import store_name
+from ..graph.lazy import is_on_disk
 from ..smoothing.labels import Depth
 from .base import Problem
 from .choices import SMOOTHED, Settings
@@ -51,7 +51,8 @@ class Stages:
             columns = InputColumns.fit(z, names, MAX_EMBEDDING_WIDTH, self.seed)
             self.embeddings = embeddings, columns
         self._scaling = cache(self._fit_scaling)
-        self._gaps = cache(self._find_gaps)
+        self._gaps = cache(lambda own, scaling: find_gaps(own(view), scaling))
+        self._projected = cache(self._project)
         self._labels = cache(self._fit_labels)
 
     def __call__(self, settings: Settings) -> FeatureStage:
@@ -61,15 +62,16 @@ class Stages:
         elif 'own' in blocks:
             blocks = tuple(block for block in blocks if block != 'smoothed')
         kind, components = settings['scaling'], settings['components']
-        is_projected_smooth = components and blocks == SMOOTHED
-        scaling = self._scaling(
-            kind, components, depth if is_projected_smooth else None
-        )
+        if kind == 'columns' and components and self._may_project_once:
+            own, scaling = self._projected(components)
+        else:
+            basis_depth = depth if components and blocks == SMOOTHED else None
+            own, scaling = self.own, self._scaling(kind, components, basis_depth)
         stage = FeatureStage(
             blocks,
-            self.own,
+            own,
             scaling,
-            self._gaps(scaling),
+            self._gaps(own, scaling),
             depth,
             settings['alpha'],
             self.neighborhood if ALONG_PATHS & set(blocks) else None,
@@ -106,14 +108,22 @@ class Stages:
         """How to scale the own features, for a model that may take them as they are."""
         if self.own.structure is not None or self.own.projection is not None:
             return None
-        if len(self._gaps(self._scaling(None, None, None))):
+        if len(self._gaps(self.own, self._scaling(None, None, None))):
             return 'columns'
         if not is_needed:
             return None
         return 'rows' if prefers_rows and self.has_words else 'columns'
 
-    def _find_gaps(self, scaling: Scaling) -> Tensor:
-        return find_gaps(self.own(self.view), scaling)
+    @property
+    def _may_project_once(self) -> bool:
+        is_given = self.own.projection is None and not is_on_disk(self.own(self.view))
+        return is_given and self.is_width_open and self.has_words
+
+    def _project(self, components: int) -> tuple[OwnInput, Scaling]:
+        """Words are projected while they are sparse, and then need no more scaling."""
+        own = OwnInput.projected(self.view, components, self.seed)
+        zeros = torch.zeros(len(own.names))
+        return own, Scaling(fill=zeros, mean=zeros)
 
     def _fit_labels(self, directed: bool) -> LabelBlock:
         labels, centre = self.problem.labels, torch.zeros(())
@@ -140,14 +150,14 @@ class Stages:
             return Scaling(fill=RowReader.of(x).sample().moments()[0])
         if kind == 'rows':
             scaling = Scaling.unit_rows(RowReader.of(x))
-        else:  # Words are projected while they are sparse.
-            scaling = Scaling.by_kind(x, components, self.seed, self.is_width_open)
-        is_projected = scaling.words is not None and scaling.words.basis is not None
-        if components is None or (is_projected and scaling.width() <= 2 * components):
+        else:
+            scaling = Scaling.by_kind(x, None, self.seed, self.is_width_open)
+        if components is None:
             return scaling
         rows = sample_rows(len(x), BASIS_ROWS, self.seed)
         depth = depth and (depth[0], min(depth[1], BASIS_HOPS))
-        stage = FeatureStage(SMOOTHED, self.own, scaling, self._gaps(scaling), depth, 0)
+        gaps = self._gaps(self.own, scaling)
+        stage = FeatureStage(SMOOTHED, self.own, scaling, gaps, depth, 0)
         sample = next(stage.parts(self.view)).read(rows)
         self.view.forget('smoothed')
         return scaling.onto_components(sample, components, self.seed, stretch=True)

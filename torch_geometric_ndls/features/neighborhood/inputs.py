@@ -95,11 +95,10 @@ class OwnInput:
         node_type = view.node_type
         if view.has(node_type, 'x'):
             x, names = view.matrix(node_type, 'x'), view.names(node_type, 'x')
-            if not (may_project and isinstance(x, SparseRows)):
-                return cls(names)
-            scaling = Scaling.by_kind(x, SPARSE_COMPONENTS, seed)
-            columns = InputColumns(scaling, scaling.labels(names))
-            return cls(columns.names, projection=columns)
+            is_large = may_project and isinstance(x, SparseRows)
+            return (
+                cls.projected(view, SPARSE_COMPONENTS, seed) if is_large else cls(names)
+            )
         width = MAX_WIDTH if view.count(node_type) < MANY_NODES else MAX_WIDTH // 2
         structure = Structure.fit(
             view.graph, node_type, view.scope.edge_types, width, seed
@@ -110,13 +109,20 @@ class OwnInput:
             )
         return cls([f'structure{i}' for i in range(structure.out_channels)], structure)
 
+    @classmethod
+    def projected(cls, view: GraphView, components: int, seed: int) -> Self:
+        """The scaled features, with their bag of words on its leading directions."""
+        scaling = Scaling.by_kind(view.matrix(view.node_type, 'x'), components, seed)
+        names = scaling.labels(view.names(view.node_type, 'x'))
+        return cls(names, projection=InputColumns(scaling, names))
+
     def __call__(self, view: GraphView) -> Matrix:
         if self.structure is not None:
             return view.cached('own', partial(_structure_rows, self.structure, view))
         x = view.matrix(view.node_type, 'x')
         if self.projection is None:
             return x
-        return view.cached('own', partial(self.projection, x))
+        return view.cached(('own', len(self.names)), partial(self.projection, x))
 
 
 def _structure_rows(structure: Structure, view: GraphView) -> Tensor:
