@@ -21,9 +21,9 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
     Learning" <https://arxiv.org/abs/2110.14377>`_, with the further blocks of columns
     of :class:`NeighborhoodFeatures`. A few base models are fitted once each, and the
     validation score weights their predictions. Each argument from ``blocks`` to
-    ``rounds`` takes one value, candidates, or ``'auto'``, which follows from the numbers
-    of labels, columns, classes and edges. Each combination of candidates is one member.
-    Only training labels are learned from.
+    ``rounds`` takes one value, candidates, or ``'auto'``, which follows from the
+    numbers of labels, columns, classes and edges. Each combination of candidates is one
+    member. Only training labels are learned from.
 
     Args:
         estimator: The base model: a scikit-learn classifier, a torch module that maps
@@ -45,8 +45,8 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
         blocks: The names of the blocks to use, or a list of such sets. ``'auto'`` is
             ``'smoothed'`` alone, and all blocks together. It is only the first if
             ``feature_eps`` is given, or the base model is a module of your own.
-        model: ``'mlp'``, or ``'trees'`` for scikit-learn's boosted ones. ``'auto'`` adds
-            trees on the larger sets, given 200 labels, unless they are slow.
+        model: ``'mlp'``, or ``'trees'`` for scikit-learn's boosted ones. ``'auto'``
+            adds trees on the larger sets, given 200 labels, unless they are slow.
         scaling: ``'rows'``, for bags of words, weights rare columns up and gives rows
             length 1. ``'columns'`` scales each column by its kind, whatever its
             outliers, and flags missing values. :obj:`None` leaves features as they are.

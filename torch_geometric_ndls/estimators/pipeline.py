@@ -82,13 +82,13 @@ class Pipeline:
 
     def unsmoothed(self, view: GraphView, rows: Tensor, known: Known) -> Tensor:
         """The members' mean, from the blocks of one batch of rows at a time."""
-        tables = (
-            BlockTable.read(self.stages, view, batch, known)
-            for batch in rows.split(MAX_ROWS_PER_BATCH)
-        )
-        return torch.cat(
-            [self.mean(table, torch.arange(len(table.rows))) for table in tables]
-        )
+        out = torch.empty(0)
+        for at in torch.arange(len(rows)).split(MAX_ROWS_PER_BATCH):
+            table = BlockTable.read(self.stages, view, rows[at], known)
+            mean = self.mean(table, torch.arange(len(at)))
+            out = out if len(out) else mean.new_empty(len(rows), mean.size(1))
+            out[at] = mean
+        return out
 
     def mean(self, table: BlockTable, positions: Tensor) -> Tensor:
         """The members' mean for some rows of a table."""

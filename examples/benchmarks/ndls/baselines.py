@@ -1,7 +1,7 @@
 """Baselines from PyG's layers.
 
-Each tries 16 settings, about as many as the classifier fits models: half on the
-features of its paper, and half with rare columns weighted up as the classifier does.
+Each tries 16 settings: half on the features of its paper, and half with
+rare columns weighted up as the classifier does.
 """
 
 import copy

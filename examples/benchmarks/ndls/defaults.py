@@ -1,12 +1,13 @@
-"""The defaults on graphs of many kinds, beside their base model and XGBoost."""
+"""The defaults on graphs of many kinds, beside XGBoost and GraphSAGE."""
 
-from collections import Counter
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from boosting import ten_lines
 from graphs import labelled_store
 from harness import Benchmark, make_parser, print_table
+from sage import tuned_sage
 from sklearn import metrics
 
 from torch_geometric_ndls import NDLSClassifier, NDLSRegressor, TorchModel
@@ -33,75 +34,62 @@ GRAPHS = {
     'Cora': 'Accuracy',
     'CiteSeer': 'Accuracy',
     'PubMed': 'Accuracy',
+    'CS': 'Accuracy',
+    'ogbn-arxiv': 'Accuracy',
 }
-NO_GRAPH = {'feature_eps': None, 'components': None, 'label_eps': None}
+COLUMNS = {
+    'xgboost': ['Ten lines of XGBoost', 'CPU seconds'],
+    'sage': ['GraphSAGE', 'CPU seconds'],
+    'default': ['Defaults', 'With known labels', 'CPU seconds'],
+}
 
 
-def fit(data, seed, epochs, **settings):
-    """Returns the predictions without and with the training labels, and the choice."""
+def fit(data, seed, epochs):
+    """Returns the predictions without and with the training labels.
+
+    The time is that of the fit and of both predictions.
+    """
     y, base = labelled_store(data).y, epochs and TorchModel(epochs=epochs)
-    if y.dim() == 1 and y.is_floating_point():
-        model = NDLSRegressor(base, seed=seed, **settings)
-    else:
-        rounds = {'rounds': 0} if settings else {}
-        model = NDLSClassifier(base, seed=seed, **settings, **rounds)
-    model.fit(data)
+    is_amount = y.dim() == 1 and y.is_floating_point()
+    model = (NDLSRegressor if is_amount else NDLSClassifier)(base, seed=seed).fit(data)
     predict = model.predict if y.is_floating_point() else model.predict_proba
-    chosen = model.best_params_ | (model.known_params_ or {})
-    return {
-        'plain': predict(data),
-        'known': predict(data, known='train_mask'),
-        'choice': f'{chosen["model"]} on {", ".join(chosen["blocks"])}',
-    }
+    return [predict(data), predict(data, known='train_mask')]
 
 
-def measure(bench, graph, split, methods):
-    """A table row. Each seed has its own split, where the graph has several."""
+def measure(bench, graph, split, method):
+    """A method's cells. Each seed has its own split, where the graph has several."""
+    metric = METRICS[GRAPHS[graph]]
     trainers = {
-        'base': partial(fit, epochs=bench.args.epochs, **NO_GRAPH),
-        'xgboost': lambda *job: {'plain': ten_lines(*job, bench.epochs(1000))},
+        'xgboost': lambda *job: [ten_lines(*job, bench.epochs(1000))],
+        'sage': lambda data, _: [tuned_sage(data, metric, bench.epochs(300))],
         'default': partial(fit, epochs=bench.args.epochs),
     }
-    scores, seconds, choices = {}, [], Counter()
+    scores, seconds = [], []
     for seed in range(bench.args.seeds):
         data = bench.load(graph, seed)
         store = labelled_store(data)
+        if method == 'sage' and (store is not data or data.x is None):
+            return ['', '']
         mask = store[f'{split}_mask']
-        for method in methods:
-            run = bench.run(
-                graph, f'defaults, {method}', trainers[method], data, seed, {}
-            )
-            for key in ('plain', 'known') if method == 'default' else ('plain',):
-                score = METRICS[GRAPHS[graph]](store.y[mask], run.scores[key][mask])
-                scores.setdefault((method, key), []).append(100 * score)
-            if method == 'default':
-                seconds.append(run.seconds)
-                choices[run.scores['choice']] += 1
-    cells = [f'{np.mean(each):.1f} ± {np.std(each):.1f}' for each in scores.values()]
-    print(graph, cells, dict(choices), flush=True)
-    return [
-        graph,
-        GRAPHS[graph],
-        *cells,
-        *([f'{np.mean(seconds):.0f}'] if seconds else []),
-    ]
+        run = bench.run(graph, f'defaults, {method}', trainers[method], data, seed, {})
+        scores.append([100 * metric(store.y[mask], out[mask]) for out in run.scores])
+        seconds.append(run.seconds)
+    cells = [f'{each.mean():.1f} ± {each.std():.1f}' for each in np.array(scores).T]
+    print(graph, method, cells, np.round(seconds, 1), flush=True)
+    return [*cells, f'{np.mean(seconds):.1f}']
 
 
 def main():
-    titles = {
-        'base': ['Base MLP'],
-        'xgboost': ['Ten lines of XGBoost'],
-        'default': ['Defaults', 'With known labels', 'CPU seconds'],
-    }
     parser = make_parser(__doc__, list(GRAPHS), seeds=5)
     parser.add_argument('--split', default='test', choices=['val', 'test'])
-    parser.add_argument('--methods', nargs='+', default=list(titles), choices=titles)
+    parser.add_argument('--methods', nargs='+', default=list(COLUMNS), choices=COLUMNS)
     args = parser.parse_args()
-    bench, methods = Benchmark(args), [name for name in titles if name in args.methods]
-    lines = [measure(bench, graph, args.split, methods) for graph in args.datasets]
-    print_table(
-        ['Graph', 'Metric', *(t for name in methods for t in titles[name])], lines
-    )
+    bench, lines = Benchmark(args), []
+    for graph in args.datasets:
+        parts = [measure(bench, graph, args.split, method) for method in args.methods]
+        lines.append([graph, GRAPHS[graph], *chain(*parts)])
+    titles = chain(*(COLUMNS[method] for method in args.methods))
+    print_table(['Graph', 'Metric', *titles], lines)
 
 
 if __name__ == '__main__':

@@ -31,6 +31,8 @@ def load(name, root, max_nodes=None, split=0):
         data = load_aminer(root)
     elif name == 'Chameleon':
         data = load_chameleon(root)
+    elif name == 'ogbn-arxiv':
+        data = load_arxiv(root)
     else:
         raise ValueError(f'Unknown data set {name!r}')
     return data if max_nodes is None else shrink(data, max_nodes)
@@ -103,6 +105,16 @@ def load_chameleon(root):
     arrays = read_arrays(root / 'chameleon.npz')
     y, edge_index = arrays['traffic'].float().log(), arrays['edge_index'].long()
     return with_masks(Data(arrays['x'].float(), edge_index, y=y), arrays)
+
+
+def load_arxiv(root):
+    """Without its features: the citations as `indptr` and `indices`, and the years."""
+    arrays = read_arrays(root / 'arxiv.npz')
+    y, year = (arrays[key].long().flatten() for key in ('y', 'year'))
+    citing = torch.repeat_interleave(arrays['indptr'].long().diff())
+    data = Data(edge_index=torch.stack([citing, arrays['indices'].long()]), y=y)
+    masks = year < 2018, year == 2018, year > 2018
+    return data.update({'num_nodes': len(y), **dict(zip(SPLITS, masks, strict=True))})
 
 
 def with_masks(store, arrays):

@@ -28,7 +28,7 @@ def leading_directions(matrix: Any, count: int, seed: int) -> tuple[Tensor, Tens
 
 
 def _by_gram_matrices(matrix: Any, count: int, seed: int) -> tuple[Tensor, Tensor]:
-    """Subspace iteration that decomposes only small matrices, in a third of the time."""
+    """Subspace iteration that decomposes only small matrices, and so is fast."""
     generator = torch.Generator().manual_seed(seed)
     space = torch.randn(matrix.shape[0], count + count // 4, generator=generator)
     for factor in [matrix.T, matrix] * 2 + [matrix.T]:
