@@ -39,6 +39,7 @@ from .tasks import (
     Task,
 )
 from .training import (
+    FilterRecommender,
     FineTuned,
     Sampling,
     Trainer,
@@ -60,6 +61,7 @@ __all__ = [
     'EdgeRegression',
     'EdgeTask',
     'Encoder',
+    'FilterRecommender',
     'FineTuned',
     'GraphAutoencoder',
     'GraphInfomax',

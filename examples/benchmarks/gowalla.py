@@ -16,7 +16,7 @@ from scipy.sparse import csr_array, diags_array
 from sklearn.utils.extmath import randomized_svd
 from torch_geometric.data import HeteroData
 
-from torch_geometric_ndls import LinkPrediction, finetune, pretrain
+from torch_geometric_ndls import FilterRecommender, LinkPrediction, finetune, pretrain
 
 VISITS = ('user', 'visits', 'place')
 K = 20
@@ -69,6 +69,7 @@ def main():
     parser.add_argument('--seeds', type=int, nargs='+', default=[0, 1, 2])
     parser.add_argument('--steps', type=int, help='the length of every training run')
     parser.add_argument('--no-baselines', action='store_true')
+    parser.add_argument('--no-network', action='store_true')
     args = parser.parse_args()
 
     file = np.load(args.root / 'gowalla.npz')
@@ -87,6 +88,11 @@ def main():
         start = time.perf_counter(), time.process_time()
         report(method.__name__, top_k(method(links), links), test, start)
     for seed in args.seeds:
+        start = time.perf_counter(), time.process_time()
+        filters = FilterRecommender.fit(graph, VISITS, K, seed=seed)
+        best = filters.recommend(graph, K)[0]
+        report(f'FilterRecommender, seed {seed}', best, test, start)
+    for seed in () if args.no_network else args.seeds:
         start = time.perf_counter(), time.process_time()
         options = {'seed': seed, 'max_steps': args.steps}
         model = pretrain(graph, 'user', **options)

@@ -19,4 +19,4 @@ def test_gowalla_benchmark(run_example, tmp_path):
         **dict(zip(('train', 'val', 'test'), parts, strict=True)),
     )
     out = run_example('benchmarks/gowalla.py', root=tmp_path, steps=2, seeds=0)
-    assert out.count(' | ') == 4 * 4
+    assert out.count(' | ') == 5 * 4

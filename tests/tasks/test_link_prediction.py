@@ -10,7 +10,13 @@ from sklearn.metrics import ndcg_score, roc_auc_score
 from torch_geometric.data import Data, HeteroData
 
 from tests.graphs import QUICK, pairs, small_encoder
-from torch_geometric_ndls import FineTuned, LinkPrediction, finetune, pretrain
+from torch_geometric_ndls import (
+    FilterRecommender,
+    FineTuned,
+    LinkPrediction,
+    finetune,
+    pretrain,
+)
 from torch_geometric_ndls.tasks.link_filters import LinkFilters, Links
 
 BUYS = ('user', 'buys', 'item')
@@ -315,3 +321,17 @@ def test_disjoint_links_are_trained_on_and_never_seen():
     assert tuned.evaluate(test)['roc_auc'] > 0.8
     with pytest.raises(ValueError, match='was trained on'):
         tuned.evaluate(train)
+
+
+@pytest.mark.parametrize('has_features', [False, True])
+def test_the_filters_alone_recommend_save_and_serve(has_features, tmp_path):
+    graph, new = shop(), HeteroData()
+    if has_features:
+        graph['item'].x = torch.eye(6).repeat(15, 1)
+    FilterRecommender.fit(graph, BUYS, k=5).save(tmp_path)
+    served = FilterRecommender.load(tmp_path).bind(graph)
+    items, _ = served.recommend(3)
+    assert (items % 6 == torch.arange(120)[:, None] % 6).float().mean() > 0.9
+    new['user'].num_nodes = 1
+    new[BUYS].edge_index = torch.tensor([[120] * 3, [2, 8, 14]])
+    assert (served.recommend(3, new=new)[0] % 6 == 2).all()

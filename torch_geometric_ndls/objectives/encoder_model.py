@@ -10,6 +10,7 @@ from ..features.encoder.prepare import PrepareGraph
 from ..nn.encoder import Encoder, unpack_state
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import ModuleEncoder, stock_metadata
+from ..nn.no_network import NoNetwork
 from ..nn.typed_dict import type_key
 from ..storage.encoding import decode, encode
 from ..storage.folder import PathLike, State, read_folder, write_folder
@@ -141,6 +142,8 @@ def build_encoder(state: State, own: Module | None) -> Encoder:
     """A saved encoder without its weights, around the user's module if it had one."""
     saved = state['encoder']
     prepare = unpack_state(state['weights']['encoder._extra_state'])['prepare']
+    if 'no_network' in saved:
+        return NoNetwork(prepare)
     if 'hgt' in saved:
         if own is not None:
             raise ValueError(
