@@ -50,7 +50,7 @@ from .training import (
 )
 from .transforms import NDLSFeatures, NDLSLabels, NeighborhoodFeatures, PrepareGraph
 
-__version__ = '0.2.0'
+__version__ = '0.3.0'
 
 __all__ = [
     'GPTGNN',
