@@ -187,12 +187,13 @@ def test_the_encoder_refuses_an_unprepared_graph():
         encoder(encoder.prepare(graph).x_dict, {BY: graph[BY].edge_index})
 
 
-def test_the_temperature_softens_the_loss_and_not_the_scorers_that_tasks_get():
-    graph, logits = academic(), []
+def test_the_temperature_softens_only_the_loss_of_edges_within_a_type():
+    graph, scores = academic(), []
     for temperature in (0.1, 0.5):
         model = make_model(graph, temperature=temperature)
         batch = mask(model, graph)
-        scores = model.score_edges(batch, model.embed_batch(batch))
-        logits.append(scores['venue', 'rev_in', 'paper'].logits)
+        scores.append(model.score_edges(batch, model.embed_batch(batch)))
         assert {scorer.temperature for scorer in model.scorers.values()} == {0.1}
-    torch.testing.assert_close(logits[0], 5 * logits[1])
+    for relation, factor in (('paper', 'cites'), 5), (('venue', 'rev_in'), 1):
+        sharp, soft = (each[*relation, 'paper'].logits for each in scores)
+        torch.testing.assert_close(sharp, factor * soft)

@@ -83,9 +83,10 @@ class GPTGNN(Objective):
         separate_nodes: If ``False``, a target's features are hidden from both losses.
         closed_form: Whether :meth:`for_graph` starts an untrained :class:`HGTEncoder`
             from the linear solution, on a graph of up to 2 million nodes.
-        temperature: Divides the cosines in the edge loss. A high one draws whole
-            communities together, which suits few labels. The scorers keep their own
-            for later tasks, and an ``edge_decoder`` that you give is used as it is.
+        temperature: Divides the cosines in the loss of edges within a node type. A
+            high one draws whole communities together, which suits few labels. Edges
+            between types, and later tasks, have the scorer's own 0.1. An
+            ``edge_decoder`` that you give is used as it is.
         queue_size: The number of earlier nodes, per type, that serve as negatives.
         mask_ratio: The probability that a link is masked.
         text_attr: For each type that generates text rather than ``x``, the attribute
@@ -117,7 +118,7 @@ class GPTGNN(Objective):
         attribute_weight: float = 0.5,
         separate_nodes: bool = True,
         closed_form: bool = True,
-        temperature: float = 0.5,
+        temperature: float = 1.0,
         queue_size: int = 0,
         mask_ratio: float = 0.5,
         text_attr: Mapping[NodeType, str] | None = None,
@@ -278,7 +279,7 @@ class GPTGNN(Objective):
                     rows, row = target.unique(return_inverse=True)
                     scorer = self.scorers[edge_type]
                     logits = scorer(take(z.targets, rows), candidates)
-                    if isinstance(scorer, CosineScorer):
+                    if isinstance(scorer, CosineScorer) and node_type == edge_type[2]:
                         logits = logits * (scorer.temperature / self.temperature)
                     scores[edge_type] = EdgeScores(
                         logits,
