@@ -97,13 +97,30 @@ def check_reverses(graph: CheckedGraph) -> None:
         return bool(
             forward[1] != f'rev_{reverse[1]}'
             and len(own) < len(flipped) <= 2 * len(own)
-            and search_sorted(flipped, own[:1]) >= 0
             and not (flips(forward) or flips(reverse))
             and (search_sorted(flipped, own) >= 0).all()
         )
 
-    opposites = ((t, other) for t in graph.edge_types for other in by_ends[t[::-2]])
-    for forward, reverse in opposites:
+    def suspects(reverse: EdgeType) -> list[EdgeType]:
+        """The relations that it is named after, or whose first edge it holds."""
+        others = by_ends[reverse[::-2]]
+        if set(others) <= {reverse}:  # Spares most graphs a sort of their edges.
+            return []
+        holds = search_sorted(keys(reverse, flipped=True), firsts(reverse[::-2])) >= 0
+        return [
+            forward
+            for forward, is_held in zip(others, holds.tolist(), strict=True)
+            if is_held or reverse[1] == f'rev_{forward[1]}'
+        ]
+
+    @cache
+    def firsts(ends: tuple[str, ...]) -> Tensor:
+        edges = (graph[t].edge_index for t in by_ends[ends])
+        found = [int(pair_keys(*e[:, :1])) if e.size(1) else -1 for e in edges]
+        return torch.tensor(found, dtype=torch.long)
+
+    pairs = ((forward, t) for t in graph.edge_types for forward in suspects(t))
+    for forward, reverse in pairs:
         if forward != reverse and is_stale(forward, reverse):
             raise ValueError(
                 f'{store_name(reverse)} is the reverse of {store_name(forward)}, '
