@@ -20,3 +20,10 @@ def test_encoder_variants(run_example, real_data):
     root = real_data('Planetoid').parent
     out = run_example('benchmarks/encoder_variants.py', root=root, **options)
     assert out.count('Cora') == 9
+
+
+def test_the_benchmark_of_all_calls(run_example, real_data):
+    root = real_data('Planetoid').parent
+    options = {'root': root, 'graphs': 'Cora', 'max_nodes': 600, 'steps': 2}
+    rows = run_example('benchmarks/all_calls.py', **options).splitlines()[2:]
+    assert len(rows) == 8 and all(float(row.split('|')[-2]) > 0 for row in rows)
