@@ -210,12 +210,14 @@ class Plan:
         own = self.stages.own
         is_wide = len(own.names) > MAX_WIDTH and own.projection is None
         may_project = is_wide and is_torch and self.is_width_open
+        # Few rows would fit the noise in the weaker directions.
+        width = MAX_WIDTH // 2 if self.num_labels < FEW_LABELS else MAX_WIDTH
         members = []
         for values in product(*(self.choices.get(*item) for item in defaults.items())):
             settings = dict(zip(defaults, values, strict=True))
             if settings['feature_eps'] is None:
                 settings |= {'feature_hops': 0, 'alpha': 0.0}
-            usual = MAX_WIDTH if may_project and settings['scaling'] else None
+            usual = width if may_project and settings['scaling'] else None
             for components in self.choices.get('components', (usual,)):
                 members.append(settings | {'components': components})
         return members

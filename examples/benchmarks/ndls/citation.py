@@ -2,7 +2,7 @@
 
 import baselines
 import pipelines
-from harness import Benchmark, make_parser, new_figure, print_table
+from harness import Benchmark, grid, make_parser, new_figure, print_table
 
 GRAPHS = ['Cora', 'CiteSeer', 'PubMed']
 SLOW, SLOW_SEEDS = ('GAT', 'JK-Net', 'DAGNN', 'APPNP'), 5
@@ -37,10 +37,12 @@ def run_baselines(bench, graph, data):
 
 
 def run_paper(bench, graph, data, bases):
-    name = 'NDLS-F + MLP'
-    settings = {'feature_eps': (0.05, 0.1, 0.03, 0.015), 'scaling': 'rows'}
-    settings |= pipelines.AS_PUBLISHED | pipelines.NO_LABEL_SMOOTHING
-    rows = {name: bench.row(graph, name, pipelines.trainer(bench, **settings), data)}
+    def train(data, seed, **depth):
+        settings = pipelines.AS_PUBLISHED | pipelines.NO_LABEL_SMOOTHING | depth
+        return pipelines.trainer(bench, scaling='rows', **settings)(data, seed)
+
+    name, depths = 'NDLS-F + MLP', grid(feature_eps=[0.05, 0.1, 0.03, 0.015])
+    rows = {name: bench.row(graph, name, train, data, depths)}
     sources = {f'{base} + NDLS-L': bases[base] for base in ('MLP', 'SGC', 'DAGNN')}
     for each, base in (sources | {'NDLS as published': rows[name]}).items():
         step, configs = pipelines.smooth_labels, pipelines.LABEL_GRID

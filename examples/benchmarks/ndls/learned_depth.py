@@ -9,9 +9,9 @@ import copy
 import torch
 from harness import Benchmark, grid, make_parser, print_table
 from torch import nn
-from torch_geometric_ndls.features.columns.inputs import InputStage
 
 from torch_geometric_ndls import NDLSClassifier, Smoother, TorchModel
+from torch_geometric_ndls.features.columns.scaling import Scaling
 
 DEPTHS = (0, 1, 2, 4, 8, 16, 32)
 ALPHA = 0.15
@@ -51,7 +51,8 @@ def classify(data, x, seed, epochs, front=None):
 
 def compare(bench, graph):
     data, epochs = bench.load(graph), bench.epochs(150)
-    x, smoother = InputStage().fit(data.x)(data.x), Smoother.from_data(data, r=0.5)
+    x = Scaling.by_kind(data.x).transform(data.x)
+    smoother = Smoother.from_data(data, r=0.5)
 
     def fixed(data, seed, hops):
         return classify(data, smoother.smooth(x, hops, ALPHA), seed, epochs)
