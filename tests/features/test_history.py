@@ -65,6 +65,13 @@ def test_nothing_later_and_no_order_of_rows_matters():
     np.testing.assert_allclose(columns(graph_of(then), transform), expected, 1e-6)
 
 
+def test_the_dates_of_an_entity_with_a_time_count_from_the_row():
+    graph, age = graph_of(shop()), 'mean(users:user.born.days)'
+    expected = columns(graph)[age]
+    graph['users'].time = pd.Series(START - np.arange(12) * DAY)
+    np.testing.assert_allclose(columns(graph)[age], expected, 1e-6)
+
+
 def test_reverse_relations_do_not_double_the_events():
     graph = graph_of(shop())
     assert columns(ToUndirected()(graph.clone())).equals(columns(graph))

@@ -39,6 +39,20 @@ def test_labels_of_a_repeated_entity_need_a_label_time():
     assert pd.isna(hears_flip(60, horizon=None))
 
 
+def test_repeated_entities_see_no_later_events_under_a_random_split():
+    def describe(tables):
+        graph = graph_of(tables, horizon=None)
+        rows, part = graph['task'], torch.arange(96) % 3
+        rows.train_mask, rows.val_mask, rows.test_mask = (part == i for i in range(3))
+        return NeighborhoodFeatures(['degree', 'means'])(graph)['task'].x
+
+    tables = shop()
+    orders = tables['orders']
+    price = orders['price'].mask(orders['at'] > tables['task']['at'].max(), 100)
+    changed = tables | {'orders': orders.assign(price=price)}
+    torch.testing.assert_close(describe(changed), describe(tables), equal_nan=True)
+
+
 def training_rows(graph):
     graph = read_graph(graph)
     time = read_times(graph, None)['task']

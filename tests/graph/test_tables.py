@@ -1,4 +1,5 @@
 import io
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -92,6 +93,10 @@ def test_every_library_gives_the_same_graph(convert):
     [
         (['a', 'b', 'c', 'd'], ['b ', '', 'c', 'b']),
         (2**62 + np.arange(4), pd.array([2**62 + 1, None, 2**62 + 2, 2**62 + 1])),
+        (
+            [UUID(int=i) for i in range(4)],
+            [UUID(int=1), None, UUID(int=2), UUID(int=1)],
+        ),
         (pd.Categorical([7, 3, 9, 4]), pd.Categorical([3, None, 9, 3])),
     ],
 )
@@ -187,6 +192,27 @@ def test_numbers_may_be_marked_as_categories():
 def test_numbers_beside_categories_keep_their_digits(start):
     graph = build(changed('users', seen=start + np.arange(4)))
     assert read(fit(graph), graph, 'users')['seen'].diff()[1:].tolist() == [1, 1, 1]
+
+
+def test_an_empty_column_may_be_filled_later():
+    schema = fit(build(changed('users', coupon=np.nan)))
+    later = build(changed('users', coupon='SPRING'))
+    assert read(schema, later, 'users').equals(read(fit(build()), build(), 'users'))
+
+
+def test_details_take_the_time_of_what_they_link_to():
+    frames = changed('orders', id=[1, 2, 3, 4])
+    frames['lines'] = pd.DataFrame({'order': [4, None, 2], 'gift': [1, None, 3]})
+    layout = {
+        'keys': {'users': 'id', 'orders': 'id'},
+        'links': {'lines': {'order': 'orders', 'gift': 'orders'}},
+    }
+    graph = build(frames, **layout)
+    assert graph['lines'].time.tolist() == graph['orders'].time[[3, 0, 2]].tolist()
+    assert 'time' not in graph['users']
+    frames['lines']['label'] = 1
+    asked = build(frames, **layout, target=('lines', 'label'), split=None)
+    assert 'time' not in asked['lines']
 
 
 def test_a_table_may_be_empty():

@@ -44,7 +44,8 @@ class Header:
         origins: By position, what is subtracted from the columns of integers that are
             close together, but too large for float64 to tell apart.
         dates: The names of the columns of dates.
-        categories: For each other column of text, the categories that get a column.
+        categories: For each other column of text, and each empty one, the
+            categories that get a column.
         is_timed: Whether dates count from their row's time, and not from 1970.
         is_single: Whether it is read as float32, which halves what categories take.
     """
@@ -66,8 +67,11 @@ class Header:
             )
             return cls(math.prod(shape[1:]), origins=_find_origins(table))
         header = cls(0, [*map(str, table)])
-        for name, column in table.select_dtypes(exclude=['number', bool]).items():
-            if holds_dates(column):
+        for name, column in table.items():
+            if len(column) and column.isna().all():
+                # Nothing is learned from it, whatever later tables put in it.
+                header.categories[str(name)] = []
+            elif holds_dates(column):
                 header.dates.append(str(name))
             elif (categories := find_categories(column)) is not None:
                 header.categories[str(name)] = categories

@@ -5,9 +5,9 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from .clock import just_after, never
-from .hetero import NodeType
+from .hetero import EdgeType, NodeType
 from .rows import Table
-from .time import LABEL_TIME, read_label_time
+from .time import LABEL_TIME, Times, read_label_time
 
 
 def known_by_validation(
@@ -51,6 +51,17 @@ def has_late_labels(graph: HeteroData, node_type: NodeType, time: Tensor) -> boo
         for rows, entities in _relations(graph, node_type)
         if is_distinct(rows)
     )
+
+
+def repeats_entities(graph: HeteroData, key: NodeType | EdgeType, times: Times) -> bool:
+    """Whether rows only link to entities, and to one of them at several times.
+
+    Such rows differ in little but their time, so nothing later may be shown to them.
+    """
+    if not isinstance(key, str) or key not in times:
+        return False
+    only_links = all(is_distinct(rows) for rows, _ in _relations(graph, key))
+    return only_links and has_late_labels(graph, key, times[key])
 
 
 def is_table(graph: HeteroData, node_type: NodeType) -> bool:

@@ -80,18 +80,23 @@ def check_rows_have_times(
 
 
 def ruling_times(
-    table: Table, time: Tensor | None, times: Times, is_expected: bool = False
+    table: Table,
+    time: Tensor | None,
+    times: Times,
+    is_expected: bool = False,
+    repeats: bool = False,
 ) -> Tensor | None:
     """The rows' times if the time rule holds for them, and else ``None``.
 
     It holds unless the splits show that they were drawn without regard to time, and the
-    rows have no ``label_time``.
+    rows neither have a ``label_time`` nor repeat entities.
 
     Args:
         table: The rows.
         time: Their times, if any.
         times: All times of their graph.
         is_expected: Whether the rule holds for rows without any split.
+        repeats: Whether the rows ask about one entity at several times.
     """
     if time is None or len(time) == 0:
         return None
@@ -100,7 +105,8 @@ def ruling_times(
     if time.min() == time.max():  # The rule can matter only if something is later.
         has_later = any((other > time[:1]).any() for other in times.values())
         return time if has_later else None
-    return time if LABEL_TIME in table.attrs or follow_in_time(table, time) else None
+    is_needed = repeats or LABEL_TIME in table.attrs
+    return time if is_needed or follow_in_time(table, time) else None
 
 
 def follow_in_time(table: Table, time: Tensor) -> bool:

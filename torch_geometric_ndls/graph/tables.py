@@ -13,9 +13,9 @@ from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import NodeStorage
 
 from .cells import spell
-from .clock import TimeLike, calendar, read_time
+from .clock import Clock, TimeLike, calendar, read_time
 from .containers import EXACT_IN_DOUBLE, holds_numbers, read_container
-from .time import LABEL_TIME, read_cut_off, read_times
+from .time import LABEL_TIME, CutOffs, read_cut_off, read_times
 
 _SPANS = timedelta, np.timedelta64, pd.DateOffset
 _SPLITS = {'train': 0, 'val': 1, 'valid': 1, 'validation': 1, 'test': 2, '': -1}
@@ -46,7 +46,8 @@ def from_tables(
             ``(table, 'has_' + column, other)`` if a table has the column's name. An
             empty cell is no edge. Nor is an absent key, and a warning counts those.
         times: For each table that has one, the column that says when its rows came to
-            be: dates, ISO text or numbers. It becomes ``time``.
+            be: dates, ISO text or numbers. It becomes ``time``. Details such as order
+            lines, to which nothing links, take the latest time of what they link to.
         target: The table and the column to predict, which becomes ``y``. Its cells are
             empty where the label is not known.
         split: A column of that table with ``'train'``, ``'val'``, ``'test'`` or nothing
@@ -71,6 +72,10 @@ def from_tables(
         >>> graph['orders', 'buyer', 'users'].edge_index.tolist()
         [[0, 1], [1, 1]]
     """
+    if target is None and (split is not None or horizon is not None):
+        raise ValueError('split and horizon need a target')
+    if target is not None and (isinstance(target, str) or len(target) != 2):
+        raise ValueError(f'target must be (table, column) (got {target!r})')
     frames = {name: _read_frame(table, name) for name, table in tables.items()}
     features = dict(frames)
 
@@ -104,17 +109,14 @@ def from_tables(
             edges = _link(*take_out(table, column), indices[other])
             graph[table, relation, other].edge_index = edges
     for table, column in (times or {}).items():
-        time = _read_times(*take_out(table, column))
+        cells, name = take_out(table, column)
+        time = _as_column(*read_time(cells, len(cells), name))
         graph[table].time = time
         # Of a row's own time, models read only the calendar, and numbers have none.
         features[table][column] = 0.0 if isinstance(time, Tensor) else time
-    read_times(graph, None)
+    _date_details(graph, target[0] if target else None)
 
-    if target is None and (split is not None or horizon is not None):
-        raise ValueError('split and horizon need a target')
     if target is not None:
-        if isinstance(target, str) or len(target) != 2:
-            raise ValueError(f'target must be (table, column) (got {target!r})')
         labels, _ = take_out(*target)
         rows = graph[target[0]]
         rows.y = read_container(labels)
@@ -150,9 +152,10 @@ def _read_keys(column: pd.Series, name: str) -> pd.Series:
     """Nullable integers, or text."""
     column = column.astype(object) if column.dtype == 'category' else column
     if not holds_numbers(column):
-        if pd.api.types.infer_dtype(column).startswith('mixed'):
-            types = sorted({type(cell).__name__ for cell in column.dropna()})
-            raise ValueError(f'{name} holds keys of several types: {types}')
+        is_mixed = pd.api.types.infer_dtype(column).startswith('mixed')
+        if is_mixed and len(types := set(map(type, column.dropna()))) > 1:
+            names = sorted(each.__name__ for each in types)
+            raise ValueError(f'{name} holds keys of several types: {names}')
         return spell(column)
     if pd.api.types.infer_dtype(column) != 'integer':
         # pandas reads integers as floats where a cell is empty.
@@ -193,9 +196,32 @@ def _link(column: pd.Series, name: str, index: pd.Index) -> Tensor:
     return torch.from_numpy(np.stack([cells.index, found])[:, found >= 0]).contiguous()
 
 
-def _read_times(column: pd.Series, name: str) -> Tensor | pd.Series:
-    time, clock = read_time(column, len(column), name)
-    if clock.kind == 'numbers':
+def _date_details(graph: HeteroData, target: str | None) -> None:
+    """Gives details the times of what they link to, or later ones would be counted.
+
+    A detail is a table without times to which nothing links, other than the target's.
+    """
+    times = read_times(graph, None)
+    clock = CutOffs.of(graph, None).clock
+    entities = {other for _, _, other in graph.edge_types}
+    for table in set(graph.node_types) - entities - set(times) - {target}:
+        parents = [
+            (edges.edge_index, times[other])
+            for (source, _, other), edges in graph.edge_items()
+            if source == table and len(times.get(other, ()))
+        ]
+        if parents:
+            # Rows without a link have been there from the start.
+            start = torch.cat([time for _, time in parents]).min()
+            latest = start.repeat(graph[table].num_nodes)
+            for (rows, linked), time in parents:
+                latest[rows] = latest[rows].maximum(time[linked])
+            graph[table].time = _as_column(latest, clock)
+
+
+def _as_column(time: Tensor, clock: Clock | None) -> Tensor | pd.Series:
+    """Times as the numbers or dates that they were."""
+    if clock is None or clock.kind == 'numbers':
         return time
     zone = 'UTC' if clock.kind == 'dates with a zone' else None
     return pd.Series(calendar(time).tz_localize(zone))

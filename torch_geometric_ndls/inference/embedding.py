@@ -21,6 +21,7 @@ from ..graph.hetero import (
     read_graph,
     resolve_node_type,
 )
+from ..graph.label_time import repeats_entities
 from ..graph.lazy import row_blocks
 from ..graph.lookup import DESTINATION, Incidence
 from ..graph.past import TimeGrid
@@ -125,7 +126,8 @@ def _views(
 ) -> Views:
     prepare, table = encoder.prepare, Table.of(graph, node_type)
     times = {} if transductive else prepare.times(graph)
-    time = ruling_times(table, times.get(node_type), times, is_expected)
+    repeats = repeats_entities(graph, node_type, times)
+    time = ruling_times(table, times.get(node_type), times, is_expected, repeats)
     if time is None:
         return Views(graph, prepare)
     splits = read_splits(table)

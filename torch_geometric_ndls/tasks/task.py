@@ -16,6 +16,7 @@ from ..graph.hetero import (
     read_graph,
     to_user,
 )
+from ..graph.label_time import repeats_entities
 from ..graph.lookup import locate
 from ..graph.past import TimeGrid
 from ..graph.rows import RowsLike
@@ -172,7 +173,8 @@ class Task(TaskGraph):
         self.prepare = prepare
         times = {} if transductive else prepare.times(graph)
         time = row_times(graph, self.key(graph), times)
-        time = ruling_times(self.table(graph), time, times)
+        repeats = repeats_entities(graph, self.key(graph), times)
+        time = ruling_times(self.table(graph), time, times, repeats=repeats)
         self.split = self.fit(graph, seed, time)
         self.time_grid = None if time is None else TimeGrid.for_split(time, *self.split)
         self.attach(graph, prepare, *self.split)

@@ -265,10 +265,13 @@ def _read(view: GraphView, trail: Trail, rows: Tensor) -> Tensor:
 
     entities, time = _entities(view, trail, rows)
     out = trail.summarise(*timed.cached(trail, lay_out), entities, time)
-    # A date in a table without times, such as a birthday, counts from the row's time.
+    # A date counts from the row's time, so a birthday becomes an age. Only the dates of
+    # events keep counting from the event, as a delivery does from its order.
     header = schema.headers.get(trail.table)
     has_calendar = schema.clock is not None and schema.clock.kind != 'numbers'
-    if header and has_calendar and not header.is_timed:
+    if header and has_calendar and not (header.is_timed and trail.path):
+        if header.is_timed and (entities >= 0).any():
+            time = time - timed.times[trail.table[0]][entities]
         names, days = header.labels(''), [f'{date}.days' for date in header.dates]
         is_date = [names[column] in days for column in trail.columns] * len(trail.spans)
         out[:, torch.tensor(is_date).nonzero()[:, 0]] -= time.double()[:, None] / DAY

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...graph.clock import just_after
 from ...graph.derived import read_columns
 from ...graph.hetero import CheckedGraph, NodeType
-from ...graph.label_time import label_times
+from ...graph.label_time import label_times, repeats_entities
 from ...graph.lookup import pair_keys, search_sorted
 from ...graph.past import TimeGrid, in_snapshot
 from ...graph.rows import Table
@@ -261,7 +261,9 @@ def split_times(
         check_rows_have_times(table, times.get(node_type), time_attr)
     except ValueError as error:
         raise ValueError(f'{error}. To ignore times, pass transductive=True') from None
-    if ruling_times(table, times.get(node_type), times, time_attr is not None) is None:
+    time = times.get(node_type)
+    repeats = repeats_entities(graph, node_type, times)
+    if ruling_times(table, time, times, time_attr is not None, repeats) is None:
         return {}
     if any(read_columns(nodes) for nodes in graph.node_stores):
         raise ValueError(
