@@ -99,7 +99,7 @@ def _as_numbers(column: pd.Series, otherwise: Any) -> Any:
         return otherwise
     is_whole = pd.api.types.infer_dtype(column) in _WHOLE
     if column.dtype.kind == 'f':  # Its width tells how far its values were rounded.
-        dtype = getattr(
+        dtype: Any = getattr(
             column.dtype, 'numpy_dtype', getattr(column.dtype, 'subtype', column.dtype)
         )
         return read_array(column.to_numpy(dtype, na_value=np.nan))
