@@ -12,7 +12,7 @@ from torch_geometric_ndls import BudgetSampler, embed, pretrain
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument('--root', type=Path, default=Path('data'))
-parser.add_argument('--steps', type=int, default=200)
+parser.add_argument('--steps', type=int)
 parser.add_argument('--epochs', type=int, default=15)
 args = parser.parse_args()
 torch.manual_seed(0)

@@ -1,4 +1,4 @@
-"""Frozen embeddings under a logistic regression, beside what needs no pre-training.
+"""Frozen embeddings with 1, 5 and 20 labels a class and on the graph's own split.
 
     python examples/benchmarks/embeddings.py --root data
 
@@ -11,54 +11,68 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import torch
 import torch.nn.functional as F
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.metrics import get_scorer
 from torch_geometric.data import HeteroData
 
-from torch_geometric_ndls import GPTGNN, HGTEncoder, Smoother, embed, pretrain
+from torch_geometric_ndls import GPTGNN, embed, pretrain
 
 sys.path.append(str(Path(__file__).parent / 'ndls'))
 import graphs
 
 STRENGTHS = (0.1, 1, 10)
-HOPS = (2, 4, 8, 16)
+LABELS = (1, 5, 20)
+GRAPHS = [
+    *('Cora', 'CiteSeer', 'PubMed', 'IMDB', 'HGB-DBLP', 'AMiner', 'Photo', 'CS'),
+    *('Actor', 'Tolokers', 'Minesweeper'),
+]
 
 
-def probe(candidates, nodes, split='test'):
-    """The accuracy of the embeddings and strength that validation chooses."""
+def probe(z, nodes, split='test'):
+    """The score of a logistic regression whose strength validation chooses."""
     train, val, scored = (nodes[f'{name}_mask'] for name in ('train', 'val', split))
+    z, y = F.normalize(z), nodes.y
+    scorer = get_scorer('roc_auc' if y.max() == 1 else 'accuracy')
     fits = [
-        (LogisticRegression(C=strength, max_iter=500).fit(z[train], nodes.y[train]), z)
-        for z in map(F.normalize, candidates)
+        LogisticRegression(C=strength, max_iter=500).fit(z[train], y[train])
         for strength in STRENGTHS
     ]
-    model, z = max(fits, key=lambda fit: fit[0].score(fit[1][val], nodes.y[val]))
-    return 100 * model.score(z[scored], nodes.y[scored])
+    model = max(fits, key=lambda fit: scorer(fit, z[val], y[val]))
+    return 100 * scorer(model, z[scored], y[scored])
+
+
+def few_shot(z, nodes, count, split='test', draws=20):
+    """The mean score of an untuned ridge head, with `count` labels a class."""
+    z, y = F.normalize(z).numpy(), nodes.y.numpy()
+    test = nodes[f'{split}_mask'].numpy()
+    is_open = ~(nodes.val_mask | nodes.test_mask).numpy()
+    classes = [np.flatnonzero(is_open & (y == label)) for label in np.unique(y)]
+    scorer = get_scorer('roc_auc' if len(classes) == 2 else 'accuracy')
+    rng, found = np.random.default_rng(0), []
+    for _ in range(draws):
+        train = np.concatenate([rng.permutation(rows)[:count] for rows in classes])
+        found.append(
+            scorer(RidgeClassifier().fit(z[train], y[train]), z[test], y[test])
+        )
+    return 100 * np.mean(found)
 
 
 def scores(name, graph, seed, args):
-    node_type = None
-    if isinstance(graph, HeteroData):
-        (node_type,) = graph.collect('y')
-    nodes = graph[node_type] if node_type else graph
+    node_type = graphs.labelled_type(graph) if isinstance(graph, HeteroData) else None
+    nodes = graphs.labelled_store(graph)
 
     folder = (args.models or args.root / 'embedding_models') / f'{name}-{seed}'
     if not folder.exists():
         pretrain(graph, node_type, seed=seed, max_steps=args.steps).save(folder)
     model = GPTGNN.load(folder)
-    torch.manual_seed(seed)
-    untrained = HGTEncoder(model.prepare)
-
-    prepared = model.prepare(graph)
-    x = (prepared[node_type] if node_type else prepared).x
-    smoother = Smoother.from_data(graph)
-    smoother = smoother.select(node_type) if node_type else smoother
+    whole = embed(model, graph, node_type)
+    model.encoder.prepare = model.prepare.with_closed_form(None)
+    network = embed(model, graph, node_type)
+    parts = {'Closed form': whole - network, 'Network': network, 'Both': whole}
     return {
-        'Input': probe([x], nodes),
-        'Smoothed input': probe([smoother.smooth(x, hops) for hops in HOPS], nodes),
-        'Untrained encoder': probe([embed(untrained, graph, node_type)], nodes),
-        'Pre-trained encoder': probe([embed(model, graph, node_type)], nodes),
+        part: [*(few_shot(z, nodes, count) for count in LABELS), probe(z, nodes)]
+        for part, z in parts.items()
     }
 
 
@@ -72,7 +86,7 @@ def make_parser(description, names):
 
 
 def main():
-    parser = make_parser(__doc__, ['Cora', 'CiteSeer', 'PubMed', 'AMiner', 'IMDB'])
+    parser = make_parser(__doc__, GRAPHS)
     parser.add_argument('--models', type=Path)
     parser.add_argument('--seeds', type=int, default=3)
     args = parser.parse_args()
@@ -81,8 +95,8 @@ def main():
         graph = graphs.load(name, args.root, max_nodes=args.max_nodes)
         runs = [scores(name, graph, seed, args) for seed in range(args.seeds)]
         for row in runs[0]:
-            values = [run[row] for run in runs]
-            print(f'{name:<10}{row:<22}{np.mean(values):5.1f} ± {np.std(values):.1f}')
+            means = np.mean([run[row] for run in runs], axis=0)
+            print(f'{name:<12}{row:<12}', *(f'{x:5.1f}' for x in means), flush=True)
 
 
 if __name__ == '__main__':

@@ -6,7 +6,7 @@ def test_embedding_benchmark(run_example, real_data, tmp_path):
     options = {'graphs': 'Cora', 'max_nodes': 300, 'seeds': 1, 'steps': 2}
     root = real_data('Planetoid').parent
     out = run_example('benchmarks/embeddings.py', root=root, models=tmp_path, **options)
-    assert out.count('±') == 4
+    assert out.count('Cora') == 3
 
 
 def test_memory_benchmark(run_example):
@@ -19,7 +19,7 @@ def test_encoder_variants(run_example, real_data):
     options = {'graphs': 'Cora', 'max_nodes': 300, 'steps': 2}
     root = real_data('Planetoid').parent
     out = run_example('benchmarks/encoder_variants.py', root=root, **options)
-    assert out.count('Cora') == 9
+    assert out.count('Cora') == 6
 
 
 def test_the_benchmark_of_all_calls(run_example, real_data):

@@ -334,7 +334,9 @@ class GPTGNN(Objective):
         is_new = isinstance(encoder, HGTEncoder) and not encoder.trained
         if is_new and prepare.input_stage:
             prepared = prepare.to_hetero(graph)
-            fitted = ClosedForm.fit(prepared, self.node_types, self.channels)
+            fitted = ClosedForm.fit(
+                prepared, self.node_types, self.channels, prepare.input.stages
+            )
             encoder.prepare = prepare.with_closed_form(fitted)
 
     def _with_negatives(

@@ -41,6 +41,6 @@ METHODS = {
     'infomax': partial(pretrained, objective=GraphInfomax),
     'attributes': partial(pretrained, attribute_weight=1),
     'no-separation': partial(pretrained, attribute_weight=1, separate_nodes=False),
-    'edges': partial(pretrained, attribute_weight=0),
+    'edges': partial(pretrained, attribute_weight=0, queue_size=512),
     'no-queue': partial(pretrained, attribute_weight=0, queue_size=0),
 }

@@ -17,6 +17,7 @@ from ...smoothing.aggregation import Aggregation
 from ...storage.encoding import stored
 from ...utils.seeding import without_autocast
 from ..columns.projection import leading_directions, sample_rows
+from ..columns.scaling import Scaling
 
 # The ridge leaves few directions any weight, so that more columns add nothing.
 CHANNELS = 32
@@ -62,21 +63,32 @@ class ClosedForm:
 
     @classmethod
     def fit(
-        cls, graph: HeteroData, node_types: Sequence[NodeType], max_channels: int
+        cls,
+        graph: HeteroData,
+        node_types: Sequence[NodeType],
+        max_channels: int,
+        stages: Mapping[NodeType | EdgeType, Scaling],
     ) -> Self | None:
-        """Fits to a prepared graph, unless no target type has anything to generate."""
+        """Fits to a prepared graph, unless no target type has anything to generate.
+
+        Args:
+            graph: The prepared graph, without a closed form.
+            node_types: The types whose attributes are generated.
+            max_channels: The most columns that the encoder has room for.
+            stages: The input stages that made the types' own columns.
+        """
         columns = {
             t: found
             for t in graph.node_types
             if graph[t].num_nodes > 1
-            and len(found := _feature_columns(graph, t, node_types))
+            and len(found := _feature_columns(graph, t, node_types, stages.get(t)))
         }
         if not (targets := [t for t in node_types if t in columns]):
             return None
         count = max(min(TYPE_DIRECTIONS, ALL_DIRECTIONS // len(columns)), 1)
         bases = {t: _basis(graph[t].x, columns[t], count) for t in columns}
         channels = max(min(CHANNELS, max_channels) // len(targets), 1)
-        walk = _Walk(graph.x_dict, graph.collect('edge_index', allow_empty=True))
+        walk = _Walk(graph.x_dict, _edges(graph))
         parts = [_regress(graph, walk, bases, t, channels) for t in targets]
         weights = {
             t: torch.cat([part[t] for part, _ in parts], dim=1)[:, :max_channels]
@@ -87,7 +99,7 @@ class ClosedForm:
     def __call__(self, graph: HeteroData) -> dict[NodeType, Tensor]:
         """The columns of all nodes of a prepared graph, from its present edges."""
         own = {t: self._project(t, x) for t, x in graph.x_dict.items()}
-        return _Walk(own, graph.collect('edge_index', allow_empty=True))(own)
+        return _Walk(own, _edges(graph))(own)
 
     def fill_new(self, batch: HeteroData, counts: Mapping[NodeType, int]) -> None:
         """Writes the columns of each type's first nodes, from those of the others.
@@ -99,8 +111,7 @@ class ClosedForm:
             new = batch[node_type].x[:count]
             start[node_type][:count] = self._project(node_type, new)
         edges = {
-            t: index[:, index[1] < counts[t[2]]]
-            for t, index in batch.collect('edge_index', allow_empty=True).items()
+            t: index[:, index[1] < counts[t[2]]] for t, index in _edges(batch).items()
         }
         for node_type, values in _Walk(start, edges)(start).items():
             count = counts[node_type]
@@ -140,14 +151,25 @@ class _Walk:
         return dict(zip(self.sizes, parts, strict=True))
 
 
+def _edges(graph: HeteroData) -> dict[EdgeType, Tensor]:
+    return {edge_type: store.edge_index for edge_type, store in graph.edge_items()}
+
+
 def _feature_columns(
-    graph: HeteroData, node_type: NodeType, targets: Sequence[NodeType]
+    graph: HeteroData,
+    node_type: NodeType,
+    targets: Sequence[NodeType],
+    stage: Scaling | None,
 ) -> Tensor:
     """A type's own columns, or else its means that do not give the targets away."""
     columns = read_columns(graph[node_type])
     assert columns is not None
     if columns.own:
-        return torch.arange(columns.own)
+        own = torch.arange(columns.own)
+        if stage and stage.words and stage.words.total and stage.tabular is not None:
+            # The length of a text is no topic, and its outliers would rule the fit.
+            own = own[own != len(stage.tabular) + stage.words.width - 1]
+        return own
     means = [
         range(mean.start, mean.stop)
         for (source, _, _), mean, _ in layout_columns(columns.layout)
