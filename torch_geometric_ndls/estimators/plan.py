@@ -201,9 +201,11 @@ class Plan:
         is_torch = isinstance(self.estimator, TorchModel | None)
         is_alone = blocks == SMOOTHED
         is_paper = is_alone and self.has_few_labels
+        # Without features, a node has little of its own for deep smoothing to blur.
+        eps = 0.015 if is_paper and self.stages.own.structure else 0.05
         defaults = {
             'scaling': (self.stages.suited_scaling(is_torch, prefers_rows=is_paper),),
-            'feature_eps': (0.05, None) if is_alone and not is_paper else (0.05,),
+            'feature_eps': (eps, None) if is_alone and not is_paper else (eps,),
             'feature_hops': (200,) if is_alone and not self.is_large else (10,),
             'alpha': (0.15,) if is_alone else (0.0,),
         }
