@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
 from torch_geometric import EdgeIndex
+from torch_geometric.data import Data
 from torch_geometric.utils import add_self_loops, to_torch_csr_tensor, to_undirected
 
-from torch_geometric_ndls import smooth
+from torch_geometric_ndls import NDLSFeatures, smooth, smooth_file
 
 pytestmark = pytest.mark.usefixtures('any_engine')
 
@@ -139,3 +141,21 @@ def test_bad_input_is_named(options, message):
     defaults = {'x': torch.ones(5, 2), 'edge_index': PATH, 'hops': 2}
     with pytest.raises(ValueError, match=message):
         smooth(**defaults | options)
+
+
+@pytest.mark.parametrize('num_nodes', [30, 90])
+@pytest.mark.parametrize('container', [torch.as_tensor, np.asarray])
+def test_large_integers_keep_their_digits(num_nodes, container, oracle, tmp_path):
+    edge_index = torch.randint(num_nodes, (2, 100))
+    offsets = torch.arange(num_nodes)[:, None]
+    times = container(1_700_000_000 + offsets)
+    out = smooth(times, edge_index, 2)
+    exact = oracle(edge_index, num_nodes).smooth(offsets, 2)
+    assert (out - 1_700_000_000 - exact).abs().max() < 1e-5
+    assert smooth(offsets, edge_index, 2).dtype == torch.float32
+
+    np.save(tmp_path / 'x.npy', times)
+    smooth_file(tmp_path / 'x.npy', tmp_path / 'out.npy', edge_index, 2)
+    assert np.abs(np.load(tmp_path / 'out.npy') - out.numpy()).max() < 1e-5
+    kept = NDLSFeatures(max_hops=0)(Data(times, edge_index)).x
+    assert np.array_equal(kept, times)

@@ -14,6 +14,9 @@ from torch_geometric.typing import SparseTensor
 from .containers import count_entries, holds_numbers, read_array, read_container
 from .lazy import LazyRows
 
+# The greatest integer up to which float32 holds them all.
+_EXACT_IN_SINGLE = 2**24
+
 
 def read_matrix(x: Any, num_rows: int, name: str) -> Tensor:
     """Returns a table as a dense matrix on its device, copying only if it must.
@@ -39,6 +42,17 @@ def read_matrix(x: Any, num_rows: int, name: str) -> Tensor:
         raise ValueError(f'{name} must hold real numbers (got {dense.dtype})')
     check_shape(dense.shape, num_rows, name)
     return dense.unsqueeze(1) if dense.dim() == 1 else dense
+
+
+def float_dtype(x: Tensor) -> torch.dtype:
+    """A float's own type; else float32, or float64 if that would round some value."""
+    if x.is_floating_point():
+        return x.dtype
+    if x.numel() == 0:
+        return torch.float32
+    values = x.numpy(force=True)  # torch has no extremes of wide unsigned integers.
+    greatest = max(int(values.max()), -int(values.min()))
+    return torch.float32 if greatest <= _EXACT_IN_SINGLE else torch.float64
 
 
 def read_sparse(x: Any) -> scipy.sparse.csr_array | None:

@@ -20,13 +20,11 @@ from .cells import (
     holds_dates,
 )
 from .containers import EXACT_IN_DOUBLE, read_container
-from .features import check_finite, check_shape, read_matrix, read_sparse
+from .features import check_finite, check_shape, float_dtype, read_matrix, read_sparse
 from .lazy import ComputedRows, LazyRows, Matrix, SparseRows, as_lazy
 
 # Sparse features with more entries than this, 256 MB of floats, are not made dense.
 MAX_DENSE_ENTRIES = 2**26
-# The greatest integer up to which float32 holds them all.
-_EXACT_IN_SINGLE = 2**24
 # At this many deviations from 0, float32 still has 4,096 steps in a deviation.
 _MOST_DEVIATIONS = 2**11
 _HUGE = EXACT_IN_DOUBLE // 2
@@ -185,8 +183,7 @@ def _as_floats(x: Tensor, name: str) -> Tensor:
     if x.is_floating_point():
         check_finite(x, name, missing=True)
         return x
-    is_small = x.numel() == 0 or max(int(x.max()), -int(x.min())) <= _EXACT_IN_SINGLE
-    return x.float() if is_small else x.double()
+    return x.to(float_dtype(x))
 
 
 def _is_near_zero(numbers: pd.DataFrame) -> bool:

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..graph.features import float_dtype
 from .adjacency import Adjacency
 from .ranges import Ranges, check_no_nan
-from .request import Request, check_no_overflow, output_dtype
+from .request import Request, check_no_overflow
 from .sparse import Array
 
 MAX_DENSE_NODES = 64
@@ -67,7 +68,7 @@ class DenseEngine:
         values = x.cpu().double()
         check_no_nan(values.numpy(force=True), name)
         results = self.operators @ values
-        dtype = output_dtype(x)
+        dtype = float_dtype(x)
         check_no_overflow(np.abs(results.numpy(force=True)).max(), dtype, name)
         return [results[i].to(dtype).to(x.device) for i in range(len(results))]
 

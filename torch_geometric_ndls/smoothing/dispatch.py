@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
+from ..graph.features import float_dtype
 from ..kernels.memory import CPU, allocate_tensor, check_fits
 from ..utils.checks import check_fraction
 from ..utils.ranks import Ranks
@@ -18,7 +19,7 @@ from .engine import Engine
 from .gradient import Smooth
 from .ranges import Ranges
 from .reading import read_hops
-from .request import Request, output_dtype
+from .request import Request
 from .sparse import Array
 
 CORRECTION_BYTES_PER_NODE = 160  # Two float64 columns, their tiles and their result.
@@ -78,7 +79,7 @@ def smooth_in_memory(
     """Returns the request's outputs for a dense matrix, on the matrix's device."""
     if request.hops.size == 0 or x.size(1) == 0:
         rows = x[: len(request.nodes)]
-        return [rows.to(output_dtype(x), copy=True) for _ in request.hops]
+        return [rows.to(float_dtype(x), copy=True) for _ in request.hops]
     if is_tiny(request.adjacency) and group is None:
         return DenseEngine(request)(x, name)
 
@@ -98,11 +99,12 @@ def _run(
         ranges = Ranges.scan(x, name)
     ranks.check_same(lambda: request.describe(x))
     shape = len(request.nodes), x.size(1)
-    outs = [allocate_tensor(shape, output_dtype(x), x.device) for _ in request.hops]
+    dtype = float_dtype(x)
+    outs = [allocate_tensor(shape, dtype, x.device) for _ in request.hops]
     mine = ranks.columns(x.size(1))[ranks.rank]
     with ranks.together():
         if mine.start < mine.stop:
-            engine = make_engine(request, x.dtype, device)
+            engine = make_engine(request, dtype, device)
             engine.run(x[:, mine], ranges[mine], [out[:, mine] for out in outs], name)
     for out in outs if ranks.size > 1 else ():
         ranks.exchange_columns(out)

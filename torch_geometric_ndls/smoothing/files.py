@@ -20,13 +20,13 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from ..graph.features import read_matrix, view_array
+from ..graph.features import float_dtype, read_matrix, view_array
 from ..kernels.memory import check_fits
 from ..utils.progress import progress_bar
 from ..utils.ranks import Ranks
 from .dispatch import make_engine
 from .ranges import Ranges
-from .request import Request, output_dtype
+from .request import Request
 from .sparse import Array
 from .walk import WIDTHS
 
@@ -60,7 +60,8 @@ def smooth_out_of_core(
         if ranks.rank == 0:
             _claim(folder, job)
 
-    dtype = torch.empty(0, dtype=output_dtype(x)).numpy().dtype
+    result_type = float_dtype(x)
+    dtype = torch.empty(0, dtype=result_type).numpy().dtype
     firsts = range(0, x.size(1), PART_WIDTH)
     parts = {first: folder / f'columns-{first}.npy' for first in firsts}
     joined = folder / 'joined.npy'
@@ -76,7 +77,7 @@ def smooth_out_of_core(
             initial=len(mine) - len(missing),
         ) as bar,
     ):
-        engine = make_engine(request, x.dtype, device, budget)
+        engine = make_engine(request, result_type, device, budget)
 
         def smooth_part(columns: slice, out: Array) -> None:
             outs = [torch.from_numpy(out)]

@@ -123,7 +123,7 @@ def smooth(
 
     Returns:
         A dense tensor with the shape and device of ``x``. Floating-point types are
-        kept, and the others give float32.
+        kept. Integers give float32, or float64 if some are past :math:`2^{24}`.
 
     Raises:
         ValueError: If an input is invalid, or the result overflows its type.

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..graph.features import float_dtype
 from ..kernels.memory import SPAN_BYTES
 from ..kernels.threads import ThreadPool
 from .sparse import Array
@@ -75,8 +76,7 @@ def row_blocks(x: Tensor) -> tuple[Tensor, ...]:
 def _extremes(block: Tensor) -> Array:
     """On the CPU, NumPy is ten times faster at this than torch."""
     block = block.detach()
-    if block.dtype != torch.float64:
-        block = block.float()
+    block = block.to(torch.promote_types(float_dtype(block), torch.float32))
     if not block.is_cpu:
         return torch.stack(block.aminmax(dim=0)).numpy(force=True)
     fold = math.gcd(len(block), FOLDED_ROWS if block.size(1) < LONG_ROW else 1)

@@ -136,11 +136,6 @@ class Request:
                 out[rows] = (out[rows] * (1 - share) + own).to(out.dtype)
 
 
-def output_dtype(x: Tensor) -> torch.dtype:
-    """Floating-point types are kept, and the others give float32."""
-    return x.dtype if x.is_floating_point() else torch.float32
-
-
 def check_no_overflow(greatest: float, dtype: torch.dtype, name: str) -> None:
     if not greatest <= torch.finfo(dtype).max:
         raise ValueError(

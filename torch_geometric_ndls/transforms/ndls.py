@@ -15,7 +15,7 @@ from torch_geometric.data.storage import BaseStorage
 from torch_geometric.transforms import BaseTransform
 
 from ..graph.containers import read_container
-from ..graph.features import count_rows, read_matrix
+from ..graph.features import count_rows, float_dtype, read_matrix
 from ..graph.header import Header
 from ..graph.hetero import (
     NODE,
@@ -105,7 +105,7 @@ class _Smoothing(BaseTransform):
         if isinstance(table := read_container(values), pd.DataFrame):
             values = Header.of(table).read(table, num_nodes, self._name(node_type))
         x = read_matrix(values, num_nodes, self._name(node_type))
-        x = x if x.is_floating_point() else x.float()
+        x = x.to(float_dtype(x))
         # This refuses NaN before the hops are found. A sum is the quickest look.
         if not math.isfinite(x.detach().sum()):
             Ranges.scan(x, self._name(node_type))
