@@ -53,12 +53,14 @@ def test_features_on_the_device_or_streamed_through_it(convert, r, data, device)
 
 
 def test_the_device_takes_as_few_products_as_the_cpu(data, device, monkeypatch):
-    places, advance = [], Walk.multiply.func
+    places, original = [], Walk.multiply
 
-    def multiply(walk):
-        return lambda tile: places.append(tile.device) or advance(walk)(tile)
+    def multiply(walk, tile):
+        places.append(tile.device)
+        return original(walk, tile)
 
-    monkeypatch.setattr(Walk, 'multiply', property(multiply))
+    monkeypatch.setattr(Walk, 'multiply', multiply)
+    monkeypatch.setattr('torch_geometric_ndls.smoothing.walk.MAX_LIBRARY_TERMS', 2**62)
     smooth(data.y_soft, data.edge_index, 200)
     count = len(places)
     smooth(data.y_soft, data.edge_index, 200, device=device)

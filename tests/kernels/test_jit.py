@@ -14,14 +14,14 @@ from torch_geometric_ndls.kernels.jit import _checksum, kernel
 ON_ANOTHER_CPU = """
 import sys, torch
 from torch_geometric_ndls import local_smoothing_iterations, smooth
-from torch_geometric_ndls.kernels.walk import advance_and_add
+from torch_geometric_ndls.kernels.walk import sum_series
 from torch_geometric_ndls.smoothing import sparse
 
 sparse.MAX_SMALL_SIZE = 0
 x, edge_index = torch.load(sys.argv[1])
 hops = local_smoothing_iterations(edge_index, len(x))
 torch.save((hops, smooth(x, edge_index, hops)), sys.argv[1])
-print(*advance_and_add.inspect_asm().values())
+print(*sum_series.inspect_asm().values())
 """
 
 

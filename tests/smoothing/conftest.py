@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 from scipy.sparse.csgraph import connected_components
 
-from torch_geometric_ndls.smoothing import dense, sparse
+from torch_geometric_ndls.smoothing import dense, sparse, walk
 
 
 class Oracle:
@@ -114,6 +114,12 @@ def ctrl_c():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture(autouse=True)
+def chosen_by_size(monkeypatch):
+    """Earlier tests do not decide which walk a test takes."""
+    monkeypatch.setattr(walk, 'MAX_LIBRARY_TERMS', np.inf)
 
 
 @pytest.fixture(autouse=True)

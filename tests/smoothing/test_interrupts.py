@@ -13,8 +13,8 @@ PATH = torch.stack([torch.arange(99_999), torch.arange(1, 100_000)])
 @pytest.mark.parametrize(
     ('name', 'call'),
     [
-        ('advance', lambda: smooth(torch.ones(100_000, 7), PATH, 30_000)),
-        ('advance', lambda: smooth(torch.ones(100_000, 200), PATH, 30_000)),
+        ('sum_series', lambda: smooth(torch.ones(100_000, 7), PATH, 30_000)),
+        ('sum_series', lambda: smooth(torch.ones(100_000, 200), PATH, 30_000)),
         (
             'advance',
             lambda: local_smoothing_iterations(PATH, eps=1e-3, max_hops=1000),

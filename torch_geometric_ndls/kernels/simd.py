@@ -204,18 +204,23 @@ def flush(_: Any, a: Any) -> Any:
     def emit(call: _Call) -> Any:
         tiny = a.llvm([1e-30 if a.itemsize == 4 else 1e-300] * a.count)
         magnitude = call.math('fabs', *call.args)
-        return call.pick('<', magnitude, tiny, a.llvm(None), *call.args)
+        return call.pick('<=', magnitude, tiny, a.llvm(None), *call.args)
 
     return _define(a, emit, a)
 
 
 @intrinsic
 def lane_sum(_: Any, a: Any) -> Any:
-    """The sum of all lanes."""
+    """The sum of all lanes, by adding the two halves until one lane is left."""
 
     def emit(call: _Call) -> Any:
-        name, element = f'llvm.vector.reduce.fadd.{a.suffix}', a.llvm.element
-        return call.llvm(name, element, element(0), *call.args, fastmath=('reassoc',))
+        total, count = call.args[0], a.count
+        while count := count // 2:
+            picks = (list(range(first, first + count)) for first in (0, count))
+            masks = map(ir.VectorType(INT32, count), picks)
+            halves = (call.builder.shuffle_vector(total, total, m) for m in masks)
+            total = call.builder.fadd(*halves)
+        return call.builder.extract_element(total, INT32(0))
 
     return _define(a.dtype, emit, a)
 

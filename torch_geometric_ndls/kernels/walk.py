@@ -1,7 +1,8 @@
 """Kernels that take the random walk on a tile: a few columns of all rows.
 
 Each computes the rows from ``start`` to ``stop``. ``smoothing/walk.py`` says what they
-compute, and does the same in plain torch.
+compute, and does the same in plain torch. On small graphs the two must agree to the
+last bit, so the order of operations is fixed, and only weights are fused into a sum.
 """
 
 from typing import Any
@@ -54,7 +55,7 @@ def gather(
         prefetch(source, at(rows, ahead), lanes)
         prefetch(out, ahead, lanes)
         value = (load(source, at(rows, position), lanes) - before) * scale
-        value = minimum(maximum(fma(value, at(factor, position), after), low), high)
+        value = minimum(maximum(value * at(factor, position) + after, low), high)
         peak = maximum(peak, absolute(value))
         store(out, position, value)
     store(peaks, 0, peak)
@@ -68,59 +69,66 @@ def advance(
     target: Array,
     step: int,
     last_step: Array,
-    chebyshev: bool,
-    squares: Array | None,
+    squares: Array,
     lanes: Lanes,
     start: int,
     stop: int,
 ) -> None:
-    """Takes a step, and writes the new rows' squared norms if asked to."""
+    """Takes a plain step, and writes the new rows' squared norms."""
     for row in range(start, stop):
         if at(last_step, row) >= step:
-            value = _walk_row(rows, weight, source, target, row, lanes)
-            if chebyshev:
-                value = (value + value) - load(target, row, lanes)
-            if squares is not None:
-                value = flush(value)
-                squares[row] = lane_sum(value * value)
+            value = flush(_walk_row(rows, weight, source, target, row, lanes))
+            squares[row] = lane_sum(value * value)
             store(target, row, value)
 
 
 @kernel
-def advance_and_add(
+def sum_series(
     rows: Rows,
     weight: Array | None,
-    source: Array,
-    target: Array,
-    step: int,
+    tiles: Array,
+    choice: Array,
+    terms: Array,
     last_step: Array,
+    gain: Array,
     chebyshev: bool,
-    sums: tuple[Array, Array, Array, Array],
     lanes: Lanes,
+    steps: tuple[int, int],
     start: int,
     stop: int,
     peaks: Array,
 ) -> None:
-    """Takes a step, and adds it and the two before it to the sums."""
-    totals, series, terms, gain = sums
-    peak = zeros(lanes)
-    for row in range(start, stop):
-        if at(last_step, row) < step - 2:
+    """Takes a range of steps, adds them to the sums, and raises ``peaks``."""
+    totals = tiles[2:]
+    peak = load(peaks, 0, lanes)
+    for step in range(*steps):
+        source, target = tiles[(step - 1) % 2], tiles[step % 2]
+        recurs = chebyshev and step > 1
+        if step % 3 != 2 and step < len(terms) - 1:
+            for row in range(start, stop):
+                if at(last_step, row) >= step:
+                    value = _walk_row(rows, weight, source, target, row, lanes)
+                    if recurs:
+                        value = (value + value) - load(target, row, lanes)
+                    store(target, row, value)
             continue
-        product = zeros(lanes)
-        if at(last_step, row) >= step:
-            product = _walk_row(rows, weight, source, target, row, lanes)
-        before, previous = load(target, row, lanes), load(source, row, lanes)
-        value = flush((product + product) - before if chebyshev else product)
-        peak = maximum(peak, absolute(product) * at(gain, row))
-        for output in range(len(totals)):
-            own = at(series, (output, row))
-            prefetch(totals, (output, row + ROWS_AHEAD), lanes)
-            total = load(totals, (output, row), lanes) if step > 2 else zeros(lanes)
-            total = fma(before, at(terms, (own, 0)), total)
-            total = fma(previous, at(terms, (own, 1)), total)
-            store(totals, (output, row), fma(value, at(terms, (own, 2)), total))
-        store(target, row, value)
+        for row in range(start, stop):
+            if at(last_step, row) < step - 2:
+                continue
+            product = zeros(lanes)
+            if at(last_step, row) >= step:
+                product = _walk_row(rows, weight, source, target, row, lanes)
+            before, previous = load(target, row, lanes), load(source, row, lanes)
+            value = flush((product + product) - before if recurs else product)
+            peak = maximum(peak, absolute(product) * at(gain, row))
+            for output in range(len(totals)):
+                own = at(choice, (output, row))
+                prefetch(totals, (output, row + ROWS_AHEAD), lanes)
+                total = load(totals, (output, row), lanes) if step > 2 else zeros(lanes)
+                total = total + before * at(terms, (step, own, 0))
+                total = total + previous * at(terms, (step, own, 1))
+                store(totals, (output, row), total + value * at(terms, (step, own, 2)))
+            store(target, row, value)
     store(peaks, 0, peak)
 
 
@@ -133,16 +141,20 @@ def _walk_row(
     prefetch(tile, row + ROWS_AHEAD, lanes)
     prefetch(target, row + ROWS_AHEAD, lanes)
     start, stop = at(ptr, row), at(ptr, row + 1)
-    if stop - start <= BLOCK:
-        total = _sum_block(tile, index, weight, start, stop, lanes)
+    own = load(tile, row, lanes)
+    if stop - start < BLOCK:
+        total = _sum_block(tile, index, weight, start, stop, lanes) + own
     else:
         total = lost = zeros(lanes)
-        while start < stop:
-            end = min(start + BLOCK, stop)
-            term = _sum_block(tile, index, weight, start, end, lanes)
-            total, lost = add_compensated(total, lost, term)
-            start = end
-    return (total + load(tile, row, lanes)) * at(inverse_degree, row)
+        is_long = stop - start >= BLOCK**2  # Its blocks are too many for a running sum.
+        while stop - start >= BLOCK:
+            term = _sum_block(tile, index, weight, start, start + BLOCK, lanes)
+            total, lost = add_compensated(
+                total, lost if is_long else zeros(lanes), term
+            )
+            start += BLOCK
+        total = total + (_sum_block(tile, index, weight, start, stop, lanes) + own)
+    return total * at(inverse_degree, row)
 
 
 @inline

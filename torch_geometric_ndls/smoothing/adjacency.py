@@ -8,26 +8,25 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from ..kernels.memory import check_fits, spans
-from .sparse import (
-    MAX_NODES,
-    Array,
-    is_small,
-    pack,
-    select_rows,
-    sort_keys,
-    stable_order,
-    to_csr,
-)
+from ..kernels.threads import ThreadPool
+from .sparse import MAX_NODES, Array, group_by, is_small, pack, select_rows
 
 MAX_DEGREE = 1e100  # Its square is still a float64.
 # The peak of building, per listed edge without and with weights, and per node.
-BUILD_BYTES, WEIGHTED_BUILD_BYTES, BUILD_BYTES_PER_NODE = 24, 96, 48
+BUILD_BYTES, WEIGHTED_BUILD_BYTES, BUILD_BYTES_PER_NODE = 16, 40, 48
 # Rows are sorted by degree within windows of this many, which stay in the cache.
 WINDOW = 2048
 MAX_SORTED_DEGREE = 64  # The end of a longer row is too rare to slow the CPU down.
+MIN_SORTED_NODES = 256  # The CPU learns fewer rows by heart.
+MAX_SPREAD_SHARE = 1 / 8  # NumPy follows this share of the entries in half a step.
+NO_EDGE = -1  # The key of a loop or of an edge of weight 0.
+
+Layout = tuple[Array, Array, Array, Array | None]  # The first four attributes below.
 
 
 class EdgeList(NamedTuple):
@@ -45,7 +44,7 @@ class Adjacency:
     The arrays do not depend on the order, direction or repetition of the edges.
 
     Attributes:
-        row_of: The row of each node, which in a small graph is the node's own number.
+        row_of: The row of each node, which in a tiny graph is the node's own number.
             All else is indexed by row.
         ptr: Where each row starts in ``index``.
         index: The rows of the neighbours.
@@ -76,15 +75,9 @@ class Adjacency:
         remedy = 'list each edge only once, or raise the limit'
         check_fits(needed, memory_limit, 'The adjacency', remedy)
 
-        ends, weight = _distinct_edges(relations, is_weighted)
-        row_of = np.arange(num_nodes, dtype=np.int32)
-        if not is_small(num_nodes + ends.size):
-            row_of[_order_for_caches(ends, num_nodes)] = row_of.copy()
-            ends = row_of[ends]
-        keys = pack(ends, ends[::-1]).ravel()
-        del ends  # The sorted index takes its place in memory.
-        weight = None if weight is None else np.tile(weight, 2)
-        ptr, index, weight = to_csr(keys, weight, num_nodes)
+        keys, weight = _distinct_edges(*_sorted_keys(relations, is_weighted))
+        lay_out = _by_degree if is_small(num_nodes + 2 * len(keys)) else _for_caches
+        row_of, ptr, index, weight = lay_out(keys, weight, num_nodes)
 
         counts = ptr[1:] - ptr[:-1]
         degree = counts + 1.0
@@ -106,6 +99,10 @@ class Adjacency:
         return len(self.index)
 
     @property
+    def is_small(self) -> bool:
+        return is_small(self.num_nodes + self.num_entries)
+
+    @property
     def fits_float32(self) -> bool:
         """Whether weighted sums and squared inverse degrees stay in float32's range."""
         return bool(self.degree.max() < 1e12)
@@ -118,24 +115,20 @@ class Adjacency:
 
     @cached_property
     def components(self) -> Array:
-        """The first row of each row's connected component.
-
-        In each round, every group of rows joins the first group that it touches. SciPy
-        would copy the graph with 64-bit weights, and it stops at 2³¹ entries.
-        """
+        """The first row of each row's connected component."""
         label = np.arange(self.num_nodes, dtype=np.int32)
-        linked = np.flatnonzero(np.diff(self.ptr))
-        while len(linked):
-            joined = label.copy()
-            for span in spans(len(linked), self.index.nbytes // len(linked)):
-                rows = linked[span]
-                starts = self.ptr[rows]
-                neighbors = label.take(self.index[starts[0] : self.ptr[rows[-1] + 1]])
-                first = np.minimum.reduceat(neighbors, starts - starts[0])
-                np.minimum.at(joined, label[rows], first)
-            if np.array_equal(joined, label):
-                break
-            label = _find_roots(joined)
+        if self.is_small:
+            arrays = np.ones(self.num_entries), self.index, self.ptr
+            matrix = csr_array(arrays, (self.num_nodes,) * 2)
+            # The matrix is symmetric, and the search for weak components transposes.
+            found = connected_components(matrix, connection='strong')[1]
+            first = np.full_like(label, len(label))
+            np.minimum.at(first, found, label)
+            return np.asarray(first[found])
+
+        from ..kernels.layout import label_components
+
+        label_components(self.ptr, self.index, label)
         return label
 
     def last_steps(self, need: Array) -> Array:
@@ -143,10 +136,11 @@ class Adjacency:
 
         A row takes the steps that its own result needs, which ``need`` holds, and at
         least one step fewer than any neighbour. That spreads from the deepest rows.
-        Once it has reached half of the graph, all rows take all earlier steps.
+        Once it has reached much of the graph, all rows take all earlier steps.
         """
         last: Array = need.astype(np.int32)
-        step, budget = last.max(), self.num_entries // 2
+        step = int(last.max())
+        budget = MAX_SPREAD_SHARE * self.num_entries
         while step > 1:
             rows = np.flatnonzero(last == step)
             budget -= (self.ptr[rows + 1] - self.ptr[rows]).sum()
@@ -178,67 +172,95 @@ def checksum(arrays: Iterable[Array]) -> int:
     return value
 
 
-def _distinct_edges(
+def _sorted_keys(
     relations: Sequence[EdgeList], is_weighted: bool
 ) -> tuple[Array, Array | None]:
-    """Each undirected edge once, as ``[2, E]``, and the weights unless all are 1."""
-    keys, weight = sort_keys(*_edge_keys(relations, is_weighted))
-    is_first = np.ones(len(keys), bool)
-    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
-    keys = keys.compress(is_first)
-    if weight is not None:
-        weight = np.maximum.reduceat(weight, np.flatnonzero(is_first))
-        weight = None if (weight == 1).all() else weight
-    ends = np.empty((2, len(keys)), np.int32)
-    ends[1] = keys
-    ends[0] = keys >> 32
-    return ends, weight
-
-
-def _edge_keys(
-    relations: Sequence[EdgeList], is_weighted: bool
-) -> tuple[Array, Array | None]:
-    """The edges, packed with the lesser end first, without loops and zero weights."""
-    keys, weights = [np.empty(0, np.int64)], [np.empty(0)]
+    """``NO_EDGE``, then each listed edge packed with its lesser end first."""
+    keys = np.empty(1 + sum(edges.size(1) for edges, _, _ in relations), np.int64)
+    keys[0] = NO_EDGE
+    weights = np.ones(len(keys) * is_weighted)
+    own = slice(1)
     for edge_index, weight, offsets in relations:
         edges = edge_index.numpy(force=True)
-        if weight is not None and weight.requires_grad and torch.is_grad_enabled():
-            raise ValueError('Gradients do not flow to edge weights: detach them')
-        for span in spans(edges.shape[1], 2 * edges.itemsize):
-            src = edges[0, span] + offsets[0]
-            dst = edges[1, span] + offsets[1]
-            is_edge = src != dst
-            if is_weighted:
-                values = np.ones(len(src))
-                if weight is not None:
-                    values = weight[span].detach().cpu().double().numpy()
-                is_edge &= values > 0
-                weights.append(values[is_edge])
-            keys.append(pack(np.minimum(src, dst), np.maximum(src, dst))[is_edge])
-    return np.concatenate(keys), np.concatenate(weights) if is_weighted else None
+        own = slice(own.stop, own.stop + edges.shape[1])
+        for span in spans(edges.shape[1], 4 * edges.itemsize):
+            src, dst = edges[:, span]
+            if any(offsets):
+                src, dst = src + offsets[0], dst + offsets[1]
+            part = pack(np.minimum(src, dst), np.maximum(src, dst), keys[own][span])
+            part[src == dst] = NO_EDGE
+        if weight is not None:
+            if weight.requires_grad and torch.is_grad_enabled():
+                raise ValueError('Gradients do not flow to edge weights: detach them')
+            weights[own] = weight.detach().cpu().double().numpy()
+            keys[own][weights[own] == 0] = NO_EDGE
+    if is_weighted:
+        order = keys.argsort()
+        return keys.take(order), weights.take(order)
+    keys.sort()
+    return keys, None
 
 
-def _order_for_caches(ends: Array, num_nodes: int) -> Array:
-    """The nodes, in an order that brings many neighbours close in memory.
+def _distinct_edges(keys: Array, weight: Array | None) -> tuple[Array, Array | None]:
+    """Each edge once, in place, and the greatest weights unless all are 1."""
+    is_first = keys[1:] != keys[:-1]
+    if weight is not None:
+        weight = np.maximum.reduceat(weight[1:], np.flatnonzero(is_first))
+        weight = None if (weight == 1).all() else weight
+    size = 0
+    for span in spans(len(is_first), 2 * keys.itemsize):
+        part = keys[1:][span].compress(is_first[span])
+        keys[size : size + len(part)] = part
+        size += len(part)
+    return keys[:size], weight
+
+
+def _by_degree(keys: Array, weight: Array | None, num_nodes: int) -> Layout:
+    """Lays out a small graph, without a kernel.
+
+    Runs of equal degree let the CPU predict where each row ends.
+    """
+    ends = np.array([keys, keys >> 32], np.int32)
+    row_of = np.arange(num_nodes, dtype=np.int32)
+    if num_nodes >= MIN_SORTED_NODES:
+        counts = np.bincount(ends.ravel(), minlength=num_nodes).astype(np.uint16)
+        row_of[counts.argsort(kind='stable')] = row_of.copy()
+        ends = row_of.take(ends)
+    ptr, order = group_by(
+        ends.ravel(), np.arange(ends.size), num_nodes, by_library=True
+    )
+    weight = None if weight is None else weight.take(order, mode='wrap')
+    return row_of, ptr, ends[::-1].take(order), weight
+
+
+def _for_caches(keys: Array, key_weight: Array | None, num_nodes: int) -> Layout:
+    """Lays out a large graph, in an order that brings many neighbours close in memory.
 
     Nodes stand together if they reach the same hub by climbing to greater degrees.
-    Runs of equal degree then let the CPU predict where each row ends.
+    They are then sorted by degree, window by window.
     """
-    counts = np.bincount(ends[0], minlength=num_nodes)
-    counts += np.bincount(ends[1], minlength=num_nodes)
-    rank = pack(counts, np.arange(num_nodes))
-    hub = rank.copy()
-    for span in spans(ends.shape[1], 2 * rank.itemsize):
-        lesser, greater = ends[:, span].astype(np.int64)
-        np.maximum.at(hub, lesser, rank[greater])
-        np.maximum.at(hub, greater, rank[lesser])
-    order = stable_order(_find_roots(hub.astype(np.int32)))
-    runs = np.arange(num_nodes) // WINDOW * (MAX_SORTED_DEGREE + 1)
-    return order[stable_order(runs + counts[order].clip(max=MAX_SORTED_DEGREE))]
+    from ..kernels.layout import fill_rows, find_hubs
 
+    nodes = np.arange(num_nodes, dtype=np.int32)
+    counts = np.zeros_like(nodes)
+    hub = np.empty(num_nodes, np.int64)
+    find_hubs(keys, counts, hub)
+    order = group_by(hub, nodes, num_nodes, by_library=False)[1]
+    runs = nodes // WINDOW * (MAX_SORTED_DEGREE + 1)
+    runs += counts.take(order).clip(max=MAX_SORTED_DEGREE)
+    order = group_by(runs, order, runs.max(initial=0) + 1, by_library=False)[1]
+    row_of = np.empty_like(nodes)
+    row_of[order] = nodes
+    ptr = np.append(0, counts.take(order).cumsum())
+    del nodes, counts, hub, order, runs  # The index takes their place in memory.
 
-def _find_roots(parent: Array) -> Array:
-    """The root of each node in a forest whose roots are their own parents."""
-    while not np.array_equal(grandparent := parent.take(parent), parent):
-        parent = grandparent
-    return parent
+    index = np.empty(2 * len(keys), np.int32)
+    weight = np.empty(0 if key_weight is None else len(index))
+
+    def fill(side: int) -> None:
+        cursor = (ptr[side:] - side).take(row_of)
+        fill_rows(keys, key_weight, row_of, cursor, index, weight, side)
+
+    with ThreadPool() as pool:
+        pool.map(fill, (0, 1))
+    return row_of, ptr, index, None if key_weight is None else weight

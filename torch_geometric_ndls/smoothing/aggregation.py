@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Literal, get_args
 
@@ -18,10 +18,9 @@ from .sparse import (
     ROW_COST,
     Array,
     SparseProduct,
+    group_by,
     is_small,
-    pack,
     select_rows,
-    to_csr,
 )
 
 Reduction = Literal['sum', 'mean', 'max', 'min']
@@ -43,7 +42,7 @@ class Aggregation:
 
     Attributes:
         ptr: Where each destination's edges start in ``index``.
-        index: Their sources, in ascending order.
+        index: Their sources, in the order of the list.
         weight: Their weights as float64, or :obj:`None`.
 
     Example:
@@ -60,15 +59,17 @@ class Aggregation:
         self.size = num_src, num_dst = int(size[0]), int(size[1])
         if max(self.size) > MAX_NODES:
             raise ValueError(f'A relation can have {MAX_NODES} nodes (got {self.size})')
-        src, dst = edges = edge_index.long().numpy(force=True)
-        if edges.size and (edges.min() < 0 or (edges.max(axis=1) >= self.size).any()):
+        src, dst = edges = edge_index.long().contiguous().numpy(force=True)
+        # Without their sign, negative numbers are out of range too.
+        if edges.size and (edges.view(np.uint64).max(axis=1) >= self.size).any():
             raise ValueError(f'edge_index names a node outside the size {self.size}')
-        keys = pack(dst, src)
         weights = None if weight is None else weight.detach().cpu().double().numpy()
-        if weights is not None:
-            keys, weights = keys[weights != 0], weights[weights != 0]
-        self.ptr, self.index, self.weight = to_csr(keys, weights, num_dst)
-        self._is_small = is_small(num_src + num_dst + len(keys))
+        if weights is not None and not (is_edge := weights != 0).all():
+            src, dst, weights = src[is_edge], dst[is_edge], weights[is_edge]
+        self._is_small = is_small(num_src + num_dst + len(dst))
+        group = partial(group_by, dst, num_groups=num_dst, by_library=self._is_small)
+        self.ptr, self.index = group(src.astype(np.int32))
+        self.weight = None if weights is None else group(weights)[1]
 
     @property
     def degree(self) -> Tensor:

@@ -1,10 +1,9 @@
-"""The walk on compiled kernels, for large graphs on the CPU."""
+"""The walk on compiled kernels, for much work on the CPU."""
 
 import math
-from collections.abc import Callable, Iterable
-from functools import cache, partial, reduce
+from collections.abc import Callable
+from functools import cache, partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from ..kernels.memory import CACHE_LINE, CPU
 from ..kernels.threads import ThreadPool
 from .adjacency import Adjacency
 from .sparse import ROW_COST, Array
-from .walk import WIDTHS, Step, Sums, Tiling, Walk
+from .walk import WIDTHS, Recurrence, Tiling, Walk
 
 Kernel = Callable[..., None]
 Chunk = tuple[int, int]  # A range of rows.
@@ -26,6 +25,7 @@ STEP_BYTES_PER_THREAD = 2**25
 # Bytes that a chunk of rows reads: enough to repay sharing, few enough to wait for.
 MIN_CHUNK_BYTES, MAX_CHUNK_BYTES = 2**22, 2**26
 CHUNKS_PER_THREAD = 8  # Then a thread that lags holds up the others only briefly.
+STEPS_PER_CALL = 64  # Of a single chunk. Ctrl-C is still felt within a second.
 
 
 class CompiledWalk(Walk):
@@ -36,7 +36,7 @@ class CompiledWalk(Walk):
 
     def __init__(self, adjacency: Adjacency, dtype: torch.dtype) -> None:
         super().__init__(adjacency, dtype, CPU)
-        inverse_degree = self.floats(1 / adjacency.degree).numpy()
+        inverse_degree = self._inverse_degree.numpy()
         weight = adjacency.weight
         self._matrix = (
             (adjacency.ptr, adjacency.index, inverse_degree),
@@ -44,9 +44,6 @@ class CompiledWalk(Walk):
         )
         self._zero = inverse_degree.dtype.type(0)
         self._chunks = cache(partial(_chunks, adjacency, dtype.itemsize))
-
-    def last_steps(self, need: Array) -> Array:
-        return self.adjacency.last_steps(need)
 
     def plan_tiles(self, num_columns: int, num_tiles: int, budget: int) -> Tiling:
         itemsize, num_threads = self.dtype.itemsize, torch.get_num_threads()
@@ -68,49 +65,41 @@ class CompiledWalk(Walk):
         out: Tensor,
         pool: ThreadPool,
     ) -> Tensor:
-        arrays = map(Tensor.numpy, (source, rows, factor, columns, out))
-        arguments: tuple[Any, ...] = *arrays, (self._zero,) * out.size(1)
-        kernel = partial(kernels.gather, *arguments)
-        chunks = pairwise(len(out) * part // pool.size for part in range(pool.size + 1))
-        return self._peaks(kernel, chunks, out.size(1), pool)
+        kernel = self._bind(kernels.gather, out, source, rows, factor, columns, out)
+        bounds = [len(out) * part // pool.size for part in range(pool.size + 1)]
+        peaks = np.empty((pool.size, out.size(1)), self._zero.dtype)
+        pool.map(lambda i: kernel(*bounds[i : i + 2], peaks[i]), range(pool.size))
+        return torch.from_numpy(peaks.max(axis=0))
 
     def advance(
-        self, source: Tensor, target: Tensor, step: Step, pool: ThreadPool
-    ) -> None:
-        kernel = self._bind(kernels.advance, source, target, step, None)
-        pool.map(lambda rows: kernel(*rows), self._chunks(source.size(1), pool.size))
-
-    def advance_and_add(
-        self, source: Tensor, target: Tensor, step: Step, sums: Sums, pool: ThreadPool
-    ) -> Tensor:
-        arrays = tuple(map(Tensor.numpy, sums))
-        kernel = self._bind(kernels.advance_and_add, source, target, step, arrays)
-        width = source.size(1)
-        return self._peaks(kernel, self._chunks(width, pool.size), width, pool)
-
-    def advance_and_measure(
-        self, source: Tensor, target: Tensor, step: Step, pool: ThreadPool
+        self, source: Tensor, target: Tensor, step: int, last: Tensor, pool: ThreadPool
     ) -> Array:
         squares = np.zeros(source.size(0), self._zero.dtype)
-        kernel = self._bind(kernels.advance, source, target, step, squares)
+        arguments = *self._matrix, source, target, step, last, squares
+        kernel = self._bind(kernels.advance, source, *arguments)
         pool.map(lambda rows: kernel(*rows), self._chunks(source.size(1), pool.size))
         return squares
 
-    def _bind(
-        self, kernel: Kernel, source: Tensor, target: Tensor, step: Step, extra: object
-    ) -> Kernel:
-        """The kernel of one step, which still takes a range of rows."""
-        tiles = source.numpy(), target.numpy()
-        lanes = (self._zero,) * source.size(1)
-        return partial(kernel, *self._matrix, *tiles, *step, extra, lanes)
-
-    def _peaks(
-        self, kernel: Kernel, chunks: Iterable[Chunk], width: int, pool: ThreadPool
+    def sum_series(
+        self, tiles: Tensor, recurrence: Recurrence, pool: ThreadPool
     ) -> Tensor:
-        """Runs a kernel on each range of rows, and joins the peaks that it finds."""
-        peaks = {rows: np.empty(width, self._zero.dtype) for rows in chunks}
-        pool.map(lambda rows: kernel(*rows, peaks[rows]), peaks)
-        return torch.from_numpy(reduce(np.maximum, peaks.values()))
+        arguments = *self._matrix, tiles, *recurrence
+        kernel = self._bind(kernels.sum_series, tiles, *arguments)
+        chunks = self._chunks(tiles.size(2), pool.size)
+        peaks = np.zeros((len(chunks), tiles.size(2)), self._zero.dtype)
+        end = len(recurrence.terms)
+        # Several chunks read each other's rows, so all must finish a step together.
+        firsts = range(1, end, STEPS_PER_CALL if len(chunks) == 1 else 1)
+        for steps in pairwise([*firsts, end]):
+            pool.check_running()
+            calls = [(steps, *rows, peaks[i]) for i, rows in enumerate(chunks)]
+            pool.map(lambda call: kernel(*call), calls)
+        return torch.from_numpy(peaks.max(axis=0))
+
+    def _bind(self, kernel: Kernel, tile: Tensor, *arguments: object) -> Kernel:
+        """A kernel as wide as ``tile``, with its arguments up to ``lanes``."""
+        arrays = [a.numpy() if isinstance(a, Tensor) else a for a in arguments]
+        return partial(kernel, *arrays, (self._zero,) * tile.size(-1))
 
 
 def _step_bytes(adjacency: Adjacency, row_bytes: int) -> int:
@@ -126,5 +115,7 @@ def _chunks(
     size = _step_bytes(adjacency, width * itemsize)
     count = min(size // MIN_CHUNK_BYTES, CHUNKS_PER_THREAD * (num_threads - 1))
     count = max(count, size // MAX_CHUNK_BYTES + 1)
+    if count == 1:
+        return [(0, adjacency.num_nodes)]
     costs = adjacency.ptr + ROW_COST * np.arange(len(adjacency.ptr))
     return list(pairwise(costs.searchsorted(np.arange(count + 1) * costs[-1] // count)))

@@ -11,10 +11,10 @@ from torch import Tensor
 from ..kernels.memory import CACHE_LINE
 from ..kernels.threads import ThreadPool
 from .ranges import Ranges
-from .recurrence import Recurrence
+from .recurrence import make_recurrence
 from .request import Request, check_no_overflow
 from .sparse import Array
-from .walk import Step, make_walk
+from .walk import make_walk
 
 # When rounding is too coarse. docs/rounding.md gives the reason for each limit.
 MAX_DEGREE_RATIO = 1e7
@@ -80,7 +80,7 @@ class _Pass:
     ) -> None:
         self.request = request
         self.walk = walk = make_walk(request.adjacency, dtype, device)
-        self.recurrence = Recurrence(request, walk, chebyshev)
+        self.recurrence = make_recurrence(request, walk, chebyshev)
         # Rows of other node types read the first input row, times 0.
         nodes = np.zeros(request.adjacency.num_nodes, np.int32)
         nodes[request.row_of] = np.arange(len(request.row_of))
@@ -109,6 +109,12 @@ class _Pass:
         idle: SimpleQueue[Tensor] = SimpleQueue()
         for _ in range(tiling.tiles_at_once):
             idle.put(self.walk.new_tiles(num_tiles, tiling.width))
+        maps = ranges.maps(self.request.is_mean, self.walk.dtype)
+        padded = np.pad(maps, ((0, 0), (0, 0), (0, -x.size(1) % tiling.width)))
+        by_tile = padded.reshape(*maps.shape[:2], -1, tiling.width).transpose(
+            2, 0, 1, 3
+        )
+        columns = self.walk.floats(by_tile)
         mode = torch.is_inference_mode_enabled()  # It does not reach other threads.
 
         def smooth_tile(first: int) -> None:
@@ -118,9 +124,11 @@ class _Pass:
             tiles = idle.get()
             pool = ThreadPool(tiling.threads_per_tile, parent)
             with pool, torch.inference_mode(mode):
-                tile = _Tile(self, x[:, part], ranges[part], tiles, pool)
+                tile = _Tile(
+                    self, x[:, part], columns[first // tiling.width], tiles, pool
+                )
                 targets = [out[:, part] for out in outs]
-                tile.smooth(targets, pending[:, part], peaks[:, part])
+                tile.smooth(targets, maps[0, 1, part], pending[:, part], peaks[:, part])
             idle.put(tiles)
 
         with ThreadPool(tiling.tiles_at_once) as parent:
@@ -138,28 +146,28 @@ class _Tile:
     """Some columns of the input, on their way through a set of buffers."""
 
     def __init__(
-        self, owner: _Pass, x: Tensor, ranges: Ranges, tiles: Tensor, pool: ThreadPool
+        self, owner: _Pass, x: Tensor, maps: Tensor, tiles: Tensor, pool: ThreadPool
     ) -> None:
         self.owner = owner
         self.x = x
         self.tiles = tiles
         self.pool = pool
-        maps = ranges.maps(owner.request.is_mean, tiles.dtype)
-        self.scale = maps[0, 1]
-        padding = (0, 0), (0, 0), (0, tiles.size(2) - x.size(1))
-        self.inward, self.outward, self.unchanged = owner.walk.floats(
-            np.pad(maps, padding)
-        )
+        self.inward, self.outward, self.unchanged = maps.unbind()
 
-    def smooth(self, outs: Sequence[Tensor], pending: Array, peaks: Array) -> None:
-        """Does :meth:`_Pass.run` for these columns."""
-        request = self.owner.request
+    def smooth(
+        self, outs: Sequence[Tensor], scale: Array, pending: Array, peaks: Array
+    ) -> None:
+        """Does :meth:`_Pass.run` for these columns, which ``scale`` brings near 1."""
+        owner = self.owner
+        request = owner.request
         self._load()
-        growth = self._read(self.owner.recurrence.run(self.tiles, self.pool))
+        growth = self._read(
+            owner.walk.sum_series(self.tiles, owner.recurrence, self.pool)
+        )
         for i, out in enumerate(outs):
             np.copyto(peaks[i], self._store(i, out, pending[i]), where=pending[i])
 
-        limit = request.max_growth(peaks * self.scale)
+        limit = request.max_growth(peaks * scale)
         is_sound = growth <= limit
         allowance = NOISE_ALLOWANCE ** (1 - request.r)
         may_be_noise = ~is_sound & (growth <= np.minimum(allowance * limit, 1))
@@ -193,19 +201,19 @@ class _Tile:
         """Each column's greatest magnitude after a few plain hops."""
         walk = self.owner.walk
         source, target = self.tiles[:2]
-        last = np.full(len(source), FADING_HOPS, np.int32)
+        last = walk.indices(np.full(len(source), FADING_HOPS))
         self._load()
         for number in range(1, FADING_HOPS + 1):
-            walk.advance(source, target, Step(number, last), self.pool)
+            walk.advance(source, target, number, last, self.pool)
             source, target = target, source
         rows = walk.indices(np.arange(len(source))), self.owner.recurrence.gain
         return self._read(walk.gather(source, *rows, self.unchanged, target, self.pool))
 
     def _fits(self, values: Tensor) -> bool:
         """Whether the walk can read or write these values where they are."""
-        tile = self.tiles[0]
-        is_alike = values.dtype == tile.dtype and values.device == tile.device
-        return is_alike and values.size(1) == tile.size(1) and values.stride(1) == 1
+        tiles = self.tiles
+        is_alike = values.dtype == tiles.dtype and values.device == tiles.device
+        return is_alike and values.size(1) == tiles.size(2) and values.stride(1) == 1
 
     def _read(self, peaks: Tensor) -> Array:
         return peaks.numpy(force=True)[: self.x.size(1)]

@@ -9,7 +9,7 @@ from ..kernels.memory import check_fits
 from ..kernels.threads import ThreadPool
 from .probes import Probes
 from .sparse import Array
-from .walk import Step, make_walk, squared_norms
+from .walk import make_walk
 
 MIN_FLOAT32_EPS = 1e-3  # A smaller distance would drown in float32's rounding.
 BYTES_PER_NODE = 128  # The vectors beside the probes and the results.
@@ -40,7 +40,7 @@ def estimate_hops(
 
     walk = make_walk(adjacency, dtype, device)
     last_hop = min(max_hops, np.iinfo(np.int32).max) - 1
-    last_steps = np.full(num_nodes, last_hop, np.int32)
+    last_steps = walk.indices(np.full(num_nodes, last_hop, np.int32))
     bounds = np.square(eps)[:, None] / adjacency.degree ** (2 * probes.r)
     hops = np.zeros(bounds.shape, np.int32)
     is_far = np.ones(bounds.shape, bool)
@@ -50,11 +50,9 @@ def estimate_hops(
         """Yields, hop by hop, each row's squared norm in one tile of probes."""
         source = probes.tile(first, dtype, pool).to(walk.device)
         (target,) = walk.new_tiles(1, probes.width)
-        yield squared_norms(source)
+        yield torch.linalg.vector_norm(source, dim=1).square_().numpy(force=True)
         for number in range(1, last_hop + 1):
-            yield walk.advance_and_measure(
-                source, target, Step(number, last_steps), pool
-            )
+            yield walk.advance(source, target, number, last_steps, pool)
             source, target = target, source
 
     with ThreadPool() as pool:

@@ -7,11 +7,13 @@ from torch import Tensor
 from ..kernels.memory import allocate_tensor, spans
 from ..kernels.threads import ThreadPool
 from .adjacency import Adjacency
-from .sparse import Array, SparseProduct, stable_order
+from .sparse import Array, SparseProduct, group_by
 from .walk import WIDTHS
 
 # Nodes times the nodes of the largest component: a few minutes at 200 hops.
 MAX_EXACT_ENTRIES = 50_000**2
+# For each byte, a sign per bit.
+SIGNS = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 1.0, -1.0)
 
 
 class Probes:
@@ -42,9 +44,11 @@ class Probes:
         num_nodes = adjacency.num_nodes
         is_first = adjacency.components == np.arange(num_nodes)
         self.component = (is_first.cumsum(dtype=np.int32) - 1)[adjacency.components]
-        self.sizes = np.bincount(self.component)
-        self.ptr = np.append(0, self.sizes.cumsum())
-        self.order = adjacency.row_of[stable_order(self.component[adjacency.row_of])]
+        groups = self.component.take(adjacency.row_of)
+        self.ptr, self.order = group_by(
+            groups, adjacency.row_of, int(is_first.sum()), adjacency.is_small
+        )
+        self.sizes = np.diff(self.ptr)
         self.rank = np.empty(num_nodes, np.int32)
         self.rank[self.order] = np.arange(num_nodes) - self.ptr[:-1].repeat(self.sizes)
 
@@ -83,13 +87,13 @@ class Probes:
     def _write(self, first: int, rows: slice, out: Array) -> None:
         rank = self.rank[rows]
         factor = self.adjacency.degree[rows] ** -self.r
-        is_exact = self.sizes[self.component[rows]] <= self.count
+        is_exact = self.sizes.take(self.component[rows]) <= self.count
         hashes = _mix(_mix(_mix(self.seed) + np.uint64(first)) + rank.astype(np.uint64))
-        octets = hashes.astype('<u8').view(np.uint8)
-        bits = np.unpackbits(octets, bitorder='little').reshape(len(out), 64)
-        out[:] = bits[:, : self.width]
-        out -= 0.5
-        out *= (2 * ~is_exact * factor / self.count**0.5).astype(out.dtype)[:, None]
+        octets = hashes.astype('<u8', copy=False).view(np.uint8).reshape(-1, 8)
+        signs = SIGNS[:, : self.width].astype(out.dtype)
+        signs = signs.take(octets[:, : max(self.width // 8, 1)], axis=0)
+        size = (~is_exact * factor / self.count**0.5).astype(out.dtype)
+        np.einsum('ij,i->ij', signs.reshape(out.shape), size, out=out)
         out[:, self.count - first :] = 0
         ones = np.flatnonzero(is_exact & (first <= rank) & (rank < first + self.width))
         out[ones, rank[ones] - first] = factor[ones]

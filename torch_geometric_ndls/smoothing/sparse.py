@@ -1,4 +1,4 @@
-"""Sparse matrices in CSR form, built and multiplied by libraries alone."""
+"""Sparse matrices in CSR form, and their product by libraries alone."""
 
 from typing import Any
 
@@ -12,8 +12,8 @@ from torch.nn.functional import embedding_bag
 Array = NDArray[Any]
 
 MAX_NODES = 2**31 - 1  # Two node numbers share one int64 key.
-# The most nodes and edges, together, for which nothing is compiled. The library's
-# product takes about twice as long as a kernel, which up to this size is a few
+# The most nodes and edges, together, of a graph that needs no kernel. The library's
+# product takes about four times as long as a kernel, which up to this size is a few
 # hundredths of a second for a call. Compiling takes seconds.
 MAX_SMALL_SIZE = 2**16
 BLOCK = 64  # The most terms in a running sum; see docs/rounding.md.
@@ -21,11 +21,7 @@ ROW_COST = 3  # The loads and the store of a row itself, counted as neighbours.
 
 
 def is_small(size: int) -> bool:
-    """Whether a graph with this many nodes and edges is left to the libraries.
-
-    The rule looks at the graph alone, so a column's result does not depend on the
-    other columns or on earlier calls.
-    """
+    """Whether a graph with this many nodes and edges can be left to the libraries."""
     return size <= MAX_SMALL_SIZE
 
 
@@ -36,28 +32,21 @@ def pack(high: Array, low: Array, out: Array | None = None) -> Array:
     return keys
 
 
-def sort_keys(keys: Array, weight: Array | None) -> tuple[Array, Array | None]:
-    """Sorts keys with their weights. Without weights it does so in place."""
-    if weight is None:
-        keys.sort()
-        return keys, None
-    order = keys.argsort()
-    return keys[order], weight[order]
+def group_by(
+    groups: Array, values: Array, num_groups: int, by_library: bool
+) -> tuple[Array, Array]:
+    """Where each group starts, and the values in a stable order of their groups."""
+    ptr = np.zeros(num_groups + 2, np.int32 if len(groups) <= MAX_NODES else np.int64)
+    if by_library:
+        np.bincount(groups, minlength=num_groups).cumsum(out=ptr[1:-1])
+        order = np.sort(pack(groups, np.arange(len(groups)))).astype(np.int32)
+        return ptr[:-1].astype(np.int64), values.take(order)
 
+    from ..kernels import layout  # Small graphs need no kernel.
 
-def stable_order(values: Array) -> Array:
-    """A stable ``argsort`` of 31-bit numbers, several times faster than NumPy's."""
-    keys, _ = sort_keys(pack(values, np.arange(len(values))), None)
-    return keys.astype(np.int32)
-
-
-def to_csr(
-    keys: Array, weight: Array | None, num_rows: int
-) -> tuple[Array, Array, Array | None]:
-    """The row starts, columns and weights of entries packed as (row, column)."""
-    keys, weight = sort_keys(keys, weight)
-    ptr = keys.searchsorted(np.arange(num_rows + 1) << 32)
-    return ptr, keys.astype(np.int32), weight
+    out = np.empty_like(values)
+    layout.group_by(groups, values, ptr, out)
+    return ptr[:-1].astype(np.int64), out
 
 
 def select_rows(ptr: Array, rows: Array) -> tuple[Array, Array]:

@@ -4,56 +4,54 @@ A *tile* holds a few columns for every row of the adjacency. With :math:`P` the 
 :math:`D^{-1} \tilde{A}`, a step multiplies a tile by :math:`P`.
 """
 
+from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, embedding_bag
+from torch.nn.functional import embedding, embedding_bag, hardshrink
 
 from ..kernels.memory import CPU, allocate_tensor
 from ..kernels.threads import ThreadPool
 from .adjacency import Adjacency
-from .sparse import Array, SparseProduct, is_small
+from .sparse import BLOCK, Array, SparseProduct
 
 WIDTHS = (4, 8, 16, 32, 64)  # Of tiles on the CPU. A kernel is compiled for each.
 # On the CPU, narrower rows miss torch's vector code, and wider tiles miss the cache.
 TORCH_WIDTHS = (16, 32, 64)
 MIN_HALVED_ROWS = 128  # Fewer rows do not repay another call of torch.
 FREE_MEMORY_SHARE = 0.8  # Of a GPU. The rest is left for the allocator's gaps.
+TINY = {torch.float32: 1e-30, torch.float64: 1e-300}  # Near denormals, which are slow.
+# The terms that a process sums by the library before it turns to the kernels. They take
+# about half a second, which is between the times to load and to compile those.
+MAX_LIBRARY_TERMS = 2**31
+
+_library_terms: Counter[torch.dtype] = Counter()
 
 
-class Step(NamedTuple):
-    """One step, from a ``source`` tile into a ``target`` tile.
+class Recurrence(NamedTuple):
+    """Each row's series, as the arrays with which a walk sums them.
+
+    A step has its two predecessors at hand, so the sums are touched only at every
+    third step, which is 2, 5, 8 and so on, and at the last.
 
     Attributes:
-        number: Its number, from 1 on.
-        last: The last step that each row must take. Later values may be anything
+        choice: For each output and row, the number of its series.
+        terms: For each step and series, the coefficients of the last three steps
+            that are not yet added.
+        last: The last step that each row must take. Its later values may be anything
             finite.
-        chebyshev: Whether ``target`` becomes ``2 P source - target``, which is the
-            next Chebyshev polynomial, or ``P source``, the next power.
-    """
-
-    number: int
-    last: Array
-    chebyshev: bool = False
-
-
-class Sums(NamedTuple):
-    """Running sums of series, to which a step adds itself and the two before it.
-
-    Attributes:
-        totals: A tile for each output. Step 2 overwrites them.
-        series: For each output and row, the number of its series.
-        terms: For each series, the coefficients of the three steps.
         gain: What each row's values are multiplied by in the end.
+        chebyshev: Whether the steps are Chebyshev polynomials of :math:`P`, or powers.
     """
 
-    totals: Tensor
-    series: Tensor
+    choice: Tensor
     terms: Tensor
+    last: Tensor
     gain: Tensor
+    chebyshev: bool
 
 
 class Tiling(NamedTuple):
@@ -77,18 +75,23 @@ class Walk:
         self.adjacency = adjacency
         self.dtype = dtype
         self.device = device
+        self._inverse_degree = self.floats(1 / adjacency.degree)
+
+    def multiply(self, tile: Tensor) -> Tensor:
+        """The product of :math:`P` with a tile."""
+        _library_terms[self.dtype] += len(self._sum.index) * tile.size(1)
+        return self._sum(tile).mul_(self._inverse_degree[:, None])
 
     @cached_property
-    def multiply(self) -> SparseProduct:
-        """The product of :math:`P` with a tile."""
-        adjacency = self.adjacency
-        rows = np.arange(adjacency.num_nodes + 1)
-        ptr = adjacency.ptr + rows
-        index = np.insert(adjacency.index, adjacency.ptr[1:], rows[:-1])
-        share = np.repeat(1 / adjacency.degree, np.diff(ptr))
-        if adjacency.weight is not None:
-            share *= np.insert(adjacency.weight, adjacency.ptr[1:], 1)
-        return SparseProduct(ptr, index, self.floats(share))
+    def _sum(self) -> SparseProduct:
+        """The product with the adjacency, whose self loop ends each row."""
+        ptr, weight = self.adjacency.ptr, self.adjacency.weight
+        rows = np.arange(len(ptr))
+        index = np.insert(self.adjacency.index, ptr[1:], rows[:-1])
+        weight = (
+            np.ones(len(index)) if weight is None else np.insert(weight, ptr[1:], 1)
+        )
+        return SparseProduct(ptr + rows, index, self.floats(weight))
 
     def floats(self, array: Array) -> Tensor:
         """An array in the walk's type, on its device."""
@@ -103,9 +106,9 @@ class Walk:
         shape = count, self.adjacency.num_nodes, width
         return allocate_tensor(shape, self.dtype, self.device)
 
-    def last_steps(self, need: Array) -> Array:
-        """What :attr:`Step.last` is, if each row's result needs this many steps."""
-        return need
+    def last_steps(self, need: Array) -> Tensor:
+        """:attr:`Recurrence.last`, if the rows' results need this many steps."""
+        return self.indices(self.adjacency.last_steps(need))
 
     def plan_tiles(self, num_columns: int, num_tiles: int, budget: int) -> Tiling:
         """The fastest tiling for ``num_tiles`` buffers each, in ``budget`` bytes."""
@@ -146,34 +149,54 @@ class Walk:
         return _column_peaks(values)
 
     def advance(
-        self, source: Tensor, target: Tensor, step: Step, pool: ThreadPool
-    ) -> None:
-        """Takes a step."""
-        _recur(target, self.multiply(source), step)
-
-    def advance_and_add(
-        self, source: Tensor, target: Tensor, step: Step, sums: Sums, pool: ThreadPool
-    ) -> Tensor:
-        """Also adds to sums, and returns each column's peak of ``gain P source``."""
-        if step.number == 2:
-            sums.totals.zero_()
-        product = self.multiply(source)
-        # addcmul could round an entry differently with the threads and the width.
-        terms = embedding(sums.series, sums.terms).split(1, dim=2)
-        sums.totals.add_(target * terms[0]).add_(source * terms[1])
-        sums.totals.add_(_recur(target, product, step) * terms[2])
-        return _column_peaks(product.mul_(sums.gain[:, None]))
-
-    def advance_and_measure(
-        self, source: Tensor, target: Tensor, step: Step, pool: ThreadPool
+        self, source: Tensor, target: Tensor, step: int, last: Tensor, pool: ThreadPool
     ) -> Array:
-        """Takes a plain step, and returns the squared norm of each new row."""
-        self.advance(source, target, step, pool)
-        return squared_norms(target)
+        """Writes ``P source`` to ``target``, and returns each new row's squared norm.
+
+        Rows whose ``last`` step lies before ``step`` may be left out.
+        """
+        target.copy_(hardshrink(self.multiply(source), TINY[self.dtype]))
+        squares = target * target
+        while half := squares.size(1) // 2:  # The order in which the kernel sums.
+            squares[:, :half] += squares[:, -half:]
+            squares = squares[:, :-half]
+        return squares[:, 0].numpy(force=True)
+
+    def sum_series(
+        self, tiles: Tensor, recurrence: Recurrence, pool: ThreadPool
+    ) -> Tensor:
+        """Sums the series of ``tiles[0]`` into ``tiles[2:]``, one for each output.
+
+        Returns:
+            Each column's greatest magnitude on the way, times the gain.
+        """
+        choice, terms, last, gain, chebyshev = recurrence
+        source, target = tiles[:2]
+        totals = tiles[2:].zero_()
+        peaks = []
+        for step in range(1, len(terms)):
+            pool.check_running()
+            value = product = self.multiply(source)
+            if chebyshev and step > 1:
+                value = target.neg().add_(product, alpha=2)
+            if step % 3 == 2 or step == len(terms) - 1:
+                value = hardshrink(value, TINY[self.dtype])
+                shares = embedding(choice, terms[step]).split(1, dim=2)
+                for tile, share in zip((target, source, value), shares, strict=True):
+                    totals += tile * share  # addcmul may or may not round the product.
+                peaks.append(
+                    _column_peaks(product.mul_((gain * (last >= step))[:, None]))
+                )
+            source, target = value, source
+        return torch.stack(peaks).amax(dim=0)
 
 
 def make_walk(adjacency: Adjacency, dtype: torch.dtype, device: torch.device) -> Walk:
     """The walk that suits a graph: compiled if it is large and on the CPU.
+
+    A small graph turns to the kernels once the process has done enough work to repay
+    them, provided that they give the same bits. They do without weights, which a
+    library may or may not fuse into its sums, and without very long rows.
 
     The CPU stands in for a device without a sparse product in this type. MPS has none
     in float64, and in older releases of torch none at all.
@@ -183,18 +206,14 @@ def make_walk(adjacency: Adjacency, dtype: torch.dtype, device: torch.device) ->
         embedding_bag(rows, torch.zeros(1, 1, dtype=dtype, device=device))
     except (TypeError, NotImplementedError):
         device = CPU
-    if device.type != 'cpu' or is_small(adjacency.num_nodes + adjacency.num_entries):
+    is_same = adjacency.weight is None and adjacency.degree.max() <= BLOCK**2
+    turns = is_same and _library_terms[dtype] > MAX_LIBRARY_TERMS
+    if device.type != 'cpu' or (adjacency.is_small and not turns):
         return Walk(adjacency, dtype, device)
 
     from .compiled_walk import CompiledWalk  # Small graphs need no kernel.
 
     return CompiledWalk(adjacency, dtype)
-
-
-def squared_norms(tile: Tensor) -> Array:
-    """That of each row."""
-    norms: Tensor = torch.linalg.vector_norm(tile, dim=1)
-    return norms.square_().numpy(force=True)
 
 
 def _column_peaks(values: Tensor) -> Tensor:
@@ -203,7 +222,3 @@ def _column_peaks(values: Tensor) -> Tensor:
     while values.is_cpu and (half := (values.size(0) + 1) // 2) > MIN_HALVED_ROWS:
         values = torch.maximum(values[:half], values[-half:])
     return values.amax(dim=0)
-
-
-def _recur(target: Tensor, product: Tensor, step: Step) -> Tensor:
-    return target.lerp_(product, 2) if step.chebyshev else target.copy_(product)
