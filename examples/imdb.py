@@ -29,6 +29,7 @@ loader = NodeLoader(
     shuffle=True,
 )
 encoder, head = model.encoder, torch.nn.Linear(model.channels, 3)
+encoder.set_pace(1)  # With 400 labels, let all layers learn at the full rate.
 optimizer = torch.optim.AdamW([*encoder.parameters(), *head.parameters()], lr=1e-3)
 
 best_val = test = 0.0
