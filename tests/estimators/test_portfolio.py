@@ -9,6 +9,7 @@ from torch_geometric.utils import scatter, to_undirected
 
 from tests.estimators.problems import (
     BUYS,
+    NO_GRAPH,
     changed,
     communities,
     fixed,
@@ -234,6 +235,19 @@ def test_a_rare_class_is_found(rare, clf):
     predicted = clf.fit(rare).predict(rare, rows='test')
     assert recall_score(rare.y[rare.test_mask], predicted) > 0.7
     assert {'roc_auc', 'average_precision'} < set(clf.evaluate(rare))
+
+
+@pytest.mark.parametrize('classes', [2, 3])
+def test_a_class_weight_multiplies_the_odds_of_the_default_trees(data, classes):
+    data = changed(data, y=data.y % classes)
+    plain, weighted = (
+        NDLSClassifier(model='trees', class_weight=weight, **NO_GRAPH)
+        .fit(data)
+        .predict_proba(data)
+        for weight in (None, {1: 5})
+    )
+    plain[:, 1] *= 5
+    torch.testing.assert_close(weighted, plain / plain.sum(dim=1, keepdim=True))
 
 
 def test_scoring_takes_the_names_of_scikit_learn(data):

@@ -1,6 +1,6 @@
 """A scikit-learn estimator as the base model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import signature
 from typing import Any
 
@@ -11,7 +11,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
-from ..labels.metrics import UNSEEN_CLASS, Kind, indicators
+from ..labels.metrics import LEAST_PROBABILITY, UNSEEN_CLASS, Kind, indicators
 from ..storage.encoding import stored
 from ..storage.trees import tree_arrays
 from .base import Examples, Run, sample_positions
@@ -167,7 +167,14 @@ class DefaultTrees(SklearnModel):
             n_iter_no_change=10,
             tol=1e-4,
         )
-        return SklearnModel.train(DefaultTrees(trees), train, val, run)
+        if run.class_weight is None or run.kind != 'multiclass':
+            return SklearnModel.train(DefaultTrees(trees), train, val, run)
+        # Weighted rows are slow to bin, and a class's weight only multiplies its odds.
+        unweighted = replace(run, class_weight=None)
+        fitted = SklearnModel.train(DefaultTrees(trees), train, val, unweighted)
+        shift = run.class_weight[fitted.columns].clamp(min=LEAST_PROBABILITY).log()
+        fitted.model.baseline.add_(shift.diff() if len(shift) == 2 else shift)
+        return fitted
 
     def _fit(self, train: Data, weights: Tensor, val: Data, run: Run) -> BoostedTrees:
         x = train[0]
