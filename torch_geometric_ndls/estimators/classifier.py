@@ -109,7 +109,7 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
         """Returns probabilities in the order of ``classes_``; see :meth:`predict`."""
         return self.predict_values(data, known=known, rows=rows)
 
-    def score(  # type: ignore[override]
+    def score(
         self,
         data: Graph,
         rows: RowsLike = 'test_mask',

@@ -32,7 +32,7 @@ class NDLSRegressor(RegressorMixin, RowEstimator):
 
     _is_regressor = True
 
-    def score(  # type: ignore[override]
+    def score(
         self,
         data: Graph,
         rows: RowsLike = 'test_mask',

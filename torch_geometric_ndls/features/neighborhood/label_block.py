@@ -166,8 +166,9 @@ class LabelBlock:
         self, view: GraphView, sources: Tensor, position: int, rows: Tensor, key: str
     ) -> Tensor:
         if self.depth and position == len(self.paths + self.products):
-            smooth = partial(view.smooth, sources[: view.count(view.node_type)])
-            (out,) = view.cached((key, 'deep'), lambda: smooth([self.depth], None, key))
+            own = sources[: view.count(view.node_type)]
+            smooth = partial(view.smooth, own, [self.depth], None, key)
+            (out,) = view.cached((key, 'deep'), smooth)
             return self._divide(out[rows])
         path = (self.paths + self.products)[position]
         before, last = follow(view, path[:-1], sources, key), view.aggregation(path[-1])
