@@ -23,10 +23,13 @@ def hubs_and_a_path():
 
 
 @pytest.mark.parametrize(
-    ('r', 'dtype'), [(0, torch.float32), (0.5, torch.float32), (1, torch.float64)]
+    ('r', 'dtype', 'weighted'),
+    [(0, torch.float32, False), (0.5, torch.float32, True), (1, torch.float64, True)],
 )
-def test_both_walks_give_the_same_bits(r, dtype, monkeypatch):
-    smoother = Smoother.from_edge_index(hubs_and_a_path(), 525, r)
+def test_both_walks_give_the_same_bits(r, dtype, weighted, monkeypatch):
+    edges = hubs_and_a_path()
+    weight = torch.rand(edges.size(1)) if weighted else None
+    smoother = Smoother.from_edge_index(edges, 525, r, weight)
     x = torch.randn(525, 40, dtype=dtype) + torch.arange(40)
     x[:, :8] *= torch.rand(525, 8) < 0.01
     hops = [torch.randint(200, (525,)), torch.randint(4, (525,)) ** 3]
@@ -45,14 +48,15 @@ def test_both_walks_give_the_same_bits(r, dtype, monkeypatch):
     assert all(map(np.array_equal, results(np.inf), results(-1)))
 
 
-@pytest.mark.parametrize('weighted', [False, True])
-def test_enough_work_turns_to_the_kernels_where_they_agree(weighted, monkeypatch):
+@pytest.mark.parametrize(('degree', 'turns'), [(4095, True), (4096, False)])
+def test_enough_work_turns_to_the_kernels_where_they_agree(degree, turns, monkeypatch):
     monkeypatch.setattr(walk, 'MAX_LIBRARY_TERMS', 1000)
     monkeypatch.setattr(walk, '_library_terms', Counter())
-    edges = hubs_and_a_path()
-    weight = torch.rand(edges.size(1)) if weighted else None
-    smoother = Smoother.from_edge_index(edges, 525, edge_weight=weight)
-    assert type(walk.make_walk(smoother.adjacency, torch.float32, CPU)) is walk.Walk
-    smoother.smooth(torch.randn(525, 3), 2)
-    later = walk.make_walk(smoother.adjacency, torch.float32, CPU)
-    assert isinstance(later, CompiledWalk) != weighted
+    star = torch.stack([torch.full((degree,), degree), torch.arange(degree)])
+    smoother = Smoother.from_edge_index(star)
+    x = torch.randn(degree + 1, 32)
+    assert type(walk.make_walk(smoother.adjacency, x.dtype, CPU)) is walk.Walk
+    first = smoother.smooth(x, 5)
+    later = walk.make_walk(smoother.adjacency, x.dtype, CPU)
+    assert isinstance(later, CompiledWalk) == turns
+    assert smoother.smooth(x, 5).equal(first)

@@ -2,7 +2,7 @@
 
 Each computes the rows from ``start`` to ``stop``. ``smoothing/walk.py`` says what they
 compute, and does the same in plain torch. On small graphs the two must agree to the
-last bit, so the order of operations is fixed, and only weights are fused into a sum.
+last bit, so the order of operations is fixed, and no product is fused into a sum.
 """
 
 from typing import Any
@@ -15,7 +15,6 @@ from .simd import (
     add_compensated,
     at,
     flush,
-    fma,
     lane_sum,
     load,
     maximum,
@@ -170,5 +169,5 @@ def _sum_block(
         if weight is None:
             total = total + value
         else:
-            total = fma(value, at(weight, position), total)
+            total = total + value * at(weight, position)
     return total

@@ -52,7 +52,8 @@ def _transposed(request: Request, walk: Walk, grads: Tensor) -> Tensor:
     hops = walk.indices(request.hops_by_row())[..., None]
     total = torch.zeros_like(terms[0])
     for hop in range(int(request.hops.max()), -1, -1):
-        total = walk.multiply(total) + (terms * (hops >= hop)).sum(dim=0)
+        total = walk.multiply(total, as_kernel=False)
+        total = total + (terms * (hops >= hop)).sum(dim=0)
     factor = degree[request.row_of] * request.input_factor()
     total = total[walk.indices(request.row_of)] * walk.floats(factor)[:, None]
     mixed = (grads * walk.floats(share)[..., None]).sum(dim=0)

@@ -90,20 +90,29 @@ class SparseProduct:
         self.index = torch.from_numpy(index).to(weight.device, dtype)
         self.weight = weight
 
-    def __call__(self, x: Tensor) -> Tensor:
-        """The product with ``x``, which has a row for each column of the matrix."""
+    def __call__(self, x: Tensor, round_terms: bool = False) -> Tensor:
+        """The product with ``x``, which has a row for each column of the matrix.
+
+        A library may or may not round a term before it adds it. ``round_terms`` makes
+        sure that it does, and takes a row of memory for each entry.
+        """
+        index, weight = self.index, self.weight
+        if round_terms:
+            x = x.index_select(0, index).mul_(weight[:, None])
+            index = torch.arange(len(x), dtype=index.dtype, device=x.device)
+            weight = torch.ones_like(weight)
         if x.is_cpu and x.dtype == torch.float64 and not x.requires_grad:
             # In float64, embedding_bag has no vector code.
-            arrays = self.weight.numpy(), self.index.numpy(), self.ptr.numpy()
+            arrays = weight.numpy(), index.numpy(), self.ptr.numpy()
             matrix = csr_array(arrays, (len(self.ptr) - 1, len(x)))
             out = torch.from_numpy(matrix @ x.numpy())
         else:
             out = embedding_bag(
-                self.index,
+                index,
                 x,
                 self.ptr,
                 mode='sum',
-                per_sample_weights=self.weight,
+                per_sample_weights=weight,
                 include_last_offset=True,
             )
         if len(self.hubs):

@@ -77,10 +77,11 @@ class Walk:
         self.device = device
         self._inverse_degree = self.floats(1 / adjacency.degree)
 
-    def multiply(self, tile: Tensor) -> Tensor:
-        """The product of :math:`P` with a tile."""
+    def multiply(self, tile: Tensor, as_kernel: bool = True) -> Tensor:
+        """The product of :math:`P` with a tile, on the CPU rounded as a kernel's."""
         _library_terms[self.dtype] += len(self._sum.index) * tile.size(1)
-        return self._sum(tile).mul_(self._inverse_degree[:, None])
+        round_terms = as_kernel and tile.is_cpu and self.adjacency.weight is not None
+        return self._sum(tile, round_terms).mul_(self._inverse_degree[:, None])
 
     @cached_property
     def _sum(self) -> SparseProduct:
@@ -195,8 +196,7 @@ def make_walk(adjacency: Adjacency, dtype: torch.dtype, device: torch.device) ->
     """The walk that suits a graph: compiled if it is large and on the CPU.
 
     A small graph turns to the kernels once the process has done enough work to repay
-    them, provided that they give the same bits. They do without weights, which a
-    library may or may not fuse into its sums, and without very long rows.
+    them, since they give the same bits. The exception is a row of over 64 blocks.
 
     The CPU stands in for a device without a sparse product in this type. MPS has none
     in float64, and in older releases of torch none at all.
@@ -206,8 +206,8 @@ def make_walk(adjacency: Adjacency, dtype: torch.dtype, device: torch.device) ->
         embedding_bag(rows, torch.zeros(1, 1, dtype=dtype, device=device))
     except (TypeError, NotImplementedError):
         device = CPU
-    is_same = adjacency.weight is None and adjacency.degree.max() <= BLOCK**2
-    turns = is_same and _library_terms[dtype] > MAX_LIBRARY_TERMS
+    is_repaid = _library_terms[dtype] > MAX_LIBRARY_TERMS
+    turns = is_repaid and np.diff(adjacency.ptr).max() < BLOCK**2
     if device.type != 'cpu' or (adjacency.is_small and not turns):
         return Walk(adjacency, dtype, device)
 
