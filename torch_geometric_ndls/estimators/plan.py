@@ -185,7 +185,7 @@ class Plan:
         if self.estimator is not None:
             return (None,)
         targets = self.problem.labels.train_targets
-        # Before 1.7, scikit-learn sets rows of every class aside for early stopping.
+        # scikit-learn may set rows of every class aside for early stopping.
         has_single = targets.dim() == 1 and bool((targets.bincount() == 1).any())
         if blocks == SMOOTHED or has_single or self.num_labels < MIN_TREE_ROWS:
             return ('mlp',)
@@ -203,8 +203,10 @@ class Plan:
         is_paper = is_alone and self.has_few_labels
         # Without features, a node has little of its own for deep smoothing to blur.
         eps = 0.015 if is_paper and self.stages.own.structure else 0.05
+        # Rows of length 1 keep long texts from ruling the means that few labels see.
+        prefers_rows = is_alone and self.num_labels < FEW_LABELS
         defaults = {
-            'scaling': (self.stages.suited_scaling(is_torch, prefers_rows=is_paper),),
+            'scaling': (self.stages.suited_scaling(is_torch, prefers_rows),),
             'feature_eps': (eps, None) if is_alone and not is_paper else (eps,),
             'feature_hops': (200,) if is_alone and not self.is_large else (10,),
             'alpha': (0.15,) if is_alone else (0.0,),
