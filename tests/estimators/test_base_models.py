@@ -148,3 +148,11 @@ def test_a_model_of_counts_gets_no_centred_blocks(data):
         data
     )
     assert clf.best_params_['blocks'] == ('smoothed',)
+
+
+@pytest.mark.parametrize('has_validation', [False, True])
+def test_the_default_trees_take_a_class_with_one_label(data, has_validation):
+    data.train_mask = torch.arange(data.num_nodes) < 3
+    data.val_mask = data.val_mask & ~data.train_mask & has_validation
+    clf = NDLSClassifier(model='trees', feature_eps=0.1, rounds=0).fit(data)
+    torch.testing.assert_close(clf.predict_proba(data), torch.full((300, 3), 1 / 3))

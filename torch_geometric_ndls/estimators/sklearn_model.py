@@ -163,7 +163,6 @@ class DefaultTrees(SklearnModel):
             max_features=0.3,
             max_bins=127,
             l2_regularization=1.0,
-            early_stopping=True,
             n_iter_no_change=10,
             tol=1e-4,
         )
@@ -179,6 +178,8 @@ class DefaultTrees(SklearnModel):
     def _fit(self, train: Data, weights: Tensor, val: Data, run: Run) -> BoostedTrees:
         x = train[0]
         x[:, x.isnan().all(dim=0)] = 0  # scikit-learn fails on an empty column.
+        # Without validation rows it would hold out its own, and fail on a lone label.
+        self.estimator.set_params(early_stopping=len(val[1]) > 0)
         return BoostedTrees(**tree_arrays(super()._fit(train, weights, val, run)))
 
 
