@@ -83,12 +83,6 @@ class Scaling:
         return cls(tabular, RobustScaling.fit(sample, spread), words, flagged)
 
     @classmethod
-    def standard(cls, x: RowReader) -> Self:
-        """Gives each column mean 0 and variance 1."""
-        mean, variance = x.moments()
-        return cls(fill=mean, mean=mean, factor=variance.rsqrt().where(variance > 0, 0))
-
-    @classmethod
     def unit_rows(cls, x: RowReader) -> Self:
         """Gives rows length 1 and centres them. As in IDF, rare words weigh more."""
         mean, variance = x.moments()
