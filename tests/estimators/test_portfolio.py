@@ -285,3 +285,16 @@ def test_a_relation_that_is_the_label_is_refused_and_can_be_left_out():
         NDLSClassifier().fit(graph)
     clf = with_blocks(edge_types=[BUYS]).fit(graph)
     assert clf.predict_proba(graph).equal(clf.predict_proba(shop()))
+
+
+def test_one_column_among_many_is_not_lost_to_the_projection():
+    data = split(communities(1500, homophily=0), 1500)
+    data.x = torch.randn(1500, 300, generator=torch.Generator().manual_seed(0))
+    data.y = (data.x[:, 7] > 0).long()
+    assert NDLSClassifier(model='mlp', known_labels=False).fit(data).score(data) > 0.82
+
+
+def test_a_module_too_narrow_for_the_embeddings_is_named_as_the_cause(data):
+    data.z = torch.randn(data.num_nodes, 4)
+    with pytest.raises(ValueError, match='rows of 16 features'):
+        NDLSClassifier(torch.nn.Linear(12, 3), embeddings='z').fit(data)

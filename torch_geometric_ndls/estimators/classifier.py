@@ -53,7 +53,7 @@ class NDLSClassifier(ClassifierMixin, RowEstimator):
             ``'auto'`` is :obj:`None` for scikit-learn, and else one of the first two.
         components: Projects the features on this many leading directions. ``'auto'`` is
             for the default models on more than 128 features: 128, or 64 with under
-            2,000 labels.
+            2,000 labels. Small unsmoothed tables are not projected.
         feature_eps: ``eps`` for the features, or :obj:`None` for no smoothing.
         feature_hops: The most hops that a node's features take.
         alpha: The share of a node's own features that is mixed back in.

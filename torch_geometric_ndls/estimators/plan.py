@@ -36,6 +36,8 @@ MLP_ROWS = 2**19
 MAX_TRAIN_ROWS = MLP_ROWS // 2
 # Up to so many outputs, half as many hidden units do as well.
 FEW_OUTPUTS = 8
+# The member without a graph reads all columns of a training table up to this size.
+MAX_UNPROJECTED_ENTRIES = 2**23
 # So many validation rows tell candidates apart to a few tenths of a point.
 MAX_VAL_ROWS = 2**14
 
@@ -184,10 +186,7 @@ class Plan:
     def _models(self, blocks: tuple[str, ...]) -> tuple[str | None, ...]:
         if self.estimator is not None:
             return (None,)
-        targets = self.problem.labels.train_targets
-        # scikit-learn may set rows of every class aside for early stopping.
-        has_single = targets.dim() == 1 and bool((targets.bincount() == 1).any())
-        if blocks == SMOOTHED or has_single or self.num_labels < MIN_TREE_ROWS:
+        if blocks == SMOOTHED or self.num_labels < MIN_TREE_ROWS:
             return ('mlp',)
         trees = self.problem.run.trees_per_round
         width = self.stages.width(blocks)
@@ -219,9 +218,12 @@ class Plan:
         members = []
         for values in product(*(self.choices.get(*item) for item in defaults.items())):
             settings = dict(zip(defaults, values, strict=True))
+            usual = width if may_project and settings['scaling'] else None
             if settings['feature_eps'] is None:
                 settings |= {'feature_hops': 0, 'alpha': 0.0}
-            usual = width if may_project and settings['scaling'] else None
+                # A projection loses what only a few columns say.
+                if self.num_labels * len(own.names) <= MAX_UNPROJECTED_ENTRIES:
+                    usual = None
             for components in self.choices.get('components', (usual,)):
                 members.append(settings | {'components': components})
         return members

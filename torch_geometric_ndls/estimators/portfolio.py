@@ -118,7 +118,8 @@ class Portfolio:
         except ValueError:
             # A user's model may take only their columns: counts, say, or just so many.
             is_ours = self.plan.estimator is None
-            if is_ours or stage.blocks == SMOOTHED or 'blocks' in self.plan.choices:
+            is_first_set = settings['blocks'] == self.plan.members[0]['blocks']
+            if is_ours or is_first_set or 'blocks' in self.plan.choices:
                 raise
 
     def _train(self, settings: Settings, stage: FeatureStage, train: Examples) -> Trial:
