@@ -1,3 +1,8 @@
+import pytest
+
+pytestmark = pytest.mark.examples
+
+
 def test_own_objective(run_example):
     assert 'torch.Size([34, 128])' in run_example('own_objective.py')
 

@@ -205,7 +205,9 @@ class Plan:
         # Rows of length 1 keep long texts from ruling the means that few labels see.
         prefers_rows = is_alone and self.num_labels < FEW_LABELS
         defaults = {
-            'scaling': (self.stages.suited_scaling(is_torch, prefers_rows),),
+            # Finding the one that suits takes passes over all features.
+            'scaling': self.choices.get('scaling')
+            or (self.stages.suited_scaling(is_torch, prefers_rows),),
             'feature_eps': (eps, None) if is_alone and not is_paper else (eps,),
             'feature_hops': (200,) if is_alone and not self.is_large else (10,),
             'alpha': (0.15,) if is_alone else (0.0,),

@@ -43,7 +43,7 @@ class History:
         """The events of each node up to its time, by one binary search for each end."""
         dtype = torch.promote_types(time.dtype, self._moments.dtype)
         rank = torch.searchsorted(
-            self._moments.to(dtype), time.to(dtype), right=inclusive
+            self._moments.to(dtype), time.to(dtype).contiguous(), right=inclusive
         )
         ends = self._key(nodes, 0), self._key(nodes, rank)
         return Span(*(torch.searchsorted(self._keys, keys) for keys in ends))
