@@ -15,7 +15,7 @@ from torch_geometric.data.storage import NodeStorage
 from .cells import spell
 from .clock import Clock, TimeLike, calendar, read_time
 from .containers import EXACT_IN_DOUBLE, holds_numbers, read_container
-from .time import LABEL_TIME, CutOffs, read_cut_off, read_times
+from .time import LABEL_TIME, CutOffs, read_times
 
 _SPANS = timedelta, np.timedelta64, pd.DateOffset
 _SPLITS = {'train': 0, 'val': 1, 'valid': 1, 'validation': 1, 'test': 2, '': -1}
@@ -260,7 +260,7 @@ def _named_parts(column: pd.Series, name: str) -> Tensor:
 
 def _parts_in_time(graph: HeteroData, rows: NodeStorage, split: Any) -> Tensor:
     time, _ = read_time(_time_of(rows, 'split'), rows['num_nodes'], 'time')
-    starts = [read_cut_off(graph, None, start) for start in np.ravel(split)]
+    starts = list(map(CutOffs.of(graph, None), np.ravel(split)))
     if len(starts) != 2 or starts[0] > starts[1]:
         raise ValueError(
             f'split must be a column, or two times in ascending order (got {split!r})'

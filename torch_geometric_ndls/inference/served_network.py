@@ -39,9 +39,9 @@ class ServedNetwork(Served):
         self._requests = Requests.to(
             graph, graph.edge_types, task.prepare.schema, is_timed
         )
+        layers = getattr(model.encoder, 'num_layers', USUAL_LAYERS)
         if isinstance(task, LinkPrediction):
             self.recommend(1, rows[:1] * 0)  # Fills the task's caches.
-            layers = getattr(model.encoder, 'num_layers', USUAL_LAYERS)
             self._batches = RequestBatches(task.views, task.graph.edge_types, layers)
             return
         if not isinstance(task, NodeRows):
@@ -66,11 +66,7 @@ class ServedNetwork(Served):
                 self._rows.values().to(self._predictions), self._blend
             )
         self._head = task.head_for_new_nodes(model)
-        self._batches = RequestBatches(
-            task.views,
-            task.open_relations(),
-            getattr(model.encoder, 'num_layers', USUAL_LAYERS),
-        )
+        self._batches = RequestBatches(task.views, task.open_relations(), layers)
 
     def recommend(
         self,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .jit import inline, kernel
+from .memory import BLOCK
 from .simd import (
     Array,
     Lanes,
@@ -20,7 +21,6 @@ from .simd import (
     zeros,
 )
 
-BLOCK = 64  # The most terms in a running sum; see docs/rounding.md.
 LOOKAHEAD = 16  # How many edges early a row is asked for.
 
 

@@ -10,6 +10,8 @@ from torch import Tensor
 
 CPU = torch.device('cpu')
 CACHE_LINE = 64
+# The most terms in a running sum, in kernels and libraries alike; see docs/rounding.md.
+BLOCK = 64
 TINY_BYTES = 2**14  # Aligning a smaller array costs more than it saves.
 # Enough to repay a call from Python, and little enough for temporaries to stay cached.
 SPAN_BYTES = 2**19

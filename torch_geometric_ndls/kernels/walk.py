@@ -8,6 +8,7 @@ last bit, so the order of operations is fixed, and no product is fused into a su
 from typing import Any
 
 from .jit import inline, kernel
+from .memory import BLOCK
 from .simd import (
     Array,
     Lanes,
@@ -26,7 +27,6 @@ from .simd import (
 
 Rows = tuple[Array, Array, Array]  # Row starts, neighbours and inverse degrees.
 
-BLOCK = 64  # The most terms in a running sum; see docs/rounding.md.
 # How early to ask for neighbours: this many entries, or fewer if their rows are wide.
 LOOKAHEAD, LOOKAHEAD_LANES = 128, 2048
 ROWS_AHEAD = 16  # The same for a row itself. The CPU's own guesses come late.

@@ -120,10 +120,10 @@ class EncoderModel(Module):
         return model.eval()
 
 
-def encoder_weights(weights: Weights) -> Weights:
-    """The encoder's part of a model's state dict."""
-    own = (name for name in weights if name.startswith('encoder.'))
-    return {name.removeprefix('encoder.'): weights[name] for name in own}
+def encoder_weights(weights: Weights, prefix: str = 'encoder.') -> Weights:
+    """The encoder's part of a model's state dict, or that of the module at a prefix."""
+    own = (name for name in weights if name.startswith(prefix))
+    return {name.removeprefix(prefix): weights[name] for name in own}
 
 
 def check_probe(encoder: Encoder, state: State) -> None:
@@ -133,8 +133,7 @@ def check_probe(encoder: Encoder, state: State) -> None:
     """
     if isinstance(encoder, ModuleEncoder) and state.get('probe') is not None:
         probed = state['current' if 'current' in state else 'weights']
-        own = (name for name in probed if name.startswith('encoder.module.'))
-        weights = {name.removeprefix('encoder.module.'): probed[name] for name in own}
+        weights = encoder_weights(probed, 'encoder.module.')
         encoder.check_computes(state['probe'], weights)
 
 

@@ -9,6 +9,8 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from ..kernels.memory import BLOCK
+
 Array = NDArray[Any]
 
 MAX_NODES = 2**31 - 1  # Two node numbers share one int64 key.
@@ -16,7 +18,6 @@ MAX_NODES = 2**31 - 1  # Two node numbers share one int64 key.
 # product takes about four times as long as a kernel, which up to this size is a few
 # hundredths of a second for a call. Compiling takes seconds.
 MAX_SMALL_SIZE = 2**16
-BLOCK = 64  # The most terms in a running sum; see docs/rounding.md.
 ROW_COST = 3  # The loads and the store of a row itself, counted as neighbours.
 
 

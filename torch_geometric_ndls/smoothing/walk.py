@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, embedding_bag, hardshrink
 
-from ..kernels.memory import CPU, allocate_tensor
+from ..kernels.memory import BLOCK, CPU, allocate_tensor
 from ..kernels.threads import ThreadPool
 from .adjacency import Adjacency
-from .sparse import BLOCK, Array, SparseProduct
+from .sparse import Array, SparseProduct
 
 WIDTHS = (4, 8, 16, 32, 64)  # Of tiles on the CPU. A kernel is compiled for each.
 # On the CPU, narrower rows miss torch's vector code, and wider tiles miss the cache.

@@ -13,7 +13,7 @@ from ..graph.lookup import DESTINATION, SOURCE, pair_keys
 from ..graph.new_nodes import NewNodes
 from ..graph.rows import RowsLike, Table
 from ..graph.splits import Split, read_given_split, read_splits, rows_to_score
-from ..labels.metrics import area, top_k_metrics
+from ..labels.metrics import areas, top_k_metrics
 from ..nn.encoder import Encoder
 from ..smoothing.labels import Known
 from ..utils.checks import check_count
@@ -392,5 +392,4 @@ def _areas(
     if is_link.all():
         return {}
     scores, truth = recommender.score_pairs(pairs)[:, None], is_link[:, None].float()
-    names = 'roc_auc', 'average_precision'
-    return {name: area(name, scores, truth) or 0.0 for name in names}
+    return areas(scores, truth)

@@ -65,11 +65,6 @@ class InputColumns:
         scaling = Scaling(fill=torch.zeros(len(names)), basis=basis)
         return cls(scaling, scaling.labels(names))
 
-    @property
-    def has_words(self) -> bool:
-        """Whether the columns hold a projected bag of words."""
-        return self.scaling.words is not None and self.scaling.words.basis is not None
-
     def __call__(self, x: Matrix) -> Tensor:
         """The columns, with NaN for missing values."""
         return self.scaling.transform(x, keep_missing=True)

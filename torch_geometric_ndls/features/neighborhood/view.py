@@ -15,6 +15,7 @@ from ...graph.schema import Key, missing
 from ...smoothing import Smoother
 from ...smoothing.aggregation import Aggregation
 from ...smoothing.labels import MAX_COLUMNS, Depth
+from ...smoothing.sparse import pack
 from .paths import Path, Step, edge_weights, list_edges
 from .scope import Scope
 
@@ -189,7 +190,7 @@ class GraphView:
             bound = max(self.size(step.source), self.size(step.target), 1)
             return coalesce(index[:, kept], weight[kept].double(), bound, 'max')
         # NumPy sorts and filters several times faster than torch.
-        keys = (targets << 32 | sources)[kept]
+        keys = pack(targets, sources)[kept]
         keys.sort()
         keys = keys[np.diff(keys, prepend=-1) > 0]
         return torch.from_numpy(np.stack([keys & 2**32 - 1, keys >> 32])), None
