@@ -2,8 +2,9 @@
 
     python examples/benchmarks/gowalla.py --root data
 
-ROOT/gowalla.npz holds users over places as `train`, `val` and `test`. The first two
-together are LightGCN's training set, and are given to every method as one.
+Neither PyG nor OGB has this graph. ROOT/gowalla.npz holds users over places as `train`,
+`val` and `test`. The first two together are as large as LightGCN's training set, and
+are given to every method as one.
 """
 
 import argparse

@@ -9,6 +9,8 @@ import torch
 from torch_geometric.datasets import Planetoid
 from torch_geometric.utils import remove_self_loops, to_undirected
 
+from torch_geometric_ndls.datasets import load_ogb
+
 # The number of features and the greatest hops.
 CASES = {
     'PubMed': (500, 200),
@@ -31,9 +33,10 @@ def power_law(num_nodes):
 def load_case(name, root, power_law_nodes):
     """Returns features, a clean undirected `edge_index` and random hops.
 
-    cnr2000 is the web crawl cnr-2000 by Boldi and Vigna. It is read from
-    `root/cnr2000.npz`, which holds the arrays `edge_index` and `num_nodes`.
-    ogbn-arxiv's citations are read from `root/arxiv.npz`, as `indptr` and `indices`.
+    cnr2000 is the web crawl cnr-2000 by Boldi and Vigna, which neither PyG nor OGB
+    has. It is read from `root/cnr2000.npz`, which holds the arrays `edge_index` and
+    `num_nodes`. OGB downloads ogbn-arxiv, unless `root/arxiv.npz` holds its citations
+    as `indptr` and `indices`. Our figures come from that file.
     """
     torch.manual_seed(0)
     num_features, max_hops = CASES[name]
@@ -44,6 +47,10 @@ def load_case(name, root, power_law_nodes):
         arrays = np.load(Path(root, 'cnr2000.npz'))
         x = torch.randn(int(arrays['num_nodes']), num_features)
         edge_index = torch.from_numpy(arrays['edge_index']).long()
+    elif name == 'arxiv' and not Path(root, 'arxiv.npz').exists():
+        data = load_ogb('ogbn-arxiv', root)
+        x = torch.randn(data.num_nodes, num_features)
+        edge_index = data.edge_index
     elif name == 'arxiv':
         arrays = np.load(Path(root, 'arxiv.npz'))
         counts = np.diff(arrays['indptr'])

@@ -1,4 +1,8 @@
-"""The graphs of the accuracy tables, and their splits."""
+"""The graphs of the accuracy tables, and their splits.
+
+PyG or OGB downloads all of them but AMiner and Chameleon, whose loaders say how to lay
+out their files. Our figures come from local copies: no download has been run.
+"""
 
 import shutil
 
@@ -7,6 +11,8 @@ import torch
 from torch_geometric import datasets
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.utils import index_to_mask, to_undirected
+
+from torch_geometric_ndls.datasets import load_ogb
 
 SPLITS = ('train_mask', 'val_mask', 'test_mask')
 
@@ -33,6 +39,8 @@ def load(name, root, max_nodes=None, split=0):
         data = load_chameleon(root)
     elif name == 'ogbn-arxiv':
         data = load_arxiv(root)
+    elif name == 'ogbn-arxiv-words':  # With OGB's word vectors as features.
+        data = load_ogb('ogbn-arxiv', root)
     else:
         raise ValueError(f'Unknown data set {name!r}')
     return data if max_nodes is None else shrink(data, max_nodes)
@@ -47,6 +55,11 @@ def labelled_store(data):
 
 
 def read_arrays(path):
+    if not path.exists():
+        raise FileNotFoundError(
+            f'Neither PyG nor OGB has the graph of {path}. Lay the file out as '
+            f'{__file__} describes, or run the benchmark on the other graphs'
+        )
     return {key: torch.from_numpy(value) for key, value in np.load(path).items()}
 
 
@@ -88,7 +101,12 @@ def load_hgb(root, name, split):
 
 
 def load_aminer(root):
-    """HeCo's AMiner, which PyG does not have, with 20 labels a class."""
+    """HeCo's AMiner with 20 labels a class. PyG's `AMiner` is another graph.
+
+    Its source is `data/aminer` in github.com/liun-online/HeCo. `root/aminer.npz` holds
+    `y`, the edges `paper_author` and `paper_reference` as `[2, E]`, and `train_idx`,
+    `val_idx` and `test_idx`.
+    """
     arrays, data = read_arrays(root / 'aminer.npz'), HeteroData()
     data['paper'].update({'y': arrays['y'], 'num_nodes': len(arrays['y'])})
     for name, other in (('by', 'author'), ('cites', 'reference')):
@@ -101,14 +119,29 @@ def load_aminer(root):
 
 
 def load_chameleon(root):
-    """With the traffic and the whole bag of nouns, which PyG's copy lacks."""
+    """Chameleon with its traffic and its bag of nouns, as its authors published it.
+
+    PyG's `WikipediaNetwork` has these pages only in preprocessed forms, whose scores
+    would not compare. The source is `input` in github.com/benedekrozemberczki/MUSAE.
+    `root/chameleon.npz` holds `x`, `traffic`, `edge_index`, and as `train_idx`,
+    `val_idx` and `test_idx` the first 1,366, the next 455 and the last 456 entries of
+    `np.random.default_rng(0).permutation(2277)`.
+    """
     arrays = read_arrays(root / 'chameleon.npz')
     y, edge_index = arrays['traffic'].float().log(), arrays['edge_index'].long()
     return with_masks(Data(arrays['x'].float(), edge_index, y=y), arrays)
 
 
 def load_arxiv(root):
-    """Without its features: the citations as `indptr` and `indices`, and the years."""
+    """ogbn-arxiv without its features, from OGB's download.
+
+    A file `root/arxiv.npz` saves the download. It holds the citations as `indptr` and
+    `indices`, and `y` and `year`, by which OGB splits the papers.
+    """
+    if not (root / 'arxiv.npz').exists():
+        data = load_ogb('ogbn-arxiv', root)
+        kept = {key: data[key] for key in ('edge_index', 'y', *SPLITS)}
+        return Data(num_nodes=data.num_nodes, **kept)
     arrays = read_arrays(root / 'arxiv.npz')
     y, year = (arrays[key].long().flatten() for key in ('y', 'year'))
     citing = torch.repeat_interleave(arrays['indptr'].long().diff())
