@@ -76,6 +76,15 @@ def test_direction_counts_when_all_edges_point_to_earlier_ids():
     assert searching().fit(data).score(data) > 0.8
 
 
+def test_edges_listed_once_do_not_give_away_ids_that_are_sorted_by_class():
+    data = random_graph()
+    data.edge_index = data.edge_index.sort(dim=0).values
+    data.y = (torch.arange(600) >= 300).long()
+    part = torch.randint(3, (600,))
+    data.train_mask, data.val_mask, data.test_mask = (part == i for i in range(3))
+    assert searching().fit(data).score(data) < 0.62
+
+
 def test_repeated_edges_are_counted():
     data = random_graph()
     data.y = torch.randint(2, (600,))

@@ -16,7 +16,7 @@ from tests.estimators.problems import (
     shop,
     with_blocks,
 )
-from torch_geometric_ndls import NDLSRegressor
+from torch_geometric_ndls import NDLSRegressor, Smoother
 from torch_geometric_ndls.smoothing.aggregation import Aggregation
 
 KNOWN = {'known': 'train_mask'}
@@ -53,14 +53,28 @@ def test_new_nodes_get_the_class_of_a_full_pass(clf):
 
 
 @pytest.mark.parametrize('known', [None, 'train_mask'])
-def test_old_neighbours_change_their_predictions_for_new_nodes(known):
+def test_new_nodes_are_close_to_a_full_pass_and_need_no_old_features(known):
     data = communities(noise=4.0)
     old, new = take_out(data, 3)
     clf = fixed(label_eps=1e-9, label_hops=1, feature_eps=1e-9, feature_hops=2).fit(old)
     served, expected = clf.bind(old, known=known), clf.predict_proba(data, known=known)
     old.x.zero_()
     out = served.predict_proba(new=new)
-    torch.testing.assert_close(out, expected[-3:], atol=1e-4, rtol=0)
+    torch.testing.assert_close(out, expected[-3:], atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize('weighted', [False, True])
+def test_the_estimate_of_smoothing_is_near_the_smoothed_grown_graph(weighted):
+    data = communities(1500, noise=4.0)
+    old, new = take_out(data, 30)
+    for graph in (data, old, new) if weighted else ():
+        graph.edge_weight = 1.0 + graph.edge_index.sum(dim=0) % 3
+    truth = Smoother.from_data(data).smooth(data.x, 10)
+    old.y = Smoother.from_data(old).smooth(old.x, 10)[:, 0]
+    settings = {'feature_eps': 1e-9, 'feature_hops': 10, 'alpha': 0, 'label_eps': None}
+    model = NDLSRegressor(LinearRegression(), r=0, **settings).fit(old)
+    error = model.bind(old).predict(new=new) - truth[-30:, 0]
+    assert error.norm() < 0.25 * (truth[-30:, 0] - truth[:, 0].mean()).norm()
 
 
 @pytest.mark.parametrize('featureless', [False, True])

@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 import torch
+from torch_geometric.data import HeteroData
 
 from tests.shop import DAY, START, graph_of, shop
 from torch_geometric_ndls import (
@@ -11,8 +12,10 @@ from torch_geometric_ndls import (
     finetune,
 )
 from torch_geometric_ndls.graph.hetero import read_graph
+from torch_geometric_ndls.graph.lookup import scramble
 from torch_geometric_ndls.graph.rows import Table
 from torch_geometric_ndls.graph.time import read_times
+from torch_geometric_ndls.graph.time_rule import ruling_times
 from torch_geometric_ndls.labels.encoding import read_labels
 from torch_geometric_ndls.smoothing.labels import LabelSmoothing
 
@@ -94,3 +97,20 @@ def test_finetune_spreads_a_label_once_it_is_known():
     )
     assert too_late.equal(blind)
     assert not known.allclose(blind)
+
+
+@pytest.mark.parametrize(('by', 'horizon'), [('row', 3), ('row', 1), ('user', 3)])
+def test_a_random_split_of_overlapping_windows_is_refused(by, horizon):
+    rows = torch.arange(200)
+    user, time = rows % 20, rows // 20
+    is_train = (scramble(rows) if by == 'row' else user) % 2 == 0
+    graph = HeteroData()
+    graph['user'].num_nodes = 20
+    graph['task'].update({'time': time, 'label_time': time + horizon})
+    graph['task'].update({'train_mask': is_train, 'test_mask': ~is_train})
+    graph['task', 'of', 'user'].edge_index = torch.stack([rows, user])
+    if by == 'row' and horizon > 1:
+        with pytest.raises(ValueError, match='Split by time, or by entity'):
+            ruling_times(read_graph(graph), 'task', None)
+    else:
+        assert ruling_times(read_graph(graph), 'task', None).equal(time)

@@ -11,14 +11,14 @@ EDGES = st.lists(st.tuples(SMALL, SMALL, SMALL), min_size=1, max_size=30)
 QUERIES = st.lists(st.tuples(SMALL, st.integers(-1, 5)), min_size=1, max_size=9)
 
 
-@given(EDGES, QUERIES, st.booleans())
-def test_a_history_lists_the_latest_events_up_to_a_time(edges, queries, inclusive):
+@given(EDGES, QUERIES)
+def test_a_history_lists_the_latest_events_up_to_a_time(edges, queries):
     _, dst, time = torch.tensor(edges).T
     history = History(dst, time)
-    span = history.until(*torch.tensor(queries).T, inclusive)
+    span = history.until(*torch.tensor(queries).T)
     query, event = history.latest(span, 3)
     for place, (node, moment) in enumerate(queries):
-        past = [t for _, d, t in edges if d == node and t < moment + inclusive]
+        past = [t for _, d, t in edges if d == node and t <= moment]
         assert time[event[query == place]].tolist() == sorted(past)[-3:]
         assert (dst[event[query == place]] == node).all()
 

@@ -4,15 +4,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch_geometric.data import Data
 
+from torch_geometric_ndls.graph.hetero import NODE, read_graph
 from torch_geometric_ndls.graph.rows import Table
 from torch_geometric_ndls.graph.splits import (
-    follow_in_time,
     hold_out,
     read_split,
     rows_to_score,
-    ruling_times,
 )
+from torch_geometric_ndls.graph.time_rule import follow_in_time, ruling_times
 
 
 def table(num_rows=10, **attrs):
@@ -71,8 +72,9 @@ def test_known_rows_are_not_scored():
     ],
 )
 def test_a_time_split_is_recognised(time, expected):
-    rows = table(6, train_idx=[0, 1], val_idx=[2, 3], test_idx=[4, 5])
-    assert (ruling_times(rows, torch.tensor(time), {}) is not None) == expected
+    splits = {'train_idx': [0, 1], 'val_idx': [2, 3], 'test_idx': [4, 5]}
+    graph = read_graph(Data(num_nodes=6, time=torch.tensor(time), **splits))
+    assert (ruling_times(graph, NODE, None) is not None) == expected
 
 
 def test_later_rows_in_no_split_make_a_time_split():
@@ -90,6 +92,9 @@ def test_stray_times_do_not_hide_a_time_split_nor_does_chance_fake_one(seed):
 
 
 def test_rows_of_one_time_do_not_see_later_edges():
-    rows, time = table(train_idx=[0, 1], test_idx=[2]), torch.full((10,), 5)
-    assert ruling_times(rows, time, {'edges': torch.tensor([4, 6])}) is not None
-    assert ruling_times(rows, time, {'edges': torch.tensor([4, 5])}) is None
+    data = Data(edge_index=torch.tensor([[0, 1], [1, 2]]), num_nodes=3)
+    data.update({'time': torch.full((3,), 5), 'train_idx': [0, 1], 'test_idx': [2]})
+    data.edge_time = torch.tensor([4, 6])
+    assert ruling_times(read_graph(data), NODE, None) is not None
+    data.edge_time = torch.tensor([4, 5])
+    assert ruling_times(read_graph(data), NODE, None) is None

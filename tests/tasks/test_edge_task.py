@@ -13,6 +13,7 @@ from torch_geometric_ndls import (
     EdgeRegression,
     FineTuned,
     finetune,
+    pretrain,
     transfer_split,
 )
 from torch_geometric_ndls.sampler.batch import whole_batch
@@ -239,3 +240,49 @@ def test_ratings_that_were_shifted_for_non_links_are_refused():
     train = T.RandomLinkSplit(edge_types=RATES)(stars())[0]
     with pytest.raises(ValueError, match='neg_sampling_ratio=0'):
         finetune(small_encoder(train), train, EdgeRegression(RATES, 'edge_label'))
+
+
+def purchases(lag):
+    """Purchases whose class is the kind of a visit that came ``lag`` before each."""
+    torch.manual_seed(0)
+    count, graph = 900, HeteroData()
+    for node_type in ('user', 'item', 'page'):
+        graph[node_type].x = torch.randn(10, 2)
+    users, others = torch.randint(10, (2, count))
+    y, time = torch.randint(2, (count,)), 10 * torch.arange(count)
+    buys, visits = graph['user', 'buys', 'item'], graph['user', 'visits', 'page']
+    buys.update({'edge_index': torch.stack([users, others]), 'y': y, 'time': time})
+    buys.update({'train_mask': time < 6000, 'test_mask': time >= 6000})
+    visits.edge_index = torch.stack([users, torch.randint(10, (count,))])
+    visits.update({'edge_attr': y[:, None].float(), 'time': time - lag})
+    return graph
+
+
+@pytest.mark.parametrize(('lag', 'is_past'), [(1, True), (0, True), (-1, False)])
+def test_an_edge_hears_an_event_just_before_it_and_none_after(lag, is_past, tmp_path):
+    graph = purchases(lag)
+    task = EdgeClassification(('user', 'buys', 'item'))
+    tuned = finetune(small_encoder(graph), graph, task, max_steps=40, lr=0.02)
+    score = tuned.evaluate(graph)['roc_auc']
+    assert score > 0.95 if is_past else score < 0.62
+    tuned.save(tmp_path)
+    assert (
+        FineTuned.load(tmp_path).predict_proba(graph).equal(tuned.predict_proba(graph))
+    )
+    assert (
+        tuned.score_pairs(graph, torch.cartesian_prod(*[torch.arange(10)] * 2).T)
+        .isfinite()
+        .all()
+    )
+
+
+def test_a_pair_that_repeats_later_is_no_leak_from_the_future():
+    graph, buys = purchases(0), ('user', 'buys', 'item')
+    del graph['page'], graph['user', 'visits', 'page']
+    for store in graph.node_stores:
+        store.num_nodes = len(store.pop('x'))
+    past, graph = transfer_split(graph, buys, times=(3000, 6000, 7500))
+    with pytest.warns(UserWarning, match='no attributes'):
+        model = pretrain(past, 'user', max_steps=2)
+    tuned = finetune(model, graph, EdgeClassification(buys), max_steps=2)
+    assert tuned.evaluate(graph)['share'] == 1

@@ -315,7 +315,7 @@ def test_disjoint_links_are_trained_on_and_never_seen():
     listed = train[BUYS].edge_label_index[:, train[BUYS].edge_label > 0]
     task = LinkPrediction(BUYS)
     graph = task.setup(train, small_encoder(train))
-    assert pairs(task.edges.index[:, torch.cat(task.split)]) == pairs(listed)
+    assert pairs(task.data.index[:, torch.cat(task.split)]) == pairs(listed)
     assert pairs(graph[BUYS].edge_index) == pairs(train[BUYS].edge_index)
     tuned = tune(train)
     assert tuned.evaluate(test)['roc_auc'] > 0.8

@@ -161,7 +161,7 @@ def test_a_training_row_does_not_see_its_own_answer(name):
         task = copy.deepcopy(TASKS[name])
         visible = task.setup(graph, encoder, transductive=True)
         rows = torch.tensor([30])  # A paper, and its first authorship.
-        assert task.is_visible(task.owners(rows)).all()
+        assert task.data.is_visible(task.data.owners(rows)).all()
         batch = task.hide(whole_batch(visible), rows)
         z_dict = encoder(batch.x_dict, batch.edge_index_dict)
         return task(z_dict, batch.n_id_dict, rows).logits

@@ -15,7 +15,7 @@ from tests.tasks.problems import (
     tune,
 )
 from torch_geometric_ndls import BudgetSampler, FineTuned
-from torch_geometric_ndls.storage.encoding import encode
+from torch_geometric_ndls.storage.encoding import encode, to_bytes
 
 
 @pytest.fixture(scope='module', params=TASKS)
@@ -36,7 +36,7 @@ def test_test_rows_change_no_weight_and_no_earlier_prediction(tuned):
     cited[test] = (cited[test] + 7) % 90
     again = tune(name, other)
     assert same_weights(again, model)
-    assert encode(again.settings()) == encode(model.settings())
+    assert to_bytes(encode(again.settings())) == to_bytes(encode(model.settings()))
 
 
 def test_later_nodes_and_edges_change_no_earlier_row(tuned):

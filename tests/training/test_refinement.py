@@ -4,6 +4,7 @@ import torch
 from tests.graphs import QUICK, academic, small_encoder
 from torch_geometric_ndls import NDLSClassifier, NodeClassification, finetune
 from torch_geometric_ndls.inference import label_smoothing
+from torch_geometric_ndls.tasks.task_data import TaskData
 from torch_geometric_ndls.training import refinement
 
 
@@ -39,7 +40,7 @@ STEPS = {
         {'smooth_labels': False, 'blend': True},
     ),
     'smoothing': (refinement, 'Smoothed', {'blend': False}),
-    'calibration': (NodeClassification, 'calibrate', {'smooth_labels': False}),
+    'calibration': (TaskData, 'calibrate', {'smooth_labels': False}),
 }
 
 

@@ -40,7 +40,7 @@ from .choices import Settings, read_choices, read_estimator
 from .pipeline import FittedModel, Pipeline
 from .plan import Plan
 from .portfolio import Outcome, Portfolio
-from .preparation import open_snapshots, pose_problem, read_training_labels
+from .preparation import pose_problem, read_training_labels
 from .serving import ServedRows
 
 Eps = float | Sequence[float | None] | None
@@ -97,19 +97,20 @@ class RowEstimator(BaseEstimator):
                 of the label.
         """
         graph = read_graph(data)
-        node_type, labels = read_training_labels(graph, vars(self), self._is_regressor)
-        return self.fit_labels(graph, node_type, labels, group=group, progress=progress)
+        labelled = read_training_labels(graph, vars(self), self._is_regressor)
+        return self.fit_labels(graph, *labelled, group=group, progress=progress)
 
     def fit_labels(
         self,
         graph: CheckedGraph,
         node_type: NodeType,
         labels: Labels,
+        is_timed: bool,
         *,
         group: ProcessGroup | None = None,
         progress: bool | None = None,
     ) -> Self:
-        """Like :meth:`fit`, for labels that have been read.
+        """Like :meth:`fit`, for labels that have been read under the time rule or not.
 
         :meta private:
         """
@@ -120,8 +121,8 @@ class RowEstimator(BaseEstimator):
             training_scope(),
             progress_bar(progress, desc='NDLS', unit=' models', leave=False) as bar,
         ):
-            problem, grid = pose_problem(
-                graph, node_type, labels, params, choices, Ranks(group)
+            problem = pose_problem(
+                graph, node_type, labels, is_timed, params, choices, Ranks(group)
             )
             plan = Plan(problem, choices, estimator, self.embeddings)
             portfolio = Portfolio(plan, bar.update)
@@ -133,7 +134,7 @@ class RowEstimator(BaseEstimator):
             labels.encoding,
             plain.pipeline,
             informed and informed.pipeline,
-            grid,
+            problem.snapshots.grid,
             'float64' if is_double else 'float32',
         )
         self._report(portfolio, plain, informed)
@@ -272,14 +273,16 @@ class RowEstimator(BaseEstimator):
         if snapshots.time is not None:  # New nodes are later than all of the graph.
             with torch.no_grad(), without_autocast():
                 pipeline(view, rows, known_in(view, labels))
-        return ServedRows(self._model, pipeline, view, predictions, labels)
+        return ServedRows(self._model, pipeline, view, predictions)
 
     def _open(
         self, data: Graph, known: RowsLike | None, view: type[GraphView] = GraphView
     ) -> tuple[Snapshots, Table, Known]:
         check_is_fitted(self)
         graph = read_graph(data)
-        snapshots = open_snapshots(graph, self._model, view)
+        model = self._model
+        structure = model.plain.stages[0].own.structure
+        snapshots = Snapshots.open(graph, model.scope, model.grid, structure, view)
         table = Table.of(graph, self._model.scope.node_type)
         if known is None or len(rows := table.rows(known, 'known').unique()) == 0:
             return snapshots, table, NO_LABELS

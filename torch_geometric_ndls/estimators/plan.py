@@ -156,7 +156,7 @@ class Plan:
         labels = {'labels'} if has_room and not self.has_few_labels else set()
         whole = self.problem.snapshots.whole
         is_timed_table = self.is_timed and is_table(whole.graph, whole.node_type)
-        if is_timed_table and self.stages.history.has_events:
+        if is_timed_table and any(t.has_events for t in self.stages.history.trails):
             # Other blocks would count earlier questions, which later tables may drop.
             return (read_blocks([*blocks, 'history', *labels]),)
         if (neighborhood := self.stages.neighborhood).paths:

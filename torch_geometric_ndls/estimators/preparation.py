@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..features.neighborhood.scope import Scope
-from ..features.neighborhood.snapshots import Snapshots, split_times, view_until
+from ..features.neighborhood.snapshots import Snapshots
 from ..features.neighborhood.stage import BLOCKS
 from ..features.neighborhood.view import GraphView
 from ..graph.hetero import (
@@ -19,10 +19,10 @@ from ..graph.hetero import (
     store_name,
 )
 from ..graph.lazy import is_on_disk
-from ..graph.past import TimeGrid
 from ..graph.reverse import check_reverses
 from ..graph.rows import Table, split_attrs
 from ..graph.time import DEFAULT_TIME_ATTR
+from ..graph.time_rule import ruling_times
 from ..labels.encoding import Labels, read_labels
 from ..labels.kinds import class_weights
 from ..labels.leaks import check_no_label_copy
@@ -32,7 +32,6 @@ from ..utils.checks import check_count, check_fraction
 from ..utils.ranks import Ranks
 from .base import Problem, Run
 from .choices import Choices
-from .pipeline import FittedModel
 
 Params = Mapping[str, Any]
 
@@ -56,21 +55,23 @@ def find_labelled_type(graph: CheckedGraph, node_type: NodeType | None) -> NodeT
 
 def read_training_labels(
     graph: CheckedGraph, params: Params, regression: bool
-) -> tuple[NodeType, Labels]:
+) -> tuple[NodeType, Labels, bool]:
+    """The labelled type, its labels, and whether the time rule holds for it."""
     check_count(params['seed'], 0, 'seed')
     node_type = find_labelled_type(graph, params['node_type'])
+    time, attr = None, params['time_attr']
+    if not params['transductive']:
+        time = ruling_times(graph, node_type, attr, is_named=attr is not None)
     labels = read_labels(
         Table.of(graph, node_type),
         int(params['seed']),
         params['label_attr'],
         minus_one=params.get('minus_one'),
         regression=regression,
-        time=split_times(
-            graph, node_type, params['time_attr'], params['transductive']
-        ).get(node_type),
+        time=time,
     )
     check_relations(graph, node_type, labels, params['edge_types'])
-    return node_type, labels
+    return node_type, labels, time is not None
 
 
 def check_relations(
@@ -92,11 +93,12 @@ def pose_problem(
     graph: CheckedGraph,
     node_type: NodeType,
     labels: Labels,
+    is_timed: bool,
     params: Params,
     choices: Choices,
     ranks: Ranks,
-) -> tuple[Problem, TimeGrid | None]:
-    """The problem and, under the time rule, how its rows are grouped by time."""
+) -> Problem:
+    """Reads what the chosen blocks need of a graph."""
     check_fraction(params['r'], 'r')
     is_mapped = is_on_disk(graph[node_type].get('x'))
     if is_mapped and choices.get('feature_eps') != (None,):
@@ -116,36 +118,19 @@ def pose_problem(
         ranks,
     )
     blocks = sum(choices.get('blocks', [BLOCKS]), ())
-    times = split_times(graph, node_type, params['time_attr'], params['transductive'])
     scope = Scope.fit(
         graph,
         node_type,
         params['edge_types'],
         blocks,
         r=float(params['r']),
-        time_attr=(params['time_attr'] or DEFAULT_TIME_ATTR) if times else None,
+        time_attr=(params['time_attr'] or DEFAULT_TIME_ATTR) if is_timed else None,
         embeddings=params['embeddings'],
     )
-    graph, grid = scope.schema.read(graph), None
-    if times:
-        grid = TimeGrid.over(times[node_type][torch.cat([labels.train, labels.val])])
-    snapshots = Snapshots(graph, scope, times, grid)
-    view = snapshots.whole
-    ranks.check_same(lambda: _describe(params, view, labels))
-    if times and not is_mapped:
-        end = times[node_type][labels.train].max().item()
-        view = view_until(graph, scope, times, end)
-    return Problem(labels, snapshots, view, run), grid
-
-
-def open_snapshots(
-    graph: CheckedGraph, model: FittedModel, view: type[GraphView]
-) -> Snapshots:
-    """A graph to predict on."""
-    scope, graph = model.scope.open(graph)
-    if (structure := model.plain.stages[0].own.structure) is not None:
-        structure.check(graph)
-    return Snapshots(graph, scope, scope.times(graph), model.grid, view)
+    snapshots = Snapshots.fit(graph, scope, torch.cat([labels.train, labels.val]))
+    ranks.check_same(lambda: _describe(params, snapshots.whole, labels))
+    view = snapshots.whole if is_mapped else snapshots.until(labels.train)
+    return Problem(labels, snapshots, view, run)
 
 
 def _describe(params: Params, view: GraphView, labels: Labels) -> dict[str, object]:

@@ -3,16 +3,13 @@
 import torch
 from torch import Tensor
 
-from ..features.neighborhood.bound_view import BoundView, NeighborsView, NewNodeView
+from ..features.neighborhood.bound_view import BoundView, NewNodeView
 from ..features.neighborhood.stage import NO_LABELS
 from ..graph.hetero import Graph
-from ..graph.lookup import search_sorted
 from ..graph.new_nodes import NewNodes, Requests
 from ..graph.rows import RowsLike, Table
 from ..inference.served import Served
 from ..labels.encoding import Values
-from ..smoothing.labels import Known
-from .choices import SMOOTHED
 from .pipeline import FittedModel, Pipeline
 
 
@@ -24,7 +21,6 @@ class ServedRows(Served):
         pipeline: The one of its pipelines that answers.
         view: The graph, after the pipeline has predicted all its nodes.
         predictions: The answers for those nodes.
-        known: The labels that it has read, in the order of their rows.
     """
 
     def __init__(
@@ -33,10 +29,9 @@ class ServedRows(Served):
         pipeline: Pipeline,
         view: BoundView,
         predictions: Tensor,
-        known: Known,
     ) -> None:
         self._model, self._pipeline, self._view = model, pipeline, view
-        self._predictions, self._labels = predictions, known
+        self._predictions = predictions
         graph = view.graph
         self._table = Table.of(graph, view.node_type)
         steps = view.scope.steps
@@ -44,14 +39,7 @@ class ServedRows(Served):
         edge_types = list(dict.fromkeys(graph.edge_types + listed))
         is_timed = model.grid is not None
         self._requests = Requests.to(graph, edge_types, view.scope.schema, is_timed)
-        # New nodes change their neighbours' predictions, which smoothing brings back.
-        self._revises = (
-            pipeline.smoothing is not None
-            and model.grid is None
-            and all(stage.blocks == SMOOTHED for stage in pipeline.stages)
-            and pipeline.stages[0].own.structure is None
-        )
-        view.freeze(keep_features=self._revises)
+        view.freeze()
 
     def _known(self, rows: RowsLike | None) -> Tensor:
         return self._predictions[self._table.rows(rows)]
@@ -61,15 +49,9 @@ class ServedRows(Served):
         return self._predictions[:0] if out is None else out
 
     def _predict(self, request: NewNodes) -> Tensor:
-        node_type = self._view.node_type
-        rows = torch.arange(request.count(node_type))
-        kind = NeighborsView if self._revises else NewNodeView
-        view, known = kind(self._view, request), NO_LABELS
-        if self._revises:
-            at = search_sorted(self._labels.rows, request.old[node_type])
-            neighbors = len(rows) + (at >= 0).nonzero()[:, 0]
-            known = Known(neighbors, self._labels.targets[at[at >= 0]])
-        return self._pipeline(view, rows, known).to(self._predictions)
+        rows = torch.arange(request.count(self._view.node_type))
+        view = NewNodeView(self._view, request)
+        return self._pipeline(view, rows, NO_LABELS).to(self._predictions)
 
     def _decode(self, values: Tensor) -> Values:
         return self._model.encoding.decode(values, self._pipeline.thresholds)

@@ -16,6 +16,7 @@ from ..features.neighborhood.scope import ALONG_PATHS
 from ..features.neighborhood.stage import FeatureStage, find_gaps
 from ..graph.hetero import store_name
 from ..graph.lazy import is_on_disk
+from ..labels.leaks import are_sorted_by_label
 from ..smoothing.labels import Depth
 from .base import Problem
 from .choices import SMOOTHED, Settings
@@ -88,7 +89,10 @@ class Stages:
 
     @cached_property
     def neighborhood(self) -> Neighborhood:
-        return Neighborhood.fit(self.view, self.seed)
+        # Under the time rule, ids that follow time may well follow the labels too.
+        is_timed = self.problem.snapshots.time is not None
+        ids_tell = not is_timed and are_sorted_by_label(self.problem.labels)
+        return Neighborhood.fit(self.view, self.seed, ids_tell=ids_tell)
 
     @cached_property
     def history(self) -> HistoryBlock:

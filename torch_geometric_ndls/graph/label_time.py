@@ -6,7 +6,9 @@ from torch_geometric.data import HeteroData
 
 from .clock import just_after, never
 from .hetero import EdgeType, NodeType
+from .past import History
 from .rows import Table
+from .splits import read_splits
 from .time import LABEL_TIME, Times, read_label_time
 
 
@@ -62,6 +64,28 @@ def repeats_entities(graph: HeteroData, key: NodeType | EdgeType, times: Times) 
         return False
     only_links = all(is_distinct(rows) for rows, _ in _relations(graph, key))
     return only_links and has_late_labels(graph, key, times[key])
+
+
+def has_shared_windows(graph: HeteroData, node_type: NodeType, time: Tensor) -> bool:
+    """Whether a training label and a held-out one cover the same days of an entity."""
+    table = Table.of(graph, node_type)
+    splits = read_splits(table)
+    if LABEL_TIME not in table.attrs or 'train' not in splits:
+        return False
+    end = read_label_time(table.attrs, None, table.name)
+    side = torch.zeros_like(time, dtype=torch.long)
+    for name, rows in splits.items():
+        side[rows] = 1 if name == 'train' else -1
+    for rows, entities in _relations(graph, node_type):
+        if is_distinct(rows):
+            is_split = side[rows] != 0
+            rows, entities = rows[is_split], entities[is_split]
+            order = History(entities, time[rows]).order
+            before, after = rows[order][:-1], rows[order][1:]
+            overlaps = (entities[order].diff() == 0) & (time[after] < end[before])
+            if (overlaps & (side[before] != side[after])).any():
+                return True
+    return False
 
 
 def is_table(graph: HeteroData, node_type: NodeType) -> bool:

@@ -39,11 +39,11 @@ class History:
         self._moments, rank = time.unique(return_inverse=True)
         self._keys, self.order = self._key(nodes, rank).sort(stable=True)
 
-    def until(self, nodes: Tensor, time: Tensor, inclusive: bool = True) -> Span:
+    def until(self, nodes: Tensor, time: Tensor) -> Span:
         """The events of each node up to its time, by one binary search for each end."""
         dtype = torch.promote_types(time.dtype, self._moments.dtype)
         rank = torch.searchsorted(
-            self._moments.to(dtype), time.to(dtype).contiguous(), right=inclusive
+            self._moments.to(dtype), time.to(dtype).contiguous(), right=True
         )
         ends = self._key(nodes, 0), self._key(nodes, rank)
         return Span(*(torch.searchsorted(self._keys, keys) for keys in ends))

@@ -1,6 +1,5 @@
 """Reads the training, validation and test rows of a table."""
 
-import math
 from itertools import combinations
 from typing import NamedTuple
 
@@ -8,12 +7,8 @@ import torch
 from torch import Tensor
 
 from .rows import RowsLike, Table
-from .time import LABEL_TIME, Times
 
 HELD_OUT_SHARE = 0.2
-# Splits follow time if 55% of the pairs of rows are in order and chance cannot explain
-# it. From 75% on they do in any case, since few rows leave it open.
-_LEAST_EXCESS, _SURE_EXCESS = 0.05, 0.25
 _WORDS = {'train': 'training', 'val': 'validation', 'test': 'test'}
 
 
@@ -66,80 +61,6 @@ def rows_to_score(table: Table, split: RowsLike, known: RowsLike | None) -> Tens
     if known is not None and torch.isin(rows, table.rows(known, 'known')).any():
         raise ValueError('The rows to score overlap with the known ones')
     return rows
-
-
-def check_rows_have_times(
-    table: Table, time: Tensor | None, time_attr: str | None
-) -> None:
-    """Refuses a ``time_attr`` that the user named and that the rows lack."""
-    if time_attr is not None and time is None:
-        raise ValueError(
-            f'{table.name} has no time attribute {time_attr!r}, so nothing tells what '
-            f'its rows may see'
-        )
-
-
-def ruling_times(
-    table: Table,
-    time: Tensor | None,
-    times: Times,
-    is_expected: bool = False,
-    repeats: bool = False,
-) -> Tensor | None:
-    """The rows' times if the time rule holds for them, and else ``None``.
-
-    It holds unless the splits show that they were drawn without regard to time, and the
-    rows neither have a ``label_time`` nor repeat entities.
-
-    Args:
-        table: The rows.
-        time: Their times, if any.
-        times: All times of their graph.
-        is_expected: Whether the rule holds for rows without any split.
-        repeats: Whether the rows ask about one entity at several times.
-    """
-    if time is None or len(time) == 0:
-        return None
-    if not (is_expected or read_splits(table)):
-        return None
-    if time.min() == time.max():  # The rule can matter only if something is later.
-        has_later = any((other > time[:1]).any() for other in times.values())
-        return time if has_later else None
-    is_needed = repeats or LABEL_TIME in table.attrs
-    return time if is_needed or follow_in_time(table, time) else None
-
-
-def follow_in_time(table: Table, time: Tensor) -> bool:
-    """Whether later splits tend to hold later rows, or there is nothing to compare.
-
-    The rows in no split stand for the training split or the test split that is absent.
-    """
-    splits = read_splits(table)
-    parts = list(splits.values())
-    is_other = torch.ones_like(time, dtype=torch.bool)
-    is_other[torch.cat([time[:0].long(), *parts])] = False
-    if 'train' not in splits:
-        parts.insert(0, is_other.nonzero()[:, 0])
-    elif 'test' not in splits:
-        parts.append(is_other.nonzero()[:, 0])
-    parts = [time[rows] for rows in parts if len(rows)]
-    if len(parts) < 2:
-        return True
-    return any(
-        _tend_later(torch.cat(parts[:cut]), torch.cat(parts[cut:]))
-        for cut in range(1, len(parts))
-    )
-
-
-def _tend_later(first: Tensor, second: Tensor) -> bool:
-    """A rank test, so that a few stray times change nothing."""
-    ordered = first.sort().values
-    later = torch.searchsorted(ordered, second).sum()
-    earlier = (len(first) - torch.searchsorted(ordered, second, right=True)).sum()
-    # Under a random split, the share of pairs in order is a half, with this error.
-    error = math.sqrt((1 / len(first) + 1 / len(second)) / 12)
-    excess = min(max(3 * error, _LEAST_EXCESS), _SURE_EXCESS)
-    return bool(later > (0.5 + excess) * (later + earlier))
 
 
 def hold_out(

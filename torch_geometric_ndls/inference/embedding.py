@@ -21,13 +21,13 @@ from ..graph.hetero import (
     read_graph,
     resolve_node_type,
 )
-from ..graph.label_time import repeats_entities
 from ..graph.lazy import row_blocks
 from ..graph.lookup import DESTINATION, Incidence
 from ..graph.past import TimeGrid
 from ..graph.rows import Table
-from ..graph.splits import read_splits, ruling_times
+from ..graph.splits import read_splits
 from ..graph.time import SCALED_TIME
+from ..graph.time_rule import ruling_times
 from ..nn.encoder import Embeddings, Encoder, evaluating
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import as_encoder
@@ -125,9 +125,11 @@ def _views(
     is_expected: bool,
 ) -> Views:
     prepare, table = encoder.prepare, Table.of(graph, node_type)
-    times = {} if transductive else prepare.times(graph)
-    repeats = repeats_entities(graph, node_type, times)
-    time = ruling_times(table, times.get(node_type), times, is_expected, repeats)
+    time = None
+    if not transductive:
+        time = ruling_times(
+            graph, node_type, prepare.time_attr, is_expected=is_expected
+        )
     if time is None:
         return Views(graph, prepare)
     splits = read_splits(table)

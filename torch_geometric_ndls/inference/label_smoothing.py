@@ -16,10 +16,10 @@ from ..graph.label_time import has_late_labels
 from ..graph.schema import Schema
 from ..graph.time import up_to
 from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
-from ..tasks import Task
 from ..tasks.hiding import TIME, mark
 from ..tasks.node_task import NodeRows
 from ..tasks.targets import LabelTarget
+from ..tasks.task_data import TaskData
 from .network import NetworkPredictor
 
 EPS = 0.01
@@ -33,12 +33,12 @@ MAX_SCORES = 2**28
 MANY_COLUMNS, MAX_SCORES_OF_MANY = 1024, 2**23
 
 
-def can_smooth(task: Task) -> bool:
+def can_smooth(data: TaskData) -> bool:
     """Whether label smoothing applies to a task. If it costs too much, this warns."""
-    if not (task.target.kind and isinstance(task, NodeRows) and task.open_relations()):
+    if not (data.target.kind and isinstance(data, NodeRows) and data.open_relations()):
         return False
-    limit = MAX_SCORES if task.target.width <= MANY_COLUMNS else MAX_SCORES_OF_MANY
-    if (count := task.num_rows * task.target.width) > limit:
+    limit = MAX_SCORES if data.target.width <= MANY_COLUMNS else MAX_SCORES_OF_MANY
+    if (count := data.num_rows * data.target.width) > limit:
         warnings.warn(
             f'Label smoothing is skipped: it would hold {count:,} scores, and its '
             f'limit is {limit:,}. With smooth_labels=False it is not tried',
@@ -47,12 +47,12 @@ def can_smooth(task: Task) -> bool:
     return count <= limit
 
 
-def candidates(task: Task, known: Known) -> list[LabelSmoothing]:
+def candidates(data: TaskData, known: Known) -> list[LabelSmoothing]:
     """The settings that validation chooses among."""
     sources = [(1.0, False)]
     if len(known.rows):
         sources = [(weight, False) for weight in KNOWN_WEIGHTS]
-        if task.target.kind == 'regression':
+        if data.target.kind == 'regression':
             sources += [(weight, True) for weight in KNOWN_WEIGHTS]
     return [
         LabelSmoothing(EPS, max_hops, alpha, *source)
@@ -62,7 +62,7 @@ def candidates(task: Task, known: Known) -> list[LabelSmoothing]:
 
 def smooth_on(
     view: GraphView,
-    task: Task,
+    data: TaskData,
     settings: Sequence[LabelSmoothing],
     predictions: Tensor,
     known: Known | None = None,
@@ -73,18 +73,18 @@ def smooth_on(
     def spread(x: Tensor, depths: Sequence[Depth], key: Hashable) -> list[Tensor]:
         return view.smooth(x, depths, rows, key)
 
-    assert task.target.kind is not None
+    assert data.target.kind is not None
     if (
         known is not None
-        and task.time is not None
-        and isinstance(task.target, LabelTarget)
+        and data.time is not None
+        and isinstance(data.target, LabelTarget)
     ):
-        find = partial(has_late_labels, view.graph, view.node_type, task.time)
-        if timed_edges(view).cached('has late labels', find):
+        find = partial(has_late_labels, view.graph, view.node_type, data.time)
+        if timed_edges(view).cache('has late labels', find):
             known = known_in(view, known)
     known = known if known is not None and len(known.rows) else None
     return smooth_predictions(
-        spread, task.target.kind, settings, predictions, known, rows, view.max_columns
+        spread, data.target.kind, settings, predictions, known, rows, view.max_columns
     )
 
 
@@ -97,28 +97,28 @@ class Smoothed:
     def __init__(
         self, network: NetworkPredictor, rows: Tensor, view: type[GraphView] = GraphView
     ) -> None:
-        task = network.task
-        assert isinstance(task, NodeRows)
-        self.task, self.rows = task, rows
-        if (count := task.num_rows * task.target.width) > MAX_SCORES:
+        data = network.data
+        assert isinstance(data, NodeRows)
+        self.data, self.rows = data, rows
+        if (count := data.num_rows * data.target.width) > MAX_SCORES:
             raise ValueError(
                 f'Label smoothing would hold {4 * count / 2**30:.1f} GB of scores on '
                 f'this graph: set `tuned.smoothing = None`'
             )
-        graph, relations = task.views.visible, task.open_relations()
+        graph, relations = data.views.visible, data.open_relations()
         times = graph.collect(TIME, allow_empty=True)
         schema = Schema(time_attr=TIME if times else None)
         steps = list_steps(graph, relations)
-        scope = Scope(str(task.key(graph)), relations, steps, 0, schema)
-        self.timeline = Snapshots(graph, scope, times, task.time_grid, view)
+        scope = Scope(data.key, relations, steps, 0, schema)
+        self.timeline = Snapshots(graph, scope, data.task.time_grid, view)
 
         # Visible rows give their answers, so only those asked for need the network.
-        needed = ~task.is_visible(torch.arange(task.num_rows))
-        if task.time is not None:
-            needed &= up_to(task.time, task.time[rows].max().item())
-        needed |= mark(rows, task.num_rows)
+        needed = ~data.is_visible(torch.arange(data.num_rows))
+        if data.time is not None:
+            needed &= up_to(data.time, data.time[rows].max().item())
+        needed |= mark(rows, data.num_rows)
         self.predictions = torch.zeros(
-            task.num_rows, task.target.width, dtype=task.target.dtype
+            data.num_rows, data.target.width, dtype=data.target.dtype
         )
         for part, predictions, _ in network.chunks(needed.nonzero()[:, 0]):
             self.predictions[part] = predictions.to(self.predictions)
@@ -127,13 +127,13 @@ class Smoothed:
         self, settings: Sequence[LabelSmoothing], known: Known
     ) -> list[Tensor]:
         """The predictions of the rows under each setting."""
-        task, own = self.task, self.predictions
+        data, own = self.data, self.predictions
         results = [own[self.rows] for _ in settings]
         # A visible row's own edges are a source, and would come back to it.
-        if (free := ~task.is_visible(self.rows)).any():
+        if (free := ~data.is_visible(self.rows)).any():
             smoothed = self.timeline.gather_many(
                 self.rows[free],
-                lambda view, rows: smooth_on(view, task, settings, own, known, rows),
+                lambda view, rows: smooth_on(view, data, settings, own, known, rows),
             )
             for out, values in zip(results, smoothed, strict=True):
                 out[free] = values

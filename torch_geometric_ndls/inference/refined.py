@@ -7,13 +7,13 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from ..graph.hetero import CheckedGraph, Graph
+from ..graph.hetero import Graph
 from ..graph.rows import RowsLike
 from ..nn.encoder import Encoder
 from ..smoothing.labels import LabelSmoothing
-from ..tasks import Task
 from ..tasks.node_task import NodeRows
 from ..tasks.predictor import Chunk
+from ..tasks.task_data import TaskData
 from .label_smoothing import Smoothed
 from .network import NetworkPredictor
 from .served import Served
@@ -49,34 +49,34 @@ class Refined(NetworkPredictor):
     def __init__(
         self,
         encoder: Encoder,
-        task: Task,
-        graph: CheckedGraph,
+        data: TaskData,
         refinement: Refinement,
         row_model: RowModel | None,
         known: Tensor,
     ) -> None:
-        super().__init__(encoder, task)
-        self.graph, self.refinement = graph, refinement
-        self.row_model, self.known = row_model, known
+        super().__init__(encoder, data)
+        self.refinement = refinement
+        self.row_model = row_model
+        self.known = known
 
     def chunks(self, rows: Tensor) -> Iterator[Chunk]:
         smoothing, blend = self.refinement
-        if not (isinstance(self.task, NodeRows) and len(rows) and (smoothing or blend)):
+        if not (isinstance(self.data, NodeRows) and len(rows) and (smoothing or blend)):
             yield from super().chunks(rows)
             return
         # Read first, since bad labels are no reason to go without the row model.
-        sources = self.task.sources(self.graph, self.known)
-        network = NetworkPredictor(self.encoder, self.task)
+        sources = self.data.sources(self.known)
+        network = NetworkPredictor(self.encoder, self.data)
         other = self._row_values(rows) if blend else None
         if other is not None and blend == 1:
-            out = other.to(self.task.target.dtype)
-        elif smoothing is None or not self.task.open_relations():
+            out = other.to(self.data.target.dtype)
+        elif smoothing is None or not self.data.open_relations():
             out = network.dense(rows)
         else:
             out = Smoothed(network, rows)([smoothing], sources)[0]
         out = out if other is None else out.lerp(other.to(out), blend)
         columns = torch.arange(out.size(1))
-        for part in torch.arange(len(rows)).split(self.task.rows_per_chunk()):
+        for part in torch.arange(len(rows)).split(self.data.rows_per_chunk()):
             yield Chunk(rows[part], out[part], columns)
 
     def _row_values(self, rows: Tensor) -> Tensor | None:
@@ -84,7 +84,9 @@ class Refined(NetworkPredictor):
         if self.row_model is None:
             return None
         try:
-            return self.row_model.predict_values(self.graph, rows, self.known).cpu()
+            return self.row_model.predict_values(
+                self.data.given, rows, self.known
+            ).cpu()
         except ValueError as error:
             warnings.warn(f'{NO_BLEND}: {error}', stacklevel=2)
             return None

@@ -1,4 +1,4 @@
-"""Finds relations that state a node's label outright."""
+"""Finds what states a node's label outright: a relation, or the order of the ids."""
 
 import math
 from collections.abc import Iterable
@@ -15,6 +15,8 @@ from .metrics import indicators
 
 # A copy may have a few stale edges, but is too large to match by chance.
 _LEAST_AGREEMENT, _LEAST_BITS = 0.98, 16
+# Chance moves a correlation by so many standard errors once in 15,000 times.
+_SURE_ERRORS = 4
 
 
 def check_no_label_copy(
@@ -65,6 +67,15 @@ def find_label_copies(
         if edge_type[2 * side] == node_type != edge_type[2 - 2 * side]
         and _is_copy(graph[edge_type].edge_index, side, labels)
     ]
+
+
+def are_sorted_by_label(labels: Labels) -> bool:
+    """Whether some class or amount rises or falls with the training rows' ids."""
+    y = indicators(labels.train_targets, len(labels.encoding.classes)).double()
+    y = (y - y.nanmean(dim=0)).nan_to_num()
+    place = torch.linspace(-1, 1, len(y))[:, None]
+    correlation = torch.cosine_similarity(place, y, dim=0).abs().max()
+    return bool(correlation * math.sqrt(len(y)) > _SURE_ERRORS)
 
 
 def _is_copy(edge_index: Tensor, side: int, labels: Labels) -> bool:

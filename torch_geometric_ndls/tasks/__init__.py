@@ -8,7 +8,8 @@ from .neighbor_ranking import NeighborRanking
 from .node_task import NodeTask
 from .regression import EdgeRegression, NodeRegression
 from .targets import Target
-from .task import Scores, Task
+from .task import Task
+from .task_data import Scores
 
 __all__ = [
     'CandidateRanking',

@@ -1,17 +1,18 @@
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
 from ..graph.lookup import Groups, pair_keys
 from ..graph.rows import RowsLike, read_index
-from .edge_ranking import EdgeRanking
+from .edge_ranking import EdgeRanking, QueryData
 from .heads import distinct_seeds
 from .hiding import mark
 from .link_ranking import count_cells
+from .task_data import TaskData
 
 # A training row is ranked among about so many of its candidates.
 SAMPLED_RIVALS = 4
@@ -38,6 +39,8 @@ class CandidateRanking(EdgeRanking):
         keep: As in :class:`NeighborRanking`.
     """
 
+    _arguments = 'edge_type', 'keep', 'group_attr', 'candidates_attr'
+
     def __init__(
         self,
         edge_type: EdgeType | None = None,
@@ -48,27 +51,41 @@ class CandidateRanking(EdgeRanking):
         if (group_attr is None) == (candidates_attr is None):
             raise ValueError("Give exactly one of 'group_attr' and 'candidates_attr'")
         super().__init__(edge_type, keep)
-        self.group_attr, self.candidates_attr = group_attr, candidates_attr
+        self.group_attr = group_attr
+        self.candidates_attr = candidates_attr
+
+    def read(self, graph: CheckedGraph, prepare: PrepareGraph) -> TaskData:
+        return CandidateData(self, graph, prepare)
+
+
+class CandidateData(QueryData):
+    """A :class:`CandidateRanking` on a graph, whose rows are the queries' edges."""
+
+    task: CandidateRanking
+
+    @property
+    def num_rows(self) -> int:
+        return self.index.size(1)
 
     def owners(self, rows: Tensor) -> Tensor:
         return self.queries(rows)
 
     def rows_of(self, owners: Tensor) -> Tensor:
-        return self.edges.by_query(owners)[1].sort().values
+        return self.by_query(owners)[1].sort().values
 
-    def select(self, graph: CheckedGraph, rows: RowsLike | None) -> Tensor:
+    def select(self, rows: RowsLike | None) -> Tensor:
         """A mask or an index picks edges, and a name picks those of its nodes."""
         if isinstance(rows, str):
-            return self.rows_of(self.table(graph).rows(rows))
+            return self.rows_of(self.table.rows(rows))
         if rows is None:
             return torch.arange(self.num_rows)
         return read_index(rows, self.num_rows)
 
-    def read_answers(self, graph: CheckedGraph, rows: Tensor) -> Tensor:
+    def read_answers(self, rows: Tensor) -> Tensor:
         scored = torch.zeros_like(rows, dtype=torch.bool)
         for view, places in self.views.each(self.owners(rows)):
             row, node = self._candidates(rows[places])
-            queries, truth = self.edges.index[:, rows[places]]
+            queries, truth = self.index[:, rows[places]]
             own = pair_keys(*self.own_edges(view, queries)).sort().values
             keys = pair_keys(row, node)
             start, stop = (torch.searchsorted(own, keys + shift) for shift in (0, 1))
@@ -79,7 +96,7 @@ class CandidateRanking(EdgeRanking):
         return rows[scored]
 
     def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
-        src, dst = self.edges.index[:, rows]
+        src, dst = self.index[:, rows]
         row, node = self._candidates(rows)
         has_edge = self.counts(self.views.of(src))[1, node] > 0
         row, node = row[has_edge], node[has_edge]
@@ -100,40 +117,35 @@ class CandidateRanking(EdgeRanking):
     def rows_per_chunk(self) -> int:
         return 256
 
-    def visible_graph(self, graph: CheckedGraph, given: CheckedGraph) -> CheckedGraph:
-        visible = super().visible_graph(graph, given)
+    def visible_graph(self, graph: CheckedGraph) -> CheckedGraph:
+        visible = super().visible_graph(graph)
         dst, size = self.relation[2], self.target.width
-        self.num_rows = self.edges.index.size(1)
-        if self.group_attr is not None:
-            group = _read_ids(graph, dst, self.group_attr, size).flatten()
+        if self.task.group_attr is not None:
+            group = _read_ids(graph, dst, self.task.group_attr, size).flatten()
             if len(group) != size:
                 raise ValueError(
-                    f'{store_name(dst)}.{self.group_attr} must have one column'
+                    f'{store_name(dst)}.{self.task.group_attr} must have one column'
                 )
             alone = -1 - torch.arange(size)
             ids, self._group = group.where(group >= 0, alone).unique(
                 return_inverse=True
             )
             self._members = Groups(self._group, len(ids))
-        elif self.candidates_attr is not None:
+        elif self.task.candidates_attr is not None:
             self._rivals = _read_ids(
-                graph, self.relation, self.candidates_attr, self.num_rows
+                graph, self.relation, self.task.candidates_attr, self.num_rows
             )
             if (self._rivals >= size).any():
                 raise ValueError(
-                    f'{store_name(self.relation)}.{self.candidates_attr} holds an '
+                    f'{store_name(self.relation)}.{self.task.candidates_attr} holds an '
                     f'index past the last of the {size} {dst!r} nodes'
                 )
         return visible
 
-    def arguments(self) -> dict[str, Any]:
-        names = ('group_attr', 'candidates_attr')
-        return super().arguments() | {name: getattr(self, name) for name in names}
-
     def _candidates(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Each candidate's position in ``rows``, and its node."""
-        truth = self.edges.index[1, rows]
-        if self.group_attr is not None:
+        truth = self.index[1, rows]
+        if self.task.group_attr is not None:
             return self._members(self._group[truth])
         nodes = torch.cat([truth[:, None], self._rivals[rows]], dim=1)
         return (nodes >= 0).nonzero()[:, 0], nodes[nodes >= 0]

@@ -16,9 +16,10 @@ from ..nn.encoder import Encoder
 from ..nn.ranking import ranking_loss
 from .heads import distinct_seeds, embeddings_of
 from .hiding import TIME
-from .pairs import Edges, is_among
+from .pairs import is_among
 from .targets import Parts, Target
-from .task import ByType, Scores, Task
+from .task import Task
+from .task_data import ByType, Scores, TaskData
 from .views import View
 
 # A training batch ranks its answers among so many random nodes.
@@ -67,12 +68,10 @@ class LinkRanking(Task):
 
     where :math:`s` starts as the pre-trained scorer of the relation, and
     :math:`n_{g,c}` counts the candidate's visible edges from the other queries of a
-    group :math:`g`. Subclasses say what the rows are and which edges are hidden. By
-    default a row is a link, and every node is a candidate.
+    group :math:`g`.
     """
 
-    edges: Edges
-    relation: EdgeType
+    _arguments: tuple[str, ...] = ('edge_type',)
     # The weights w that the head starts with, one for each group of queries.
     initial_popularity: float | tuple[float, ...] = 0.5
 
@@ -80,11 +79,35 @@ class LinkRanking(Task):
         super().__init__(Ranking())
         self.edge_type = None if edge_type is None else read_edge_type(edge_type)
 
+    def build_head(self, encoder: Encoder) -> None:
+        # Pre-training scores the relation that leads into the queries.
+        scored = encoder.prepare.schema.reverses[self.edge_type or EDGE]
+        scorer = encoder.scorers.get(scored)
+        self.scorer = copy.deepcopy(scorer) or CosineScorer(encoder.channels)
+        self.popularity = Parameter(torch.tensor(self.initial_popularity))
+
+
+class RankingData(TaskData):
+    """A :class:`LinkRanking` on a graph.
+
+    Subclasses say what the rows are and which edges are hidden. By default a row is a
+    link, and every node is a candidate.
+
+    Attributes:
+        index: The links, ``[2, num_links]``, hidden ones included.
+        visible: Marks the owners that are not hidden throughout.
+    """
+
+    task: LinkRanking
+    relation: EdgeType
+    index: Tensor
+    visible: Tensor
+
     # The rows and their candidates.
 
     def queries(self, rows: Tensor) -> Tensor:
         """The source node of each row."""
-        return self.edges.index[0, rows]
+        return self.index[0, rows]
 
     def answer_edges(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Each right answer's position in ``rows``, and its place in ``edges``."""
@@ -92,14 +115,14 @@ class LinkRanking(Task):
 
     def answers_of(self, rows: Tensor, columns: Tensor) -> Tensor:
         row, ids = self.answer_edges(rows)
-        return count_cells(row, self.edges.index[1, ids], len(rows), columns) > 0
+        return count_cells(row, self.index[1, ids], len(rows), columns) > 0
 
     def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:
         src, _, dst = self.relation
         candidates = torch.arange(self.target.width)
         if sampled and len(candidates) > SAMPLED_CANDIDATES:
             rivals = torch.randint(len(candidates), (SAMPLED_CANDIDATES,))
-            answers = self.edges.index[1, self.answer_edges(rows)[1]]
+            answers = self.index[1, self.answer_edges(rows)[1]]
             candidates = torch.cat([answers, rivals])
         return distinct_seeds((src, self.queries(rows)), (dst, candidates))
 
@@ -115,17 +138,12 @@ class LinkRanking(Task):
         return max(_SCORES_PER_CHUNK // max(self.target.width, 1), 1)
 
     def is_visible(self, owners: Tensor) -> Tensor:
-        return self.edges.visible[owners]
+        return self.visible[owners]
 
     # The head.
 
-    def build_head(self, encoder: Encoder) -> None:
-        scorer = encoder.scorers.get(self._scored_relation(encoder))
-        self.scorer = copy.deepcopy(scorer) or CosineScorer(encoder.channels)
-        self.popularity = Parameter(torch.tensor(self.initial_popularity))
-
-    def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
-        rows, dst = rows.cpu(), self.relation[2]
+    def score(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
+        dst = self.relation[2]
         owners = self.owners(rows)
         columns = self.columns(rows, n_id_dict[dst].cpu())
         logits, own = self._logits(
@@ -153,7 +171,7 @@ class LinkRanking(Task):
 
     def popularity_of(self, counts: Tensor) -> Tensor:
         """What counts of the shape ``[num_groups, *]`` add to the logits."""
-        weights = self.popularity.view(-1)
+        weights = self.task.popularity.view(-1)
         popularity: Tensor = torch.tensordot(weights, counts.log1p().to(weights), 1)
         return popularity
 
@@ -164,8 +182,8 @@ class LinkRanking(Task):
 
     # What the encoder has learned.
 
-    def hand_over(self, graph: CheckedGraph, encoder: Encoder) -> None:
-        encoder.scorers[self._scored_relation(encoder)] = copy.deepcopy(self.scorer)
+    def hand_over(self, encoder: Encoder) -> None:
+        encoder.scorers[self.reverses[self.relation]] = copy.deepcopy(self.task.scorer)
         encoder.seen.add(self.views.visible, self.relation)
 
     def _find_seen(
@@ -196,7 +214,7 @@ class LinkRanking(Task):
     ) -> tuple[Tensor, Tensor]:
         """The logit and the number of visible edges of each query and column."""
         src, _, dst = self.relation
-        logits = self.scorer(
+        logits = self.task.scorer(
             embeddings_of(z_dict, n_id_dict, src, queries),
             embeddings_of(z_dict, n_id_dict, dst, columns),
         )
@@ -204,10 +222,6 @@ class LinkRanking(Task):
         counts = self.counts(view)[:, None, columns]
         others = counts - self.groups_of(queries)[:, :, None] * own
         return logits + self.popularity_of(others), own
-
-    def _scored_relation(self, encoder: Encoder) -> EdgeType:
-        """Pre-training scores the relation that leads into the queries."""
-        return encoder.prepare.schema.reverses[self.edge_type or EDGE]
 
 
 def count_cells(row: Tensor, node: Tensor, num_rows: int, columns: Tensor) -> Tensor:

@@ -3,15 +3,17 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
+from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import CheckedGraph, EdgeType
 from ..graph.lookup import DESTINATION
 from ..smoothing.labels import Known
-from .edge_ranking import EdgeRanking
+from .edge_ranking import EdgeRanking, QueryData
 from .node_task import NodeRows
 from .predictor import Predictor
+from .task_data import TaskData
 
 
-class NeighborRanking(EdgeRanking, NodeRows):
+class NeighborRanking(EdgeRanking):
     """Ranks, for each source node of a relation, all nodes of the destination type.
 
     The relation's edges are the labels, one or several per node, and the splits are
@@ -36,7 +38,14 @@ class NeighborRanking(EdgeRanking, NodeRows):
     ) -> None:
         super().__init__(edge_type, keep)
 
-    def read_answers(self, graph: CheckedGraph, rows: Tensor) -> Tensor:
+    def read(self, graph: CheckedGraph, prepare: PrepareGraph) -> TaskData:
+        return NeighborData(self, graph, prepare)
+
+
+class NeighborData(QueryData, NodeRows):
+    """A :class:`NeighborRanking` on a graph, whose rows are the queries."""
+
+    def read_answers(self, rows: Tensor) -> Tensor:
         answered: Tensor = rows[self.answer_edges(rows)[0].unique()]
         return answered
 
@@ -44,8 +53,8 @@ class NeighborRanking(EdgeRanking, NodeRows):
         return rows
 
     def answer_edges(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        row, ids = self.edges.by_query(rows)
-        node = self.edges.index[1, ids]
+        row, ids = self.by_query(rows)
+        node = self.index[1, ids]
         if (self.relation, DESTINATION) in self.hidden_relations:
             # In a symmetric relation, an edge is a label of both of its ends.
             fair = ~(self.is_visible(rows[row]) & torch.isin(node, self.held_out))
@@ -63,16 +72,16 @@ class NeighborRanking(EdgeRanking, NodeRows):
         dst, nodes = self.relation[2], torch.arange(self.target.width)
         candidates = predictor.embed(self.graph, {dst: nodes})[dst]
         popularity = self.popularity_of(self.counts(self.views.whole))
-        return lambda z: self.scorer(z, candidates) + popularity
+        return lambda z: self.task.scorer(z, candidates) + popularity
 
-    def sources(self, graph: CheckedGraph, rows: Tensor) -> Known:
-        known = self.edges.visible.index_fill(0, self.read_answers(graph, rows), True)
+    def sources(self, rows: Tensor) -> Known:
+        known = self.visible.index_fill(0, self.read_answers(rows), True)
         rows = known.nonzero()[:, 0]
         row, ids = self.answer_edges(rows)
-        if self.time is not None and self.edges.time is not None:
+        if self.time is not None and self.edge_time is not None:
             # Only what a node had at its own time is spread.
-            on_time = self.edges.time[ids] <= self.time[rows[row]]
+            on_time = self.edge_time[ids] <= self.time[rows[row]]
             row, ids = row[on_time], ids[on_time]
         shares = torch.zeros(len(rows), self.target.width)
-        shares[row, self.edges.index[1, ids]] = 1
+        shares[row, self.index[1, ids]] = 1
         return Known(rows, shares.div_(shares.sum(dim=1, keepdim=True).clamp_(min=1)))

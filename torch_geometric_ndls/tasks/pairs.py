@@ -1,7 +1,7 @@
 """Pairs of nodes: those a user asks for or lists, and those with several edges."""
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,26 +19,6 @@ from .hiding import mark
 LEAST_AGREEMENT = 0.99
 # Ratings are taken for sampled non-links in one of a million splits.
 _LEAST_CHANCE = 1e-6
-
-
-@dataclass(frozen=True)
-class Edges:
-    """What a task keeps of the relation that it predicts.
-
-    Attributes:
-        index: The pairs, ``[2, num_pairs]``, hidden ones included.
-        visible: Marks the owners that are not hidden throughout.
-    """
-
-    index: Tensor
-    visible: Tensor
-
-
-class Listed(NamedTuple):
-    """Pairs that are listed beside a relation's edges, with their attributes."""
-
-    pairs: Tensor
-    table: Table
 
 
 def read_pairs(

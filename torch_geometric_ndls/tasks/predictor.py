@@ -18,6 +18,14 @@ class Chunk(NamedTuple):
     columns: Tensor
 
 
+class Embedded(NamedTuple):
+    """The arguments of :meth:`Task.forward` for some rows."""
+
+    z_dict: dict[NodeType, Tensor]
+    n_id_dict: dict[NodeType, Tensor]
+    rows: Tensor
+
+
 class Predictor(Protocol):
     """Predicts exactly, from every neighbour, on the graph that a task is attached to.
 
@@ -33,6 +41,12 @@ class Predictor(Protocol):
 
     def graphs(self, owners: Tensor) -> Iterator[tuple[HeteroData, Tensor]]:
         """Prepared graphs, each with the positions of the owners to embed on it."""
+
+    def embedded(self, rows: Tensor) -> Iterator[Embedded]:
+        """Distinct rows in parts, in any order, each with the embeddings it needs."""
+
+    def chunk(self, part: Embedded) -> Chunk:
+        """The network's predictions of such a part."""
 
     def chunks(self, rows: Tensor) -> Iterator[Chunk]:
         """The predictions of distinct rows, in any order."""

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import Module
 
+from ..storage.encoding import stored
 from .link_filters import History, LinkFilters
 
 # The scores that are held at once, and the most sources that they belong to.
@@ -117,6 +118,7 @@ class Terms:
         return torch.einsum('sd,scd->sc', own, others[self.destinations])
 
 
+@stored('link_mix')
 @dataclass(frozen=True)
 class Mix:
     r"""The weights in the score of a link to a destination of degree :math:`d`:

@@ -1,49 +1,37 @@
-import warnings
-from abc import abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, TypeVar, cast
 
-import torch
 from torch import Tensor
 from torch.nn import Module
+from torch_geometric.data import Data, HeteroData
 
 from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import (
     CheckedGraph,
     Graph,
-    NodeType,
+    as_homogeneous,
     read_graph,
     to_user,
 )
-from ..graph.label_time import repeats_entities
-from ..graph.lookup import locate
+from ..graph.lookup import Incidence
 from ..graph.past import TimeGrid
-from ..graph.rows import RowsLike
-from ..graph.splits import Split, rows_to_score, ruling_times
-from ..graph.time import row_times
+from ..graph.splits import Split
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
-from ..smoothing.labels import Known
-from .leaks import find_later_input
-from .predictor import Chunk, Predictor
-from .targets import Parts, Target
-from .task_graph import TaskGraph
+from ..sampler.batch import read_batch, sample_batch
+from ..sampler.budget import BudgetSampler
+from ..storage.encoding import comparable
+from .hiding import EdgeIds
+from .predictor import Chunk
+from .targets import Target
+from .task_data import ByType, Scores, TaskData
 
-ByType = Mapping[NodeType, Tensor]
-
-# How often training goes without known labels, so that a model does well without any.
-LABEL_DROPOUT = 0.25
-
-
-class Scores(NamedTuple):
-    """Logits, ``[num_rows, num_columns]``, and each column's place in the classes."""
-
-    logits: Tensor
-    columns: Tensor
+G = TypeVar('G', bound=Graph)
 
 
-class Task(TaskGraph):
+class Task(Module, ABC):
     """The base of all fine-tuning tasks: a target, a head, and the edges to hide.
 
     For a task of your own, give a :class:`Target` to :class:`NodeTask` or
@@ -68,11 +56,19 @@ class Task(TaskGraph):
         split: The training and validation rows, after :meth:`setup`.
         num_rows: The number of rows that can be predicted.
         time_grid: Groups the rows by time. ``None`` if they see the whole graph.
+        data: All that it has read of the graph, after :meth:`setup`.
     """
 
-    split: Split
+    data: TaskData
+    time_grid: TimeGrid | None = None
+
     # The passes over the training rows that a default run makes.
     epochs: float = 20
+    # The attributes that a save holds: those for the constructor, and the fitted ones.
+    _arguments: tuple[str, ...] = ()
+    _fitted: tuple[str, ...] = ()
+    # Models of format 1 group visible rows by their numbers, not by `fold_keys`.
+    folds_by_number = False
 
     def __init__(self, target: Target) -> None:
         super().__init__()
@@ -96,18 +92,53 @@ class Task(TaskGraph):
         """
         graph = read_graph(data)
         encoder = as_encoder(encoder, graph)
-        self.read_splits(graph, encoder.prepare, seed, transductive)
-        self.start(graph, encoder)
-        return to_user(self.graph, like=data)
+        self.data = self.read(graph, encoder.prepare)
+        self.data.read_splits(seed, transductive)
+        self.data.start(encoder)
+        return to_user(self.data.graph, like=data)
+
+    @property
+    def split(self) -> Split:
+        return self.data.split
+
+    @property
+    def num_rows(self) -> int:
+        return self.data.num_rows
 
     @property
     def monitor(self) -> str:
         """The metric that validation chooses by."""
         return self.target.monitor
 
+    def groups(self, rows: Tensor) -> list[Tensor]:
+        """Divides ``rows`` into those that see the same graph, from early to late."""
+        return [rows[at] for at in self.data.views.groups(self.data.owners(rows))]
+
+    def sample(self, sampler: BudgetSampler, rows: Tensor) -> HeteroData:
+        """Samples all that ``rows`` need, candidates too, and applies :meth:`hide`."""
+        view = self.data.views.of(owners := self.data.owners(rows))
+        if view.cut_off is not None:
+            sampler = view.sampler(sampler.width, sampler.depth)
+        batch = sample_batch(view.graph, sampler, self.data.seeds(rows))
+        return view.hide(batch, self.hidden_edges(view.incidence, owners))
+
+    def hide(self, batch: G, rows: Tensor) -> G:
+        """Returns a CPU batch of the prepared graph without what gives ``rows`` away.
+
+        Derived features lose those edges too, and repeated nodes are merged.
+        """
+        view = self.data.views.of(owners := self.data.owners(rows.cpu()))
+        hidden = self.hidden_edges(view.incidence, owners)
+        out = view.hide(view.restrict(read_batch(batch)), hidden)
+        return cast(G, as_homogeneous(out) if isinstance(batch, Data) else out)
+
+    def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
+        """Scores ``rows`` from embeddings and the node ids that they belong to."""
+        return self.data.score(z_dict, n_id_dict, rows.cpu())
+
     def loss(self, scores: Scores, rows: Tensor) -> Tensor:
         """The mean loss of training or validation rows."""
-        y = self.target.encode(self.answers_of(rows.cpu(), scores.columns))
+        y = self.target.encode(self.data.answers_of(rows.cpu(), scores.columns))
         return self.target.loss(scores.logits.float(), y.to(scores.logits.device))
 
     def probabilities(self, scores: Scores) -> Tensor:
@@ -117,117 +148,57 @@ class Task(TaskGraph):
     def metrics(self, scores: Scores, rows: Tensor) -> dict[str, float]:
         """The task's standard metrics on training or validation rows."""
         chunk = Chunk(rows.cpu(), self.probabilities(scores), scores.columns)
-        return self.target.measure(self.with_answers([chunk]))
+        return self.target.measure(self.data.with_answers([chunk]))
 
-    # What is predicted.
+    def visible_graph(self, graph: CheckedGraph, given: CheckedGraph) -> CheckedGraph:
+        """``graph`` without the edges that stay hidden. Extend it to hide more.
 
-    def fit(self, graph: CheckedGraph, seed: int, time: Tensor | None) -> Split:
-        """Splits the owners and fits the target. ``time`` is theirs, under its rule."""
-        return self.target.fit(self.table(graph), seed, time)
+        It is the user's graph, ``given``, with reverses. Read no label here but those
+        of the rows in ``self.data.known``.
+        """
+        return self.data.visible_graph(graph)
 
-    def read_answers(self, graph: CheckedGraph, rows: Tensor) -> Tensor:
-        """Reads the answers of these rows alone, and returns those that have one."""
-        self.answers = Known(*self.target.read(self.table(graph), rows))
-        return self.answers.rows
+    def hidden_edges(self, incidence: Incidence, owners: Tensor) -> EdgeIds:
+        """By relation, the distinct ids of the edges that give some rows away."""
+        return self.data.hidden_edges(incidence, owners)
 
-    def answers_of(self, rows: Tensor, columns: Tensor) -> Tensor:
-        """The answers that were read, as the target takes them."""
-        at = locate(self.answers.rows, rows)
-        if (at < 0).any():
-            raise ValueError('Only labelled training and validation rows have targets')
-        return self.answers.targets[at]
-
-    def with_answers(self, chunks: Iterable[Chunk]) -> Parts:
-        return ((c.predictions, self.answers_of(c.rows, c.columns)) for c in chunks)
-
-    # The head.
+    @abstractmethod
+    def read(self, graph: CheckedGraph, prepare: PrepareGraph) -> TaskData:
+        """This task on a graph."""
 
     @abstractmethod
     def build_head(self, encoder: Encoder) -> None:
         """Creates the parameters."""
 
-    @abstractmethod
-    def forward(self, z_dict: ByType, n_id_dict: ByType, rows: Tensor) -> Scores:
-        """Scores ``rows`` from embeddings and the node ids that they belong to."""
+    def settings(self) -> dict[str, Any]:
+        """All that a save holds of it, apart from the weights."""
+        fitted = {name: getattr(self, name) for name in self._fitted}
+        return {
+            'task': type(self).__name__,
+            'arguments': {name: getattr(self, name) for name in self._arguments},
+            'fitted': self.target.fitted() | fitted,
+            'time_grid': self.time_grid and asdict(self.time_grid),
+            'folds_by_number': self.folds_by_number,
+        }
 
-    def rows_per_chunk(self) -> int:
-        """How many rows to score at once."""
-        return 2**14
+    def restore(self, settings: Mapping[str, Any]) -> None:
+        """Takes on what :meth:`settings` held after fitting.
 
-    def find_leak(
-        self, graph: CheckedGraph, encoder: Encoder, owners: Tensor
-    ) -> str | None:
-        """Says so if the encoder was trained on what ``owners`` may not see."""
-        return (
-            None
-            if self.time is None
-            else find_later_input(graph, encoder, self.time[owners])
-        )
-
-    # The steps of finetune() and FineTuned.
-
-    def read_splits(
-        self, graph: CheckedGraph, prepare: PrepareGraph, seed: int, transductive: bool
-    ) -> None:
-        """The half of :meth:`setup` that needs no encoder."""
-        self.prepare = prepare
-        times = {} if transductive else prepare.times(graph)
-        time = row_times(graph, self.key(graph), times)
-        repeats = repeats_entities(graph, self.key(graph), times)
-        time = ruling_times(self.table(graph), time, times, repeats=repeats)
-        self.split = self.fit(graph, seed, time)
-        self.time_grid = None if time is None else TimeGrid.for_split(time, *self.split)
-        self.attach(graph, prepare, *self.split)
-
-    def start(self, graph: CheckedGraph, encoder: Encoder) -> None:
-        """The other half."""
-        if encoder.prepare.schema.reverses != self.reverses:
-            self.attach(graph, encoder.prepare, *self.split)
-        self.prepare = encoder.prepare
-        self.views = replace(self.views, prepare=encoder.prepare)
-        parts = [self.rows_of(owners) for owners in self.split]
-        answered = self.read_answers(graph, torch.cat(parts))
-        self.split = Split(*(rows[torch.isin(rows, answered)] for rows in parts))
-        if len(self.split.train) == 0:
-            raise ValueError(f'No row of the training split has an answer for {self}')
-        if leak := self.find_leak(graph, encoder, self.held_out):
-            warnings.warn(f'{leak} evaluate() will refuse these rows.', stacklevel=3)
-        self.build_head(encoder)
-
-    def hand_over(self, graph: CheckedGraph, encoder: Encoder) -> None:
-        """Leaves with the trained encoder what a further fine-tuning must know."""
-
-    def calibrate(self, predictor: Predictor) -> None:
-        """Makes the last choices on the validation rows, once all else is fitted."""
-        if len(self.split.val):
-            self.target.calibrate(self.with_answers(predictor.chunks(self.split.val)))
-
-    def evaluate(
-        self, predictor: Predictor, graph: CheckedGraph, split: RowsLike
-    ) -> dict[str, float]:
-        """The metrics on a split, and the ``share`` of it that was scored."""
-        owners = rows_to_score(self.table(graph), split, self.known)
-        rows = self.rows_of(owners)
-        scored = self.read_answers(graph, rows)
-        if len(scored) == 0:
-            raise ValueError(f'No row of the split {split!r} has an answer for {self}')
-        if leak := self.find_leak(graph, predictor.encoder, self.owners(scored)):
-            raise ValueError(leak)
-        metrics = self.target.measure(self.with_answers(predictor.chunks(scored)))
-        return {**metrics, 'share': len(scored) / len(rows)}
-
-    def arguments(self) -> dict[str, Any]:
-        """The constructor's arguments, as JSON values."""
-        return {}
-
-    def fitted(self) -> dict[str, Any]:
-        """What fitting learned apart from the weights, as JSON values."""
-        return self.target.fitted()
-
-    def restore(self, fitted: Mapping[str, Any]) -> None:
-        """The inverse of :meth:`fitted`."""
+        Raises:
+            ValueError: If those are the settings of a task with other arguments.
+        """
+        saved = settings['arguments']
+        own = {name: getattr(self, name) for name in self._arguments}
+        if comparable(own) != comparable(saved):
+            raise ValueError(
+                f'The model was saved with a {settings["task"]} of {saved}, not {self}'
+            )
+        fitted = settings['fitted']
         self.target.restore(fitted)
+        vars(self).update({name: fitted[name] for name in fitted.keys() & self._fitted})
+        self.time_grid = settings['time_grid'] and TimeGrid(**settings['time_grid'])
+        self.folds_by_number = settings['folds_by_number']
 
     def extra_repr(self) -> str:
-        given = {k: v for k, v in self.arguments().items() if v is not None}
-        return ', '.join(f'{name}={value!r}' for name, value in given.items())
+        given = {name: getattr(self, name) for name in self._arguments}
+        return ', '.join(f'{k}={v!r}' for k, v in given.items() if v is not None)

@@ -3,7 +3,7 @@
 from typing import Self
 
 from ..features.encoder.prepare import PrepareGraph
-from ..graph.hetero import EdgeType, Graph, read_graph
+from ..graph.hetero import EdgeType, Graph, read_graph, resolve_edge_type
 from ..graph.reverse import check_reverses
 from ..inference.network import NetworkPredictor
 from ..nn.no_network import NoNetwork
@@ -52,13 +52,14 @@ class FilterRecommender(FineTuned):
         checked = read_graph(graph)
         check_reverses(checked)
         # Without features, an input stage would only fit a projection that none reads.
-        has_features = 'x' in checked[task.key(checked)[2]]
+        has_features = 'x' in checked[resolve_edge_type(checked, task.edge_type)[2]]
         prepare = PrepareGraph(time_attr, [], input_stage=has_features)
         with training_scope(), seeded(seed):
             encoder = NoNetwork(prepare.fit(checked))
-            task.read_splits(checked, encoder.prepare, seed, transductive)
-            task.start(checked, encoder)
-            task.calibrate(NetworkPredictor(encoder, task))
-        task.hand_over(checked, encoder)
-        task.detach()
+            data = task.data = task.read(checked, encoder.prepare)
+            data.read_splits(seed, transductive)
+            data.start(encoder)
+            data.calibrate(NetworkPredictor(encoder, data))
+        data.hand_over(encoder)
+        del task.data
         return cls(encoder, task).eval()

@@ -1,7 +1,6 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +9,7 @@ from torch import Tensor
 
 from .. import tasks
 from ..estimators import NDLSClassifier, NDLSRegressor
-from ..graph.hetero import CheckedGraph, Graph, graph_device, read_graph
-from ..graph.past import TimeGrid
+from ..graph.hetero import Graph, graph_device, read_graph
 from ..graph.rows import RowsLike
 from ..inference.refined import Refined, Refinement
 from ..inference.served_network import ServedNetwork
@@ -20,9 +18,9 @@ from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
 from ..objectives.encoder_model import EncoderModel
 from ..smoothing.labels import LabelSmoothing
-from ..storage.encoding import comparable
 from ..tasks import Task
 from ..tasks.predictor import Chunk
+from ..tasks.task_data import TaskData
 from ..utils.seeding import without_autocast
 from .refinement import RowModel
 from .task_batches import TaskBatches
@@ -78,7 +76,7 @@ class FineTuned(EncoderModel):
                 predictions = task.probabilities(scores)
                 chunks.append(Chunk(batch.rows, predictions, scores.columns))
         figures = {}
-        if parts := list(task.with_answers(chunks)):
+        if parts := list(task.data.with_answers(chunks)):
             figures = task.target.measure(parts) | {'score': task.target.score(parts)}
         loss = torch.stack(losses).mean()
         return {'loss': loss} | {
@@ -93,10 +91,8 @@ class FineTuned(EncoderModel):
         A ranking task returns the best node, or -1 if there is no candidate.
         """
         with self._predictor(graph, known) as predictor:
-            task = predictor.task
-            index, place = task.select(predictor.graph, rows).unique(
-                return_inverse=True
-            )
+            task = predictor.data.task
+            index, place = predictor.data.select(rows).unique(return_inverse=True)
             empty = torch.empty(0, task.target.width, dtype=task.target.dtype)
             none = Chunk(index[:0], empty, index[:0])
             done: list[Tensor] = []
@@ -118,7 +114,7 @@ class FineTuned(EncoderModel):
         For :class:`CandidateRanking` the matrix is sparse.
         """
         with self._predictor(graph, known) as predictor:
-            rows = predictor.task.select(predictor.graph, rows)
+            rows = predictor.data.select(rows)
             return predictor.probabilities(rows).to(graph_device(graph))
 
     def evaluate(
@@ -131,7 +127,7 @@ class FineTuned(EncoderModel):
                 rows, or if the encoder was trained on its answers.
         """
         with self._predictor(graph, known) as predictor:
-            return predictor.task.evaluate(predictor, predictor.graph, split)
+            return predictor.data.evaluate(predictor, split)
 
     def score_pairs(
         self, graph: Graph, edge_label_index: Tensor, known: RowsLike | None = None
@@ -148,7 +144,7 @@ class FineTuned(EncoderModel):
             :meth:`predict` in regression; or a score for each pair in a ranking task.
         """
         with self._predictor(graph, known) as predictor:
-            scores = predictor.score_pairs(edge_label_index)
+            scores = predictor.data.score_pairs(predictor, edge_label_index)
         return scores.to(graph_device(graph))
 
     def recommend(
@@ -187,13 +183,11 @@ class FineTuned(EncoderModel):
         links it has ``recommend(k, rows)`` and ``score_pairs(edge_label_index)``. It
         holds a copy of this model, and threads may share it.
         """
-        with self._predictor(graph, known) as predictor:
-            return ServedNetwork(predictor, graph_device(graph))
+        with torch.no_grad(), without_autocast():
+            return ServedNetwork(self._on(graph, known), graph_device(graph))
 
-    def refined(
-        self, encoder: Encoder, task: Task, graph: CheckedGraph, known: Tensor
-    ) -> Refined:
-        """The whole model on the graph that ``task`` is attached to."""
+    def refined(self, encoder: Encoder, data: TaskData, known: Tensor) -> Refined:
+        """The whole model on a graph, reading the labels of the ``known`` rows."""
         smoothing, blend = self.smoothing, self.blend
         if len(known):
             smoothing, blend = self.known_smoothing, self.known_blend
@@ -201,16 +195,10 @@ class FineTuned(EncoderModel):
         if self.smoothing is not None:
             smoothing = smoothing if smoothing and smoothing.max_hops else None
             refinement = Refinement(smoothing, blend if self.row_model else 0.0)
-        return Refined(encoder, task, graph, refinement, self.row_model, known)
+        return Refined(encoder, data, refinement, self.row_model, known)
 
     def settings(self) -> dict[str, Any]:
-        grid = self.task.time_grid
-        return {
-            'task': type(self.task).__name__,
-            'arguments': self.task.arguments(),
-            'fitted': self.task.fitted(),
-            'time_grid': grid and asdict(grid),
-            'folds_by_number': self.task.folds_by_number,
+        return self.task.settings() | {
             'smoothing': [self.smoothing, self.known_smoothing],
             'blend': [self.blend, self.known_blend],
         }
@@ -227,9 +215,7 @@ class FineTuned(EncoderModel):
         **parts: Any,
     ) -> Self:
         task = _task_to_load(settings, parts.get('task'))
-        task.restore(settings['fitted'])
-        task.time_grid = settings['time_grid'] and TimeGrid(**settings['time_grid'])
-        task.folds_by_number = settings['folds_by_number']
+        task.restore(settings)
         task.build_head(encoder)
         model = cls(encoder, task)
         model.smoothing, model.known_smoothing = (
@@ -241,18 +227,23 @@ class FineTuned(EncoderModel):
             model.row_model = kind.from_fields(**tensors['row_model'])
         return model
 
-    @contextmanager
-    def _predictor(self, data: Graph, known: RowsLike | None) -> Iterator[Refined]:
-        """One prediction on one graph, which leaves the model as it is."""
-        graph = read_graph(data)
-        graph = self.prepare.schema.read_times(graph)
-        encoder = as_encoder(self.encoder, graph).adapted(graph)
+    def _on(self, graph: Graph, known: RowsLike | None) -> Refined:
+        """A copy of the model on one graph."""
+        checked = read_graph(graph)
+        encoder = as_encoder(self.encoder, checked).adapted(checked)
         task = copy.deepcopy(self.task).eval()
+        data = task.data = task.read(checked, encoder.prepare)
         none = torch.empty(0, dtype=torch.long)
-        rows = none if known is None else task.table(graph).rows(known, 'known')
+        data.attach(none if known is None else data.table.rows(known, 'known'), none)
+        return self.refined(encoder.eval(), data, data.known)
+
+    @contextmanager
+    def _predictor(self, graph: Graph, known: RowsLike | None) -> Iterator[Refined]:
+        """:meth:`_on` for one call."""
         with torch.no_grad(), without_autocast():
-            task.attach(graph, encoder.prepare, rows, none)
-            yield self.refined(encoder.eval(), task, graph, task.known)
+            predictor = self._on(graph, known)
+            yield predictor
+        del predictor.data.task.data  # The two refer to each other, and hold the graph.
 
 
 def _task_to_load(settings: dict[str, Any], given: Task | None) -> Task:
@@ -267,8 +258,4 @@ def _task_to_load(settings: dict[str, Any], given: Task | None) -> Task:
         return task
     if not isinstance(given, Task):
         raise ValueError(f"'task' must be a task (got {given!r})")
-    if comparable(given.arguments()) != comparable(settings['arguments']):
-        raise ValueError(
-            f'The model was saved with a {name} of {settings["arguments"]}, not {given}'
-        )
     return copy.deepcopy(given)

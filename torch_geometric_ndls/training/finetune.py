@@ -5,16 +5,14 @@ from dataclasses import replace
 import torch
 from torch.nn import Module
 
-from ..graph.hetero import CheckedGraph, Graph, read_graph
-from ..graph.lookup import Incidence
-from ..graph.splits import check_rows_have_times
-from ..graph.time import row_times
+from ..graph.hetero import Graph, read_graph
 from ..inference.label_smoothing import NO_HOPS
 from ..inference.network import NetworkPredictor
 from ..nn.encoder import Encoder
 from ..nn.module_encoder import as_encoder
 from ..storage.folder import PathLike
 from ..tasks import Task
+from ..tasks.task_data import TaskData
 from ..utils.seeding import seeded, training_scope
 from .batching import Sampling, default_steps
 from .checkpoint import encoder_to_resume
@@ -121,13 +119,10 @@ def finetune(
         begun, old_run = encoder_to_resume(FineTuned, checkpoint_dir, encoder)
         given = as_encoder(begun or encoder, checked, time_attr, copy=True, refit=True)
         given = given.adapted(checked, time_attr)
-        checked = given.prepare.schema.read_times(checked)
-        if not transductive:
-            time = row_times(checked, task.key(checked), given.prepare.times(checked))
-            check_rows_have_times(task.table(checked), time, time_attr)
-        task.read_splits(checked, given.prepare, seed, transductive)
-        model = FineTuned(_encoder_to_train(given, checked, task), task)
-        task.start(checked, model.encoder)
+        data = task.data = task.read(checked, given.prepare)
+        data.read_splits(seed, transductive, time_attr is not None, not old_run)
+        model = FineTuned(_encoder_to_train(given, data), task)
+        data.start(model.encoder)
         loader = TaskLoader(task, sampling, seed)
 
     if max_steps is None:
@@ -147,7 +142,7 @@ def finetune(
         for parameter in trainable:
             parameter.requires_grad_()
         blended = smooth_labels if blend is None else blend
-        _refine(model, checked, smooth_labels, blended, seed)
+        _refine(model, smooth_labels, blended, seed)
 
     trainer.fit(
         model,
@@ -157,35 +152,33 @@ def finetune(
         identity=lambda: {**loader.identity(), 'freeze_encoder': freeze_encoder},
         finish=finish,
     )
-    task.detach()
+    del task.data
     return model
 
 
-def _encoder_to_train(given: Encoder, graph: CheckedGraph, task: Task) -> Encoder:
+def _encoder_to_train(given: Encoder, data: TaskData) -> Encoder:
     """Its scales come from what is visible up to the last validation row."""
-    time = None if task.time is None else task.time[torch.cat(task.split)]
-    visible = task.views.until(time, graph.edge_types)
-    encoder = given.fitted_to(visible, whole=graph)
-    if task.hidden_edges(Incidence(task.views.visible), task.known[:0]):
+    time = None if data.time is None else data.time[torch.cat(data.split)]
+    visible = data.views.until(time, data.given.edge_types)
+    encoder = given.fitted_to(visible, whole=data.given)
+    if data.hides_edges(data.views.visible):
         # It reaches too far for a batch to hide its rows' edges from it.
         encoder.prepare = encoder.prepare.with_closed_form(None)
-    for edge_type, labels in task.views.edge_labels.items():
+    for edge_type, labels in data.views.edge_labels.items():
         encoder = encoder.with_edge_labels(edge_type, labels.size(1))
     return encoder
 
 
-def _refine(
-    model: FineTuned, graph: CheckedGraph, smooth: bool, blend: bool, seed: int
-) -> None:
+def _refine(model: FineTuned, smooth: bool, blend: bool, seed: int) -> None:
     """Fits all that comes after the network."""
-    encoder, task = model.encoder, model.task
-    row_model = fit_row_model(task, graph, seed) if blend else None
+    encoder, data = model.encoder, model.task.data
+    row_model = fit_row_model(data, seed) if blend else None
     with (
         seeded(seed),
         unless_out_of_memory('The network is neither smoothed nor blended'),
     ):
         blind, known = choose_refinements(
-            NetworkPredictor(encoder, task), graph, smooth, row_model
+            NetworkPredictor(encoder, data), smooth, row_model
         )
         model.smoothing, model.blend = blind
         model.known_smoothing, model.known_blend = known
@@ -196,5 +189,5 @@ def _refine(
         seeded(seed),
         unless_out_of_memory('The last choices on validation are not made'),
     ):
-        task.calibrate(model.refined(encoder, task, graph, task.known[:0]))
-    task.hand_over(graph, encoder)
+        data.calibrate(model.refined(encoder, data, data.known[:0]))
+    data.hand_over(encoder)

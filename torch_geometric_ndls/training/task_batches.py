@@ -13,8 +13,8 @@ from ..features.encoder.schema import KNOWN_LABEL
 from ..graph.hetero import NodeType
 from ..graph.time import SCALED_TIME
 from ..sampler.budget import BudgetSampler
-from ..tasks import EdgeTask, Task
-from ..tasks.task import LABEL_DROPOUT
+from ..tasks import Task
+from ..tasks.edge_data import LABEL_DROPOUT, EdgeData
 from ..utils.digest import digest
 from .batching import Sampling, ShuffledRows, even_parts
 from .checkpoint import fingerprint
@@ -62,7 +62,7 @@ class TaskLoader:
     def __init__(self, task: Task, sampling: Sampling, seed: int) -> None:
         self.task, self.sampling = task, sampling
         train, size = task.split.train, sampling.batch_size
-        if task.is_visible(task.owners(train)).any():
+        if task.data.is_visible(task.data.owners(train)).any():
             # A batch hides its edges: leave most visible.
             size = min(size, max(len(train) // 4, 1))
         self.groups = [ShuffledRows(rows, size, seed) for rows in task.groups(train)]
@@ -87,23 +87,23 @@ class TaskLoader:
         return [TaskBatches(map(self._make, parts))]
 
     def identity(self) -> dict[str, Any]:
-        task = self.task
+        data = self.task.data
         own = {}
-        if isinstance(task, EdgeTask) and task.feature_attr is not None:
-            own[task.feature_attr] = digest(task.edges.features)
+        if isinstance(data, EdgeData) and data.task.feature_attr is not None:
+            own[data.task.feature_attr] = digest(data.features)
         return {
             **own,
             **vars(self.sampling),
-            **fingerprint(task.graph, ('x', 'edge_index', SCALED_TIME)),
-            'the splits': digest(*task.split),
-            'the labels': digest(*task.answers),
-            'class_weight': repr(task.target.options().get('class_weight')),
+            **fingerprint(data.graph, ('x', 'edge_index', SCALED_TIME)),
+            'the splits': digest(*data.split),
+            'the labels': digest(*data.answers),
+            'class_weight': repr(data.target.options().get('class_weight')),
         }
 
     def _priorities(self, rows: Tensor) -> Tensor:
         """Random, but such that a sample has some rows of a rare class."""
         priority = torch.rand(len(rows))
-        classes = self.task.answers_of(rows, rows[:0])
+        classes = self.task.data.answers_of(rows, rows[:0])
         if classes.dim() == 1:
             _, which, counts = classes.unique(return_inverse=True, return_counts=True)
             least = MAX_VAL_ROWS / (16 * len(counts))
@@ -111,7 +111,7 @@ class TaskLoader:
         return priority
 
     def _sampler(self, rows: Tensor) -> BudgetSampler:
-        view = self.task.views.of(self.task.owners(rows))
+        view = self.task.data.views.of(self.task.data.owners(rows))
         return view.sampler(self.sampling.width, self.sampling.depth)
 
     def _make(self, rows: Tensor) -> TaskBatch:

@@ -21,8 +21,6 @@ from ..features.neighborhood.scope import Scope
 from ..features.neighborhood.snapshots import (
     Snapshots,
     known_in,
-    split_times,
-    view_until,
 )
 from ..features.neighborhood.stage import (
     NO_LABELS,
@@ -43,6 +41,7 @@ from ..graph.hetero import (
 from ..graph.past import TimeGrid
 from ..graph.rows import Table, split_attrs
 from ..graph.time import DEFAULT_TIME_ATTR
+from ..graph.time_rule import ruling_times
 from ..labels.encoding import MinusOne, read_labels
 from ..smoothing.labels import Known
 from ..utils import checks
@@ -188,17 +187,16 @@ class NeighborhoodFeatures(BaseTransform):
         self, graph: CheckedGraph, node_type: NodeType, make: MakeColumns
     ) -> _Fitted:
         table = Table.of(graph, node_type)
-        times = split_times(graph, node_type, self.time_attr, self.transductive)
-        time_attr = (self.time_attr or DEFAULT_TIME_ATTR) if times else None
+        attr = self.time_attr
+        is_timed = not self.transductive and (
+            ruling_times(graph, node_type, attr, is_named=attr is not None) is not None
+        )
+        attr = (attr or DEFAULT_TIME_ATTR) if is_timed else None
         read = [*read_blocks(self.blocks), *(['labels'] if self.known else [])]
-        scope = Scope.fit(graph, node_type, self.edge_types, read, time_attr=time_attr)
-        graph = scope.schema.read(graph)
-        view, grid = GraphView(graph, scope), None
-        if times:
-            train = table.split('train')
-            time = times[node_type][table.rows(train)]
-            grid = TimeGrid.over(time)
-            view = view_until(graph, scope, times, time.max().item())
+        scope = Scope.fit(graph, node_type, self.edge_types, read, time_attr=attr)
+        train = table.rows(table.split('train') if is_timed else None)
+        snapshots = Snapshots.fit(graph, scope, train)
+        view = snapshots.until(train)
         blocks, labels = read_blocks(self.blocks), None
         neighborhood = Neighborhood.fit(view, self.seed, self.max_hops, make)
         if self.known is not None:
@@ -248,7 +246,7 @@ class NeighborhoodFeatures(BaseTransform):
         )
         names = [name for part in stage.parts(view) for name in part.names]
         self._names[scope.node_type] = names
-        return _Fitted(scope, stage, grid)
+        return _Fitted(scope, stage, snapshots.grid)
 
     def _describe(
         self,
@@ -257,14 +255,13 @@ class NeighborhoodFeatures(BaseTransform):
         stage: FeatureStage,
         grid: TimeGrid | None,
     ) -> Tensor:
-        scope, graph = scope.open(graph)
+        structure = stage.own.structure if self._fitted else None
+        snapshots = Snapshots.open(graph, scope, grid, structure)
         table = Table.of(graph, scope.node_type)
         known = NO_LABELS
         if stage.labels is not None:
             rows = table.rows(self.known, 'known').unique()
             known = Known(*stage.labels.encoding.read(table, rows))
-        if self._fitted and stage.own.structure is not None:
-            stage.own.structure.check(graph)
 
         def read(view: GraphView, rows: Tensor) -> Tensor:
             columns = [
@@ -275,6 +272,4 @@ class NeighborhoodFeatures(BaseTransform):
             ]
             return torch.cat([torch.empty(len(rows), 0), *columns], dim=1)
 
-        return Snapshots(graph, scope, scope.times(graph), grid).gather(
-            table.rows(None), read
-        )
+        return snapshots.gather(table.rows(None), read)

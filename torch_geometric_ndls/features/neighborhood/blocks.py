@@ -78,10 +78,12 @@ class Neighborhood:
         seed: int,
         max_hops: int | None = None,
         make_columns: MakeColumns | None = None,
+        ids_tell: bool = False,
     ) -> Self:
         """Lists the paths, and fits the inputs. No label is read.
 
         With ``make_columns``, the graph's types and widths alone decide the columns.
+        For ``ids_tell``, see :func:`is_directed`.
         """
         graph, node_type, steps = view.graph, view.node_type, view.scope.steps
         by_schema, make = make_columns is not None, make_columns or InputColumns.fit
@@ -93,7 +95,8 @@ class Neighborhood:
         one_way = [
             each
             for step in steps
-            if step.direction == 'both' and (by_schema or is_directed(graph, step))
+            if step.direction == 'both'
+            and (by_schema or is_directed(graph, step, ids_tell))
             for each in step.one_way
         ]
         repeated = [
@@ -152,7 +155,7 @@ class Neighborhood:
         def read(step: Step, rows: Tensor) -> Tensor:
             x = self.passed_on(view, step.source)
             if x.size(1) > width:
-                x = view.cached(('input', step.source, width), x[:, :width].contiguous)
+                x = view.cache(('input', step.source, width), x[:, :width].contiguous)
             return torch.cat(view.aggregation(step).reduce(x, ['max', 'min'], rows), 1)
 
         steps = _single_steps(self.paths)
@@ -176,7 +179,7 @@ class Neighborhood:
             return Aggregation(index, (view.size(step.source), view.size(step.target)))
 
         def read(step: Step, rows: Tensor) -> Tensor:
-            layout = view.cached(('edges', 'repeats', step), partial(lay_out, step))
+            layout = view.cache(('edges', 'repeats', step), partial(lay_out, step))
             count = layout.degree[rows, None].float()
             each = count.clamp(min=1) / view.degree(step)[rows, :1].clamp(min=1)
             mean = layout.mean(self.passed_on(view, step.source), rows)
@@ -206,9 +209,7 @@ class Neighborhood:
             return torch.cat(layout.reduce(x, ['sum', 'mean', 'max', 'min']), dim=1)
 
         def read(step: Step, edge_type: EdgeType, rows: Tensor) -> Tensor:
-            return view.cached(('edges', step), lambda: summarise(step, edge_type))[
-                rows
-            ]
+            return view.cache(('edges', step), lambda: summarise(step, edge_type))[rows]
 
         for step in _single_steps(self.paths):
             for edge_type in [t for t in step[:2] if t in self.edge_inputs][:1]:
@@ -276,7 +277,7 @@ def follow(view: GraphView, path: Path, x: Tensor, key: str) -> Tensor:
     """The means of ``x`` along a path. Paths that start alike share their work."""
     for length, step in enumerate(path, start=1):
         name = key, path[:length]
-        x = view.cached(name, partial(view.mean, step, x, name))
+        x = view.cache(name, partial(view.mean, step, x, name))
     return x
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,13 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...graph.hetero import NodeType
-from ...graph.lazy import Matrix
 from ...graph.new_nodes import NewNodes
-from ...graph.schema import Key
-from ...smoothing import Smoother
-from ...smoothing.extension import Extension
 from ...smoothing.labels import Depth
-from ..columns.reader import take_rows
+from .arrivals import smooth_arrivals, walk_state
 from .paths import Step
 from .view import GraphView
 
@@ -26,11 +22,8 @@ class BoundView(GraphView):
 
     max_columns = sys.maxsize
 
-    def freeze(self, keep_features: bool = False) -> None:
+    def freeze(self) -> None:
         """Finds the degrees that requests may need, and drops what they do not."""
-        own = self.attrs(self.node_type)
-        if keep_features and isinstance(own.get('x'), Tensor):
-            own.x = own.x.clone()  # The user may change theirs.
         laid_out = [
             k[1] for k in self.cache if isinstance(k, tuple) and k[0] == 'layout'
         ]
@@ -43,8 +36,10 @@ class BoundView(GraphView):
     ) -> list[Tensor]:
         results = super().smooth(x, depths, None, key)
         for out, depth in zip(results, depths, strict=True):
-            hops = self.hops(*depth)
-            self.cache[key, depth] = Extension(self.smoother, x, out, hops, depth)
+            state = self.cache[key, depth] = walk_state(self, out, self.hops(*depth))
+            for step in self.steps_to(self.node_type):
+                if step.source != step.target:
+                    self.mean(step.flipped, state, (key, depth, step))
         return results if rows is None else [out[rows] for out in results]
 
 
@@ -52,7 +47,7 @@ class NewNodeView(GraphView):
     """New nodes and their neighbours. It only reads ``bound``, so threads can share it.
 
     A neighbour's kept mean is updated with the new edges, which makes two hops exact.
-    Smoothing follows a bounded walk. So a hub costs no more than a leaf.
+    Smoothing is estimated from the neighbours. So a hub costs no more than a leaf.
     """
 
     max_columns = BoundView.max_columns
@@ -77,14 +72,14 @@ class NewNodeView(GraphView):
             kept = self._old_rows(self.bound.cache[key], node_type)
             return torch.cat([compute().to(kept), kept])
 
-        return self.cached(key, join)
+        return self.cache(key, join)
 
     def degree(self, step: Step) -> Tensor:
         def add() -> Tensor:
             before = self._padded(self.bound.degree(step), step.target)
             return GraphView.degree(self, step) + before
 
-        return self.cached(('joint degree', step), add)
+        return self.cache(('joint degree', step), add)
 
     def mean(self, step: Step, x: Tensor, key: Hashable = None) -> Tensor:
         added = self.aggregation(step).mean(x)
@@ -95,19 +90,26 @@ class NewNodeView(GraphView):
         joint = kept.lerp(added, share.to(kept))
         return joint.where(~joint.isnan(), kept.fmax(added))
 
-    @cached_property
-    def smoother(self) -> Smoother:
-        node_type, edge_types, _, r, _ = self.scope
-        if edge_types is not None:
-            edge_types = [t for t in edge_types if t in self.graph.edge_types]
-        return Smoother.from_data(self.graph, node_type, r, edge_types)
-
     def smooth(
         self, x: Tensor, depths: Sequence[Depth], rows: Tensor | None, key: Hashable
     ) -> list[Tensor]:
-        request = self.smoother, self.new.old, x
-        rows = torch.arange(len(x)) if rows is None else rows
-        return [self.bound.cache[key, depth](*request, rows).to(x) for depth in depths]
+        results = []
+        for depth in depths:
+            state = self._padded(self.bound.cache[key, depth], self.node_type)
+            sent = partial(self._sent, key, depth)
+            out = smooth_arrivals(self, x, state, torch.arange(len(x)), sent)
+            results.append(out if rows is None else out[rows])
+        return results
+
+    def _sent(self, key: Hashable, depth: Depth, step: Step, state: Tensor) -> Tensor:
+        """Old neighbours hear from the new nodes too, by their share of the edges."""
+        if step.source != step.target:
+            return self.mean(step.flipped, state, (key, depth, step))
+        share = super().degree(step) / (self.total_degree(step.source) + 1)
+        share[: self.count(step.source)] = 0
+        heard = self.aggregation(step).mean(state[:, :-1], empty=0)
+        rows = state[:, :-1].lerp(heard, share[:, 1:].to(state))
+        return torch.cat([rows, state[:, -1:]], dim=1)
 
     def _old_rows(self, values: Tensor, node_type: NodeType) -> Tensor:
         return values[self.new.old[node_type]] if node_type in self.new.old else values
@@ -115,16 +117,3 @@ class NewNodeView(GraphView):
     def _padded(self, values: Tensor, node_type: NodeType, fill: float = 0) -> Tensor:
         padding = 0, 0, self.count(node_type), 0
         return F.pad(self._old_rows(values, node_type), padding, value=fill)
-
-
-class NeighborsView(NewNodeView):
-    """Also describes the new nodes' old neighbours, by their smoothed rows alone."""
-
-    def count(self, node_type: NodeType) -> int:
-        return self.size(node_type)
-
-    def matrix(self, key: Key, attr: str) -> Matrix:
-        new = NewNodeView(self.bound, self.new).matrix(key, attr)
-        old = self.bound.matrix(key, attr)
-        rows = torch.arange(new.shape[0]), self.new.old[str(key)]
-        return torch.cat([*map(take_rows, (new, old), rows)])

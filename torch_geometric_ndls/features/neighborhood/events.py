@@ -107,7 +107,7 @@ def follow_link(timed: TimedEdges, link: Step, nodes: Tensor, time: Tensor) -> T
         since = torch.zeros_like(edges.row) if edges.time is None else edges.time
         return edges, History(edges.entity, since)
 
-    edges, history = timed.cached(('link', link), lay_out)
+    edges, history = timed.cache(('link', link), lay_out)
     span = history.until(nodes, torch.zeros_like(time) if edges.time is None else time)
     query, edge = history.latest(span, 1)
     return torch.full_like(nodes, -1).index_copy_(0, query, edges.row[edge])

@@ -63,6 +63,11 @@ class Trail(NamedTuple):
     gap: float | None
 
     @property
+    def has_events(self) -> bool:
+        """Whether it summarises anything that has a time."""
+        return bool(self.path) and self.gap is not None
+
+    @property
     def spans(self) -> dict[str, float]:
         """How fast each of its means fades. At a second step, one has to do."""
         if not self.gap:
@@ -142,11 +147,6 @@ class HistoryBlock:
                 trails.append(trail)
                 room -= width
         return cls(trails, label_trails)
-
-    @property
-    def has_events(self) -> bool:
-        """Whether anything in the rows' past has a time."""
-        return any(trail.path and trail.gap is not None for trail in self.trails)
 
     def scaled(self, view: GraphView, seed: int) -> Self:
         """This block with scales from a sample of a graph's rows."""
@@ -255,7 +255,7 @@ def _read(view: GraphView, trail: Trail, rows: Tensor) -> Tensor:
         time = torch.zeros_like(row) if time is None or trail.gap is None else time
         x = torch.empty(len(row) and int(row.max()) + 1, len(trail.columns))
         if x.numel():
-            x = timed.cached(trail.table, values)
+            x = timed.cache(trail.table, values)
         return RunningMeans(torch.stack([row, entity]), time), x
 
     def values() -> Tensor:
@@ -264,7 +264,7 @@ def _read(view: GraphView, trail: Trail, rows: Tensor) -> Tensor:
         return torch.cat([x[rows][:, list(trail.columns)].float() for rows in blocks])
 
     entities, time = _entities(view, trail, rows)
-    out = trail.summarise(*timed.cached(trail, lay_out), entities, time)
+    out = trail.summarise(*timed.cache(trail, lay_out), entities, time)
     # A date counts from the row's time, so a birthday becomes an age. Only the dates of
     # events keep counting from the event, as a delivery does from its order.
     header = schema.headers.get(trail.table)
@@ -295,5 +295,5 @@ def _read_labels(
         x = targets.reshape(len(labelled), width)
         return RunningMeans(torch.stack([kept, entity[kept]]), time), x
 
-    running, x = timed.cached(('labels', trail), lay_out)
+    running, x = timed.cache(('labels', trail), lay_out)
     return trail.summarise(running, x, *_entities(view, trail, rows)).float()

@@ -113,11 +113,11 @@ class OwnInput:
 
     def __call__(self, view: GraphView) -> Matrix:
         if self.structure is not None:
-            return view.cached('own', partial(_structure_rows, self.structure, view))
+            return view.cache('own', partial(_structure_rows, self.structure, view))
         x = view.matrix(view.node_type, 'x')
         if self.projection is None:
             return x
-        return view.cached(('own', len(self.names)), partial(self.projection, x))
+        return view.cache(('own', len(self.names)), partial(self.projection, x))
 
 
 def _structure_rows(structure: Structure, view: GraphView) -> Tensor:

@@ -106,13 +106,13 @@ class LabelBlock:
         sources = view.complete(
             'label sources', view.node_type, lambda: self._sources(view, known)
         )
-        place = view.cached(('folds', 'place'), lambda: self._deal(view, known))[rows]
+        place = view.cache(('folds', 'place'), lambda: self._deal(view, known))[rows]
         if position not in self._folded:
             place = torch.full_like(place, -1)
         others = self._spread(view, sources, position, rows[place < 0], 'labels')
         if len(others) == len(rows):
             return others
-        folded = view.cached(
+        folded = view.cache(
             ('folds', *self.paths), lambda: self._without_echo(view, known, sources)
         )
         out = folded[position].index_select(0, place.clamp(min=0))
@@ -168,7 +168,7 @@ class LabelBlock:
         if self.depth and position == len(self.paths + self.products):
             own = sources[: view.count(view.node_type)]
             smooth = partial(view.smooth, own, [self.depth], None, key)
-            (out,) = view.cached((key, 'deep'), smooth)
+            (out,) = view.cache((key, 'deep'), smooth)
             return self._divide(out[rows])
         path = (self.paths + self.products)[position]
         before, last = follow(view, path[:-1], sources, key), view.aggregation(path[-1])
@@ -179,7 +179,7 @@ class LabelBlock:
             x = self.neighborhood.passed_on(view, path[0].target)
             return (self._divide(before)[:, :-1, None] * x[:, None]).flatten(1)
 
-        return last.mean(view.cached((key, 'products', path), multiply), rows)
+        return last.mean(view.cache((key, 'products', path), multiply), rows)
 
     def _divide(self, spread: Tensor) -> Tensor:
         """The mean label, or NaN, and the share of known nodes."""

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
+from ...graph.derived import read_columns
 from ...graph.hetero import (
     CheckedGraph,
     EdgeType,
@@ -60,6 +61,11 @@ class Scope(NamedTuple):
         embeddings: str | None = None,
     ) -> Self:
         """What these blocks read of a graph. Without ``time_attr``, no times are."""
+        if time_attr and any(read_columns(nodes) for nodes in graph.node_stores):
+            raise ValueError(
+                'The graph has been through PrepareGraph, whose columns hold later '
+                'edges too. Give the graph as it was before, or pass transductive=True'
+            )
         relations = read_edge_types(graph, edge_types)
         tables: list[Place] = [(node_type, 'x')]
         if not ALONG_PATHS.isdisjoint(blocks) or 'history' in blocks:

@@ -2,29 +2,27 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, partial, reduce
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from ...graph.clock import just_after
-from ...graph.derived import read_columns
 from ...graph.hetero import CheckedGraph, NodeType
-from ...graph.label_time import label_times, repeats_entities
+from ...graph.label_time import label_times
 from ...graph.lookup import pair_keys, search_sorted
 from ...graph.past import TimeGrid, in_snapshot
-from ...graph.rows import Table
-from ...graph.splits import check_rows_have_times, ruling_times
 from ...graph.subgraph import snapshot
-from ...graph.time import LABEL_TIME, Times, read_times
+from ...graph.time import LABEL_TIME, Times
 from ...smoothing import Smoother
 from ...smoothing.labels import Depth, Known
 from ...smoothing.running import RunningMeans
-from .arrivals import smooth_arrivals
+from ..columns.structure import Structure
+from .arrivals import smooth_arrivals, walk_state
 from .paths import Path, Step, edge_weights, list_edges
 from .scope import Scope
-from .view import GraphView, T
+from .view import Cache, GraphView
 
 
 class TimedEdges:
@@ -33,13 +31,7 @@ class TimedEdges:
     def __init__(self, graph: CheckedGraph, times: Times) -> None:
         self.graph = graph
         self.times = times
-        self._running: dict[Step, RunningMeans] = {}
-        self.cache: dict[Hashable, Any] = {}
-
-    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if key not in self.cache:
-            self.cache[key] = compute()
-        return cast(T, self.cache[key])
+        self.cache = Cache()
 
     @cached_property
     def latest(self) -> Tensor:
@@ -50,7 +42,7 @@ class TimedEdges:
     def label_times(self, node_type: NodeType) -> Tensor:
         """From when each row's label may be read."""
         find = partial(label_times, self.graph, node_type, self.times[node_type])
-        return self.cached('label times', find)
+        return self.cache('label times', find)
 
     def __call__(
         self, step: Step, values: dict[Any, Tensor]
@@ -74,23 +66,17 @@ class TimedEdges:
 
     def running(self, step: Step) -> RunningMeans:
         """A step with times. At any time, a pair has its greatest weight until then."""
-        if step not in self._running:
-            index, weight, time = self(step, edge_weights(self.graph, step))
-            assert time is not None
-            order = time.argsort(stable=True)
-            if step.source == step.target:
-                order = order[index[0, order] != index[1, order]]
-            weight = torch.ones(len(time)) if weight is None else weight
-            pairs = pair_keys(*index[:, order]).numpy()
-            greatest = pd.Series(weight[order].double().numpy()).groupby(pairs).cummax()
-            gain = torch.tensor(
-                greatest.groupby(pairs).diff().fillna(greatest).to_numpy()
-            )
-            order = order[gain > 0]
-            self._running[step] = RunningMeans(
-                index[:, order], time[order], gain[gain > 0]
-            )
-        return self._running[step]
+        index, weight, time = self(step, edge_weights(self.graph, step))
+        assert time is not None
+        order = time.argsort(stable=True)
+        if step.source == step.target:
+            order = order[index[0, order] != index[1, order]]
+        weight = torch.ones(len(time)) if weight is None else weight
+        pairs = pair_keys(*index[:, order]).numpy()
+        greatest = pd.Series(weight[order].double().numpy()).groupby(pairs).cummax()
+        gain = torch.tensor(greatest.groupby(pairs).diff().fillna(greatest).to_numpy())
+        order = order[gain > 0]
+        return RunningMeans(index[:, order], time[order], gain[gain > 0])
 
     def has_times(self, step: Step) -> bool:
         keys = *step[:2], step.source, step.target
@@ -143,10 +129,12 @@ class PastView(GraphView):
             share = torch.ones(len(row)) if weight is None else weight[place >= 0]
             groups = place[place >= 0], share, len(self.late)
             time = self.times[self.node_type][row]
-            return self.timed.running(path[-2])(x, middle, time, groups)
+            lay_out = partial(self.timed.running, path[-2])
+            running = self.timed.cache(('running', path[-2]), lay_out)
+            return running(x, middle, time, groups)
 
         place = search_sorted(self.late, rows)
-        out = self.cached(('means', 'late', path), at_own_times)[place]
+        out = self.cache(('means', 'late', path), at_own_times)[place]
         if (place < 0).any():
             out[place < 0] = super().mean_of_means(path, x, rows[place < 0], key)
         return out
@@ -175,38 +163,77 @@ class PastView(GraphView):
         late = self.late
         results = super().smooth(x, depths, None, key)
         for out, depth in zip(results, depths, strict=True):
-            out[late] = smooth_arrivals(self, x[late], out, self.hops(*depth), late)
+            state = walk_state(self, out, self.hops(*depth))
+            out[late] = smooth_arrivals(self, x[late], state, late, self._sent)
         return results if rows is None else [out[rows] for out in results]
+
+    def _sent(self, step: Step, state: Tensor) -> Tensor:
+        return state if step.source == step.target else self.mean(step.flipped, state)
 
 
 class Snapshots:
     """Gives each row its view of a graph: the whole one, unless there is a ``grid``.
 
     Args:
-        graph: The graph.
+        graph: The graph, as the scope has read it.
         scope: What is read of it.
-        times: Its times.
         grid: Groups the rows by time.
         view: The class of the whole graph's view.
+
+    Attributes:
+        time: The times of the rows, under the time rule.
     """
 
     def __init__(
         self,
         graph: CheckedGraph,
         scope: Scope,
-        times: Times,
         grid: TimeGrid | None,
         view: type[GraphView] = GraphView,
     ) -> None:
-        self.whole, self.times = view(graph, scope), times
+        self.whole = view(graph, scope)
+        self.grid = grid
         self.num_rows = self.whole.count(scope.node_type)
-        self.time = None if grid is None else times.get(scope.node_type)
+        timed = timed_edges(self.whole)
+        self.time = None if grid is None else timed.times.get(scope.node_type)
         self._depths: list[Depth] = []
         if grid is not None and self.time is not None:
             self._cut_offs = grid.cut_offs(self.time)
-            self._view_at = partial(
-                PastView, TimedEdges(graph, times), scope, is_exact=grid.is_exact
-            )
+            self._view_at = partial(PastView, timed, scope, is_exact=grid.is_exact)
+
+    @classmethod
+    def fit(cls, graph: CheckedGraph, scope: Scope, rows: Tensor) -> Self:
+        """With a grid over the rows that a model learns from, if times are read."""
+        graph = scope.schema.read(graph)
+        time = scope.times(graph).get(scope.node_type)
+        return cls(graph, scope, None if time is None else TimeGrid.over(time[rows]))
+
+    @classmethod
+    def open(
+        cls,
+        graph: CheckedGraph,
+        scope: Scope,
+        grid: TimeGrid | None,
+        structure: Structure | None,
+        view: type[GraphView] = GraphView,
+    ) -> Self:
+        """A later graph, unless what was fitted would misread it."""
+        scope, graph = scope.open(graph)
+        if structure is not None:
+            structure.check(graph)
+        return cls(graph, scope, grid, view)
+
+    def until(self, rows: Tensor) -> GraphView:
+        """The graph up to the last of some rows, to fit scales and projections on."""
+        if self.time is None:
+            return self.whole
+        whole = self.whole.graph
+        end = self.time[rows].max().item()
+        graph = snapshot(whole, timed_edges(self.whole).times, end)
+        for node_type, nodes in whole.node_items():
+            if 'n_id' in nodes:
+                graph[node_type].n_id = nodes.n_id[graph[node_type].n_id]
+        return GraphView(graph, self.whole.scope)
 
     def expect(self, depths: Iterable[Depth]) -> None:
         """See :meth:`GraphView.expect`."""
@@ -249,46 +276,11 @@ class Snapshots:
         return [torch.cat(results)[order] for results in zip(*parts, strict=True)]
 
 
-def split_times(
-    graph: CheckedGraph, node_type: NodeType, time_attr: str | None, transductive: bool
-) -> Times:
-    """The graph's times if the time rule holds for a node type, and else none."""
-    if transductive:
-        return {}
-    try:
-        times = read_times(graph, time_attr)
-        table = Table.of(graph, node_type)
-        check_rows_have_times(table, times.get(node_type), time_attr)
-    except ValueError as error:
-        raise ValueError(f'{error}. To ignore times, pass transductive=True') from None
-    time = times.get(node_type)
-    repeats = repeats_entities(graph, node_type, times)
-    if ruling_times(table, time, times, time_attr is not None, repeats) is None:
-        return {}
-    if any(read_columns(nodes) for nodes in graph.node_stores):
-        raise ValueError(
-            'The graph has been through PrepareGraph, whose columns hold later edges '
-            'too. Give the graph as it was before, or pass transductive=True'
-        )
-    return times
-
-
-def view_until(
-    graph: CheckedGraph, scope: Scope, times: Times, end: float
-) -> GraphView:
-    """The graph up to a time and nothing else, to fit scales and projections on."""
-    view = GraphView(snapshot(graph, times, end), scope)
-    for node_type, nodes in graph.node_items():
-        if 'n_id' in nodes:
-            view.graph[node_type].n_id = nodes.n_id[view.graph[node_type].n_id]
-    return view
-
-
 def timed_edges(view: GraphView) -> TimedEdges:
     """The edges and times of the whole graph that a view shows some or all of."""
     if isinstance(view, PastView):
         return view.timed
-    return view.cached(
+    return view.cache(
         'timed', lambda: TimedEdges(view.graph, view.scope.times(view.graph))
     )
 

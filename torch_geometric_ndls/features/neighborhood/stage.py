@@ -185,7 +185,7 @@ class FeatureStage:
         return x if self.raw else self.scaling(x)
 
     def _read_smoothed(self, view: GraphView, rows: Tensor) -> Tensor:
-        return view.cached(self._smoothed_key, partial(self._smooth, view))[rows]
+        return view.cache(self._smoothed_key, partial(self._smooth, view))[rows]
 
 
 def read_blocks(blocks: object) -> tuple[str, ...]:

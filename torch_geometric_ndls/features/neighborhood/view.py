@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -22,6 +22,16 @@ from .scope import Scope
 T = TypeVar('T')
 
 
+class Cache(dict[Hashable, Any]):
+    """What has been computed, by a key."""
+
+    def __call__(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """The result of ``compute``, which is called only the first time."""
+        if key not in self:
+            self[key] = compute()
+        return cast(T, self[key])
+
+
 class GraphView:
     """A whole graph. It lays relations out on first use, and keeps what has a key.
 
@@ -32,17 +42,12 @@ class GraphView:
     max_columns = MAX_COLUMNS
 
     def __init__(self, graph: CheckedGraph, scope: Scope) -> None:
-        self.graph, self.scope = graph, scope
+        self.graph = graph
+        self.scope = scope
         self.node_type = scope.node_type
-        self.cache: dict[Hashable, Any] = {}
+        self.cache = Cache()
         self._depths: set[Depth] = set()
         self._hops: dict[float, tuple[int, Tensor]] = {}
-
-    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if key not in self.cache:
-            self.cache[key] = compute()
-        result: T = self.cache[key]
-        return result
 
     def forget(self, *names: str) -> None:
         """Drops all that is kept under keys that begin with one of the names."""
@@ -93,7 +98,7 @@ class GraphView:
         self, key: Hashable, node_type: NodeType, compute: Callable[[], Tensor]
     ) -> Tensor:
         """Values for all nodes of a type, from those of its first :meth:`count`."""
-        return self.cached(key, compute)
+        return self.cache(key, compute)
 
     def edges(
         self, step: Step, values: dict[Any, Tensor]
@@ -109,7 +114,7 @@ class GraphView:
             size = self.size(step.source), self.size(step.target)
             return Aggregation(index, size, weight)
 
-        return self.cached(('layout', step), lay_out)
+        return self.cache(('layout', step), lay_out)
 
     def degree(self, step: Step) -> Tensor:
         """Two columns: each node's number of neighbours, and their total weight."""
@@ -121,7 +126,7 @@ class GraphView:
                 return count.expand(-1, 2)
             return torch.cat([count, layout.sum(torch.ones(layout.size[0], 1))], dim=1)
 
-        return self.cached(('degree', step), find)
+        return self.cache(('degree', step), find)
 
     def steps_to(self, node_type: NodeType) -> list[Step]:
         return [step for step in self.scope.steps if step.target == node_type]
@@ -133,13 +138,13 @@ class GraphView:
             zero = torch.zeros(self.size(node_type), 2)
             return sum(map(self.degree, self.steps_to(node_type)), zero)
 
-        return self.cached(('total degree', node_type), add)
+        return self.cache(('total degree', node_type), add)
 
     def mean(self, step: Step, x: Tensor, key: Hashable = None) -> Tensor:
         """The mean of each node's neighbours, or NaN. It is kept under a ``key``."""
         if key is None:
             return self.aggregation(step).mean(x)
-        return self.cached(key, lambda: self.aggregation(step).mean(x))
+        return self.cache(key, lambda: self.aggregation(step).mean(x))
 
     def mean_of_means(
         self, path: Path, x: Tensor, rows: Tensor, key: Hashable
@@ -148,7 +153,7 @@ class GraphView:
 
         The means after the first of them are kept under ``key``.
         """
-        middle = self.cached(key, lambda: self.mean(path[-2], x, key))
+        middle = self.cache(key, lambda: self.mean(path[-2], x, key))
         return self.aggregation(path[-1]).mean(middle, rows)
 
     @cached_property

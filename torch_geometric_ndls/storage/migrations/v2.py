@@ -48,9 +48,10 @@ def folder(manifest: Plain, content: Plain) -> Plain:
         state['begun_in'] = manifest['version']
     if grid := state['settings'].get('time_grid'):
         grid['is_exact'] = False
+    if 'mix' in (fitted := state['settings'].get('fitted', {})):
+        fitted['mix'] = record('link_mix', **fitted['mix'])
     weights = state['weights']
     if stage := _below(weights, _TASK_INPUT):  # It was a module of the task.
-        fitted = state['settings']['fitted']
         fitted['header'] = _header(len(stage['tabular']) + len(stage['words']))
         fitted['input'] = _input_stage(stage)
     for part in state.keys() & {'weights', 'current'}:
