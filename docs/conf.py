@@ -18,3 +18,5 @@ autodoc_typehints_description_target = 'documented_params'
 autodoc_inherit_docstrings = False
 napoleon_numpy_docstring = False
 napoleon_use_ivar = True
+# Keeps the underscore that ends the name of a fitted attribute, such as `classes_`.
+strip_signature_backslash = True
