@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import torch_geometric_ndls as ndls
-
-pytestmark = pytest.mark.examples
+from torch_geometric_ndls import datasets, visualization
 
 MODULES = [
     module.name
@@ -18,10 +17,19 @@ EXAMPLES = [
     test
     for name in MODULES
     for test in doctest.DocTestFinder().find(import_module(name), globs={})
-    if test.examples
+    if test.examples and '# Needs a download' not in test.docstring
 ]
 
 
+@pytest.mark.parametrize('module', [ndls, datasets, visualization])
+def test_every_public_name_has_an_example(module):
+    public = [getattr(module, name) for name in module.__all__]
+    assert [
+        each for each in public if callable(each) and '>>>' not in each.__doc__
+    ] == []
+
+
+@pytest.mark.examples
 @pytest.mark.parametrize('example', EXAMPLES, ids=lambda example: example.name)
 def test_example_runs(example, monkeypatch, tmp_path):
     """It may use the public names, and must import anything else."""

@@ -48,6 +48,12 @@ class MovieTweetings(InMemoryDataset):
 
     Raises:
         ValueError: If a raw file is malformed.
+
+    Example:
+        >>> # Needs a download of 3 MB.
+        >>> from torch_geometric_ndls.datasets import MovieTweetings
+        >>> MovieTweetings('data/MovieTweetings')[0]['movie'].num_nodes
+        10506
     """
 
     url = (

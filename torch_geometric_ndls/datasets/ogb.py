@@ -49,6 +49,12 @@ def load_ogb(
     Raises:
         ValueError: If the name is unknown, or the data set's folder is incomplete
             or from another release.
+
+    Example:
+        >>> # Needs a download of 80 MB.
+        >>> from torch_geometric_ndls.datasets import load_ogb
+        >>> load_ogb('ogbn-arxiv', 'data').x.shape
+        torch.Size([169343, 128])
     """
     info = read_info(name)
     folder = Path(root).expanduser().absolute() / name.replace('-', '_')
@@ -78,6 +84,13 @@ def ogb_evaluator(name: str) -> Any:
 
     Args:
         name: As in :func:`load_ogb`.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric_ndls.datasets import ogb_evaluator
+        >>> y = torch.tensor([[0], [1]])
+        >>> ogb_evaluator('ogbn-arxiv').eval({'y_true': y, 'y_pred': y})
+        {'acc': 1.0}
     """
     return import_ogb('ogb.nodeproppred').Evaluator(read_info(name).name)
 

@@ -14,6 +14,11 @@ class VectorDecoder(Module):
     Args:
         channels: The width of an embedding.
         num_features: The width of the vectors.
+
+    Example:
+        >>> import torch
+        >>> decoder = VectorDecoder(channels=16, num_features=3)
+        >>> decoder(torch.randn(5, 16), torch.randn(5, 3)).backward()
     """
 
     def __init__(self, channels: int, num_features: int) -> None:
@@ -35,6 +40,11 @@ class CosineScorer(Module):
     Args:
         channels: The width of an embedding.
         temperature: Divides the cosines.
+
+    Example:
+        >>> import torch
+        >>> CosineScorer(16)(torch.randn(2, 16), torch.randn(5, 16)).shape
+        torch.Size([2, 5])
     """
 
     def __init__(self, channels: int, temperature: float = 0.1) -> None:

@@ -40,6 +40,14 @@ class Encoder(Module, ABC):
         seen: The edges that it was trained to predict.
         pace: The share of an optimiser's step that its linear layers take; see
             :meth:`HGTEncoder.set_pace`.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> encoder = pretrain(data, max_steps=2).encoder
+        >>> data = encoder.prepare(data)
+        >>> encoder(data.x, data.edge_index).shape
+        torch.Size([34, 128])
     """
 
     prepare: PrepareGraph

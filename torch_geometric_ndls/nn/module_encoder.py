@@ -44,6 +44,14 @@ class ModuleEncoder(Encoder):
 
     Raises:
         ValueError: If the module does not run on a prepared graph.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from torch_geometric.nn import GraphSAGE
+        >>> data = KarateClub()[0]
+        >>> prepare = PrepareGraph(input_stage=True).fit(data)
+        >>> ModuleEncoder(GraphSAGE(-1, 16, num_layers=2), prepare).channels
+        16
     """
 
     def __init__(self, module: Module, prepare: PrepareGraph) -> None:

@@ -27,6 +27,12 @@ class TextDecoder(Module):
     Args:
         channels: The width of an embedding.
         vocab_size: The number of token ids, the boundary token included.
+
+    Example:
+        >>> import torch
+        >>> decoder = TextDecoder(channels=16, vocab_size=10)
+        >>> tokens = torch.tensor([[4, 7, 2], [5, -1, -1]])
+        >>> decoder(torch.randn(2, 16), tokens).backward()
     """
 
     def __init__(self, channels: int, vocab_size: int) -> None:

@@ -48,6 +48,13 @@ class _InnerProductObjective(Objective):
 class GraphAutoencoder(_InnerProductObjective):
     """Reconstructs masked edges, after `"Variational Graph Auto-Encoders"
     <https://arxiv.org/abs/1611.07308>`_. See :class:`Objective` for the arguments.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> model = pretrain(data, objective=GraphAutoencoder, max_steps=2)
+        >>> embed(model, data).shape
+        torch.Size([34, 128])
     """
 
 
@@ -55,6 +62,13 @@ class UnsupervisedSAGE(_InnerProductObjective):
     """Draws neighbours together without hiding their edges, after `"Inductive
     Representation Learning on Large Graphs" <https://arxiv.org/abs/1706.02216>`_.
     See :class:`Objective` for the arguments.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> model = pretrain(data, objective=UnsupervisedSAGE, max_steps=2)
+        >>> embed(model, data).shape
+        torch.Size([34, 128])
     """
 
     def masking(self, graph: CheckedGraph, node_type: NodeType) -> dict[str, Any]:
@@ -65,6 +79,13 @@ class GraphInfomax(Objective):
     """Tells the targets from those of a batch with shuffled features, after `"Deep
     Graph Infomax" <https://arxiv.org/abs/1809.10341>`_. See :class:`Objective` for
     the arguments.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> model = pretrain(data, objective=GraphInfomax, max_steps=2)
+        >>> embed(model, data).shape
+        torch.Size([34, 128])
     """
 
     def __init__(

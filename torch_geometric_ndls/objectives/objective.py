@@ -61,6 +61,15 @@ class Objective(EncoderModel):
 
     Attributes:
         channels: The width of an embedding.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> class UnitLength(Objective):
+        ...     def forward(self, batch):
+        ...         z = self.embed_batch(batch).targets
+        ...         return {'loss': (z.norm(dim=1) - 1).square().mean()}
+        >>> data = KarateClub()[0]
+        >>> model = pretrain(data, objective=UnitLength, max_steps=2)
     """
 
     def __init__(

@@ -13,6 +13,14 @@ class NegativeQueue(Module):
     Args:
         size: The greatest number of nodes.
         channels: The width of an embedding.
+
+    Example:
+        >>> import torch
+        >>> queue = NegativeQueue(size=8, channels=16)
+        >>> queue.push(torch.randn(3, 16), ids=torch.tensor([4, 5, 6]))
+        >>> embeddings, ids = queue.read(without=torch.tensor([5]))
+        >>> ids
+        tensor([4, 6])
     """
 
     embeddings: Tensor

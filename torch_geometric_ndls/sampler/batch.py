@@ -45,6 +45,16 @@ class MaskedBatch:
         candidates: For each node type, the rows that edges are chosen among.
         linked: For each node type, all the targets' neighbours in the whole graph,
             as a position in ``targets`` over a node id. They are no negatives.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from torch_geometric.loader import NodeLoader
+        >>> data = KarateClub()[0]
+        >>> data = PrepareGraph()(data)
+        >>> loader = NodeLoader(data, BudgetSampler(data), batch_size=4)
+        >>> batch = MaskTargets(data)(next(iter(loader)))
+        >>> batch.attributes.shape
+        torch.Size([4, 34])
     """
 
     graph: HeteroData

@@ -37,6 +37,20 @@ class CandidateRanking(EdgeRanking):
         candidates_attr: Instead, an edge attribute ``[num_edges, K]`` that lists each
             edge's rivals, padded with -1.
         keep: As in :class:`NeighborRanking`.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import HeteroData
+        >>> papers, data = torch.arange(40), HeteroData()
+        >>> data['paper'].x = torch.randn(40, 8)
+        >>> data['paper'].train_mask = papers < 30
+        >>> data['author'].num_nodes = 4
+        >>> data['author'].name = torch.tensor([0, 0, 1, 1])  # Two pairs of namesakes.
+        >>> data['paper', 'by', 'author'].edge_index = torch.stack([papers, papers % 4])
+        >>> task = CandidateRanking(('paper', 'by', 'author'), group_attr='name')
+        >>> tuned = finetune(HGTEncoder.for_graph(data), data, task, max_steps=2)
+        >>> tuned.predict(data).shape
+        torch.Size([40])
     """
 
     _arguments = 'edge_type', 'keep', 'group_attr', 'candidates_attr'

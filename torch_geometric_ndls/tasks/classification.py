@@ -23,6 +23,14 @@ class NodeClassification(NodeTask):
             default is :class:`NDLSClassifier`'s.
         class_weight: ``'balanced'``, or the loss's weight for each class.
         minus_one: Whether -1 in a split is a ``'class'`` or ``'unlabelled'``.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> model = pretrain(data, max_steps=2)
+        >>> tuned = finetune(model, data, NodeClassification(), max_steps=2)
+        >>> tuned.predict_proba(data).shape
+        torch.Size([34, 4])
     """
 
     def __init__(
@@ -51,6 +59,17 @@ class EdgeClassification(EdgeTask):
         label_attr: Holds class ids, strings, or rows of 0 and 1. NaN is unlabelled.
         feature_attr: Holds features of the predicted edge itself, for the head.
         known_labels: Whether to learn from other edges' labels.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> source, target = data.edge_index
+        >>> data.edge_inside = data.y[source] == data.y[target]
+        >>> data.train_mask = (source + target) % 4 > 0  # One entry for each edge.
+        >>> task = EdgeClassification(label_attr='edge_inside')
+        >>> tuned = finetune(HGTEncoder.for_graph(data), data, task, max_steps=2)
+        >>> tuned.predict(data).shape
+        torch.Size([156])
     """
 
     def __init__(

@@ -50,6 +50,13 @@ class EdgeTask(Task):
             often what the label was made from.
         known_labels: Whether the encoder and the head read other edges' labels: the
             training ones in :func:`finetune`, and later those that ``known`` names.
+
+    Example:
+        >>> import torch
+        >>> def head(inputs, outputs):
+        ...     return torch.nn.Linear(inputs, outputs, bias=False)
+        >>> buys = ('user', 'buys', 'item')
+        >>> task = EdgeTask(EdgeRegression().target, buys, head=head)
     """
 
     # Many edges share a node, so one epoch already shows each node several times.

@@ -31,6 +31,19 @@ class NeighborRanking(EdgeRanking):
             reverse that :class:`PrepareGraph` adds.
         keep: Other relations between the two types that do not give the answer away,
             and so stay visible.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import HeteroData
+        >>> papers, data = torch.arange(40), HeteroData()
+        >>> data['paper'].x = torch.randn(40, 8)
+        >>> data['paper'].train_mask = papers < 30
+        >>> data['venue'].num_nodes = 4
+        >>> data['paper', 'in', 'venue'].edge_index = torch.stack([papers, papers % 4])
+        >>> task = NeighborRanking(('paper', 'in', 'venue'))
+        >>> tuned = finetune(HGTEncoder.for_graph(data), data, task, max_steps=2)
+        >>> tuned.predict_proba(data).shape
+        torch.Size([40, 4])
     """
 
     def __init__(

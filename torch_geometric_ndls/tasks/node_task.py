@@ -46,6 +46,12 @@ class NodeTask(Task):
         head: Builds the head from its numbers of inputs and outputs. By default it
             is linear.
         edge_types: The relations to use, each with its reverse. By default all.
+
+    Example:
+        >>> import torch
+        >>> def head(inputs, outputs):
+        ...     return torch.nn.Linear(inputs, outputs, bias=False)
+        >>> task = NodeTask(NodeRegression().target, 'item', head=head)
     """
 
     _arguments = 'node_type', 'label_attr', 'edge_types'

@@ -17,6 +17,16 @@ class NodeRegression(NodeTask):
         label_attr: Holds the numbers, as ``[N]`` or ``[N, T]``. NaN is unlabelled.
         edge_types: The relations to use, each with its reverse. By default all.
         scoring: The scikit-learn scorer that validation chooses by, by default R².
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> data.friends = data.edge_index[0].bincount().float()
+        >>> data.train_mask[:20] = True
+        >>> task = NodeRegression(label_attr='friends')
+        >>> tuned = finetune(HGTEncoder.for_graph(data), data, task, max_steps=2)
+        >>> tuned.predict(data).shape
+        torch.Size([34])
     """
 
     def __init__(
@@ -44,6 +54,20 @@ class EdgeRegression(EdgeTask):
         feature_attr: Holds features of the predicted edge itself, for the head.
         known_labels: Whether to learn from other edges' labels.
         scoring: The scikit-learn scorer that validation chooses by, by default R².
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import HeteroData
+        >>> rates, data = ('user', 'rates', 'movie'), HeteroData()
+        >>> data['user'].x = torch.randn(20, 4)
+        >>> data['movie'].x = torch.randn(20, 4)
+        >>> data[rates].edge_index = torch.randint(20, (2, 100))
+        >>> data[rates].stars = torch.randint(1, 6, (100,))
+        >>> data[rates].train_mask = torch.arange(100) < 80
+        >>> task = EdgeRegression(rates, 'stars')
+        >>> tuned = finetune(HGTEncoder.for_graph(data), data, task, max_steps=2)
+        >>> tuned.score_pairs(data, torch.tensor([[0], [7]]), known='train').shape
+        torch.Size([1])
     """
 
     def __init__(

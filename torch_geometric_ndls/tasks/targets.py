@@ -42,6 +42,23 @@ class Target(ABC):
         width: The number of outputs of the head. By default one per label column.
         kind: ``'multiclass'``, ``'multilabel'`` or ``'regression'``, if predictions
             can be smoothed as such.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> class Medians(Target):
+        ...     monitor = 'negative_error'
+        ...
+        ...     def loss(self, out, y):
+        ...         return (out - y).abs().mean()
+        ...
+        ...     def metrics(self, predictions, y):
+        ...         return {'negative_error': -self.loss(predictions, y).item()}
+        >>> data = KarateClub()[0]
+        >>> data.friends = data.edge_index[0].bincount().float()
+        >>> task = NodeTask(Medians('friends'))
+        >>> tuned = finetune(HGTEncoder.for_graph(data), data, task, max_steps=2)
+        >>> 'negative_error' in tuned.evaluate(data, 'train')
+        True
     """
 
     monitor: str

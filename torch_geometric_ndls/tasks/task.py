@@ -57,6 +57,16 @@ class Task(Module, ABC):
         num_rows: The number of rows that can be predicted.
         time_grid: Groups the rows by time. ``None`` if they see the whole graph.
         data: All that it has read of the graph, after :meth:`setup`.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> task, encoder = NodeClassification(), HGTEncoder.for_graph(data)
+        >>> graph = task.setup(data, encoder)
+        >>> rows = task.split.train
+        >>> batch = task.sample(BudgetSampler(graph), rows)
+        >>> z_dict = encoder(batch.x_dict, batch.edge_index_dict)
+        >>> task.loss(task(z_dict, batch.n_id_dict, rows), rows).backward()
     """
 
     data: TaskData

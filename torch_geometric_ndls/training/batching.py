@@ -20,6 +20,11 @@ class Sampling:
         batch_size: The greatest number of targets.
         depth: The layers that :class:`BudgetSampler` draws.
         width: The nodes it draws per type and layer.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> model = pretrain(data, batch_size=4, depth=2, width=8, max_steps=2)
     """
 
     batch_size: int = 256

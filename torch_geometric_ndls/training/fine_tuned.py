@@ -42,6 +42,14 @@ class FineTuned(EncoderModel):
         row_model: The row model that predictions are blended with, if any.
         blend: Its share of a prediction.
         known_blend: Its share of one with ``known`` labels.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> model = pretrain(data, max_steps=2)
+        >>> finetune(model, data, NodeClassification(), max_steps=2).save('tuned')
+        >>> FineTuned.load('tuned').predict(data, rows=[1, 2], known='train').shape
+        torch.Size([2])
     """
 
     def __init__(self, encoder: Encoder, task: Task) -> None:

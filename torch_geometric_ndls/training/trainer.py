@@ -59,6 +59,17 @@ class Trainer:
             SIGTERM, and to resume from.
         progress: Whether to show a bar. By default only on a terminal.
         callback: Called on rank 0 with each new entry of the history.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from torch_geometric.loader import NodeLoader
+        >>> data = KarateClub()[0]
+        >>> model = GPTGNN.for_graph(data)
+        >>> prepared = model.prepare(data)
+        >>> loader = NodeLoader(prepared, BudgetSampler(prepared), batch_size=4,
+        ...                     transform=model.masker(data))
+        >>> Trainer(max_steps=2).fit(model, loader)[-1]['step']
+        2
     """
 
     max_steps: int = 1000

@@ -36,6 +36,15 @@ class TransferSplit(NamedTuple):
             old numbers as ``original_id``.
         finetune: The whole graph, with ``train_mask``, ``val_mask`` and ``test_mask``
             on the rows, and ``known_mask`` for those of the pre-training part.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.datasets import KarateClub
+        >>> data = KarateClub()[0]
+        >>> data.time = torch.arange(34)
+        >>> split = transfer_split(data, times=(9, 19, 24))
+        >>> split.pretrain.num_nodes, split.finetune.num_nodes
+        (10, 34)
     """
 
     pretrain: Graph

@@ -26,6 +26,12 @@ def plot_hop_distribution(hops: Tensor, ax: 'Axes | None' = None) -> 'Axes':
     Args:
         hops: One count per node, such as ``data.hops`` after :class:`NDLSFeatures`.
         ax: Where to draw. By default a new figure.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from torch_geometric_ndls.visualization import plot_hop_distribution
+        >>> data = KarateClub()[0]
+        >>> plot_hop_distribution(NDLSFeatures()(data).hops).figure.savefig('hops.png')
     """
     counts = np.bincount(_read(hops, torch.as_tensor(hops).numel()))
     ax = _axes(ax)
@@ -49,6 +55,13 @@ def plot_hops_by_degree(
         hops: One count per node.
         node_type: The type that ``hops`` belongs to, in a heterogeneous graph.
         ax: Where to draw. By default a new figure.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from torch_geometric_ndls.visualization import plot_hops_by_degree
+        >>> data = KarateClub()[0]
+        >>> hops = local_smoothing_iterations(data.edge_index)
+        >>> plot_hops_by_degree(data, hops).figure.savefig('hops.png')
     """
     smoother = Smoother.from_data(data, node_type)
     adjacency, nodes = smoother.adjacency, smoother.nodes
@@ -75,6 +88,13 @@ def plot_hops_on_graph(data: Graph, hops: Tensor, ax: 'Axes | None' = None) -> '
         data: The graph.
         hops: One count per node, with node types in alphabetical order.
         ax: Where to draw. By default a new figure.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from torch_geometric_ndls.visualization import plot_hops_on_graph
+        >>> data = KarateClub()[0]
+        >>> hops = local_smoothing_iterations(data.edge_index)
+        >>> plot_hops_on_graph(data, hops).figure.savefig('hops.png')
     """
     networkx = import_extra('networkx', 'plot')
     adjacency = Smoother.from_data(data).adjacency
