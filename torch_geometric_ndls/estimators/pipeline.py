@@ -1,6 +1,6 @@
 """A fitted portfolio, from a graph to predictions."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -116,14 +116,8 @@ class Pipeline:
         rows: Tensor,
     ) -> list[Tensor]:
         """Some rows after each smoothing of the predictions of all nodes."""
-
-        def spread(x: Tensor, depths: Sequence[Depth], key: Hashable) -> list[Tensor]:
-            return view.smooth(x, depths, rows, ('predictions', key))
-
         sources = known if self.spreads_known else None
-        return smooth_predictions(
-            spread, self.kind, settings, predictions, sources, rows, view.max_columns
-        )
+        return smooth_predictions(view, self.kind, settings, predictions, sources, rows)
 
 
 @stored('row_model')

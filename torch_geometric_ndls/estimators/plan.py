@@ -10,7 +10,7 @@ from ..features.neighborhood.inputs import MAX_WIDTH
 from ..features.neighborhood.stage import read_blocks
 from ..graph.label_time import is_table
 from ..labels.encoding import Labels
-from ..smoothing.labels import LabelSmoothing
+from ..smoothing.labels import MAX_SCORES, LabelSmoothing
 from .base import BaseModel, Problem, sample_positions
 from .choices import SMOOTHED, Choices, Settings
 from .sklearn_model import DefaultTrees
@@ -27,8 +27,6 @@ MAX_LABEL_OUTPUTS = 64
 MAX_TREE_COLUMNS, MIN_TREE_ROWS = 2000, 200
 # Tables with times suit trees at any width, while each round grows at most so many.
 MAX_TIMED_TREES = 10
-# Label smoothing holds the scores of all nodes: at most 1 GB of them.
-MAX_SMOOTHED_SCORES = 2**28
 # With more labels a class, the model has learned all that smoothing could add.
 AMPLE_LABELS = 5_000
 # The default MLP sees this many rows in all, over at least two epochs.
@@ -106,7 +104,7 @@ class Plan:
         # Under the time rule, all nodes would be predicted anew in each snapshot.
         if (
             self.is_timed
-            or self.problem.snapshots.num_rows * run.num_outputs > MAX_SMOOTHED_SCORES
+            or self.problem.snapshots.num_rows * run.num_outputs > MAX_SCORES
             or self.num_labels > AMPLE_LABELS * run.num_outputs
         ):
             eps = (None,)

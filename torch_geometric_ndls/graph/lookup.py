@@ -35,6 +35,12 @@ def search_sorted(ids: Tensor, wanted: Tensor) -> Tensor:
     return at.where(ids[at] == wanted, -1)
 
 
+def match_copies(ids: Tensor, wanted: Tensor) -> Tensor | None:
+    """Like :func:`locate` but copy by copy, if both list the same ids as often."""
+    (ordered, order), (asked, places) = (x.sort(stable=True) for x in (ids, wanted))
+    return order[places.argsort()] if ordered.equal(asked) else None
+
+
 class Groups:
     """Lists the positions that hold each value of ``index``."""
 

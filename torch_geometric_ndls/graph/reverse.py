@@ -14,7 +14,7 @@ from torch_geometric.data.storage import BaseStorage
 from ..utils.digest import digest
 from .containers import has_rows
 from .hetero import EDGE, CheckedGraph, EdgeType, is_homogeneous, store_name
-from .lookup import locate, pair_keys, search_sorted
+from .lookup import locate, match_copies, pair_keys, search_sorted
 
 Reverses = dict[EdgeType, EdgeType]
 
@@ -199,7 +199,8 @@ def _complete(store: BaseStorage, reverse: BaseStorage, time_attr: str) -> None:
         timed = pair_keys(locate(ends, ends), torch.from_numpy(order))
         keys, flipped_keys = timed.split([len(keys), len(flipped_keys)])
     elif time_attr in offered:
-        twin = _match_copies(flipped_keys, keys)
+        twin = match_copies(flipped_keys, keys)
+        twin = locate(flipped_keys, keys) if twin is None else twin
         if (twin >= 0).all():
             store[time_attr] = offered[time_attr][twin.numpy()]
 
@@ -211,12 +212,6 @@ def _complete(store: BaseStorage, reverse: BaseStorage, time_attr: str) -> None:
             elif key != 'edge_index' and has_rows(value, len(keys)):
                 del store[key]
         store.edge_index = torch.cat([own, flipped[:, missing]], dim=1)
-
-
-def _match_copies(keys: Tensor, wanted: Tensor) -> Tensor:
-    """Like :func:`locate`, but copy by copy if both list the same pairs as often."""
-    (ordered, order), (asked, places) = (k.sort(stable=True) for k in (keys, wanted))
-    return order[places.argsort()] if ordered.equal(asked) else locate(keys, wanted)
 
 
 def _join(first: Any, second: Any) -> Any:

@@ -15,7 +15,7 @@ from torch_geometric.data import HeteroData
 
 from .clock import Clock, TimeLike, never, read_some_times, read_time
 from .hetero import CheckedGraph, EdgeType, NodeType, store_items, store_name
-from .lookup import pair_keys
+from .lookup import match_copies, pair_keys
 
 Times = dict[NodeType | EdgeType, Tensor]
 
@@ -196,8 +196,6 @@ def _mirrored_times(graph: HeteroData, times: Times) -> Times:
         keys = pair_keys(*graph[edge_type].edge_index.flip(0))
         for other in timed:
             if other[::-2] == edge_type[::2] and len(times[other]) == len(keys):
-                own, order = keys.sort(stable=True)
-                others, places = pair_keys(*graph[other].edge_index).sort(stable=True)
-                if own.equal(others):
-                    found[edge_type] = times[other][places[order.argsort()]]
+                twin = match_copies(pair_keys(*graph[other].edge_index), keys)
+                found |= {} if twin is None else {edge_type: times[other][twin]}
     return found

@@ -1,7 +1,7 @@
 """NDLS on a fine-tuned network's predictions, under the time rule where it holds."""
 
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 
@@ -15,7 +15,12 @@ from ..features.neighborhood.view import GraphView
 from ..graph.label_time import has_late_labels
 from ..graph.schema import Schema
 from ..graph.time import up_to
-from ..smoothing.labels import Depth, Known, LabelSmoothing, smooth_predictions
+from ..smoothing.labels import (
+    MAX_SCORES,
+    Known,
+    LabelSmoothing,
+    smooth_predictions,
+)
 from ..tasks.hiding import TIME, mark
 from ..tasks.node_task import NodeRows
 from ..tasks.targets import LabelTarget
@@ -27,9 +32,7 @@ MAX_HOPS = (2, 4, 8)
 ALPHAS = (0.0, 0.5, 0.75)
 KNOWN_WEIGHTS = (1.0, 4.0, 16.0)
 NO_HOPS = LabelSmoothing(EPS, max_hops=0)
-# Smoothing holds the scores of all nodes: at most 1 GB of them. Each column costs a
-# walk over all edges, so with very many, as in ranking, it is kept to small graphs.
-MAX_SCORES = 2**28
+# Each column costs a walk over all edges, so ranking's many need a small graph.
 MANY_COLUMNS, MAX_SCORES_OF_MANY = 1024, 2**23
 
 
@@ -69,10 +72,6 @@ def smooth_on(
     rows: Tensor | None = None,
 ) -> list[Tensor]:
     """Each setting's result, from the predictions of all the nodes of a view."""
-
-    def spread(x: Tensor, depths: Sequence[Depth], key: Hashable) -> list[Tensor]:
-        return view.smooth(x, depths, rows, key)
-
     assert data.target.kind is not None
     if (
         known is not None
@@ -84,7 +83,7 @@ def smooth_on(
             known = known_in(view, known)
     known = known if known is not None and len(known.rows) else None
     return smooth_predictions(
-        spread, data.target.kind, settings, predictions, known, rows, view.max_columns
+        view, data.target.kind, settings, predictions, known, rows
     )
 
 

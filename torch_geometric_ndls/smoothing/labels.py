@@ -1,7 +1,7 @@
 """NDLS-L: smooths a model's predictions, with known labels as further sources."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -14,6 +14,19 @@ from ..storage.encoding import stored
 Depth = tuple[float, int]
 
 MAX_COLUMNS = 64
+# Label smoothing holds the scores of all nodes: at most 1 GB of them.
+MAX_SCORES = 2**28
+
+
+class Spreader(Protocol):
+    """A graph on which predictions are smoothed, ``max_columns`` at a time."""
+
+    max_columns: int
+
+    def smooth(
+        self, x: Tensor, depths: Sequence[Depth], rows: Tensor | None, key: Hashable
+    ) -> list[Tensor]:
+        """Some rows of ``x`` at each depth. ``key`` tells the calls apart."""
 
 
 @stored('label_smoothing')
@@ -54,25 +67,22 @@ def write_known(predictions: Tensor, known: Known) -> Tensor:
 
 
 def smooth_predictions(
-    spread: Callable[[Tensor, Sequence[Depth], Hashable], list[Tensor]],
+    graph: Spreader,
     kind: Kind,
     settings: Sequence[LabelSmoothing],
     predictions: Tensor,
     known: Known | None,
     rows: Tensor | None,
-    max_columns: int = MAX_COLUMNS,
 ) -> list[Tensor]:
     """Each setting's result, in at least float32.
 
     Args:
-        spread: Smooths columns to each of some depths, and returns their ``rows``. Its
-            last argument tells its calls apart.
+        graph: The graph.
         kind: The kind of labels.
         settings: The settings.
         predictions: Those of all nodes.
         known: The labels to spread with them.
         rows: The nodes to return. By default all.
-        max_columns: How many columns are copied and smoothed at a time.
     """
     wanted, width = slice(None) if rows is None else rows, predictions.size(1)
     dtype = torch.promote_types(predictions.dtype, torch.float32)
@@ -89,15 +99,15 @@ def smooth_predictions(
         known_weight, residuals = source
         weights = predictions.new_ones(len(predictions), 1, dtype=dtype)
         weights[at] = known_weight
-        totals = spread(weights, depths, 'weights')
-        for start in range(0, width, max_columns):
-            part = slice(start, start + max_columns)
+        totals = graph.smooth(weights, depths, rows, 'known weights')
+        for start in range(0, width, graph.max_columns):
+            part = slice(start, start + graph.max_columns)
             own = predictions[:, part]
             values = own.to(dtype, copy=True)
             values[at] = labels[:, part]
             values = values.sub_(own) if residuals else values
             values[at] *= known_weight
-            sums = spread(values, depths, start)
+            sums = graph.smooth(values, depths, rows, ('predictions', start))
             for setting in group:
                 depth = depths.index((setting.eps, setting.max_hops))
                 out, total = sums[depth], totals[depth]

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ..estimators import NDLSClassifier, NDLSRegressor
 from ..graph.lazy import is_on_disk
-from ..inference.label_smoothing import MAX_SCORES, Smoothed, can_smooth, candidates
+from ..inference.label_smoothing import Smoothed, can_smooth, candidates
 from ..inference.network import NetworkPredictor
 from ..inference.refined import NO_BLEND, Refinement
 from ..labels.blending import blend_weights, choose
-from ..smoothing.labels import LabelSmoothing
+from ..smoothing.labels import MAX_SCORES, LabelSmoothing
 from ..tasks.node_task import NodeData, NodeRows
 from ..tasks.targets import LabelTarget
 from ..tasks.task_data import TaskData

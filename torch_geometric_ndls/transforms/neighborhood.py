@@ -42,6 +42,7 @@ from ..graph.past import TimeGrid
 from ..graph.rows import Table, split_attrs
 from ..graph.time import DEFAULT_TIME_ATTR
 from ..graph.time_rule import ruling_times
+from ..kernels.memory import allocate_tensor
 from ..labels.encoding import MinusOne, read_labels
 from ..smoothing.labels import Known
 from ..utils import checks
@@ -264,12 +265,17 @@ class NeighborhoodFeatures(BaseTransform):
             known = Known(*stage.labels.encoding.read(table, rows))
 
         def read(view: GraphView, rows: Tensor) -> Tensor:
-            columns = [
-                part.read(rows)
-                if part.block in WITH_GAPS
-                else part.read(rows).nan_to_num()
-                for part in stage.parts(view, known_in(view, known))
-            ]
-            return torch.cat([torch.empty(len(rows), 0), *columns], dim=1)
+            parts = list(stage.parts(view, known_in(view, known)))
+            widths = [len(part.names) for part in parts]
+            dtypes = (
+                part.read(rows[:0]).dtype for part in parts if part.block == 'own'
+            )
+            out = allocate_tensor((len(rows), sum(widths)), next(dtypes, torch.float32))
+            for part, columns in zip(parts, out.split(widths, dim=1), strict=True):
+                values = part.read(rows)
+                columns.copy_(
+                    values if part.block in WITH_GAPS else values.nan_to_num()
+                )
+            return out
 
         return snapshots.gather(table.rows(None), read)
