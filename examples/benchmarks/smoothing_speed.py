@@ -15,8 +15,7 @@ from torch_geometric.transforms import SIGN
 from torch_geometric.utils import add_self_loops, to_torch_csr_tensor
 
 from torch_geometric_ndls import NDLSFeatures, smooth
-from torch_geometric_ndls.smoothing.recurrence import CUT
-from torch_geometric_ndls.smoothing.series import chebyshev_series
+from torch_geometric_ndls.smoothing.series import CUT, chebyshev_series
 from torch_geometric_ndls.smoothing.sparse import ROW_COST
 
 
@@ -92,7 +91,7 @@ def compare(name, x, edge_index, hops, repeats):
             f'times ours ({seconds / ours:.1f} if its matrix is given)'
         )
 
-    # The rows that all steps would move if none were cached or skipped.
+    # The rows that all steps would move if none were cached.
     steps = chebyshev_series(hops.unique().numpy(), CUT[x.dtype]).shape[1] - 1
     moved = steps * (edge_index.size(1) + ROW_COST * len(x)) * x[0].nbytes
     copy, _ = timed(out.copy_, x, repeats=repeats)

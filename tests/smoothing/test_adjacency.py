@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components, shortest_path
+from scipy.sparse.csgraph import connected_components
 
 from torch_geometric_ndls import Smoother
 from torch_geometric_ndls.kernels import memory
@@ -25,14 +25,3 @@ def test_components_are_named_by_their_first_row(graph):
     label = connected_components(matrix, directed=False)[1]
     first = np.unique(label, return_index=True)[1]
     assert np.array_equal(adjacency.components, first[label])
-
-
-@pytest.mark.parametrize('share', [0.02, 0.9])
-def test_no_row_stops_before_a_result_that_needs_it(share, graph):
-    adjacency, matrix = graph
-    rng = np.random.default_rng(0)
-    need = rng.integers(9, size=150) * (rng.random(150) < share)
-    distance = shortest_path(matrix, directed=False, unweighted=True)
-    least = (need - distance).max(axis=1).clip(min=1)
-    last = adjacency.last_steps(need)
-    assert (last >= least).all() and (last < need.max()).any()

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from torch_geometric_ndls import Smoother, smooth
-from torch_geometric_ndls.smoothing.dispatch import make_request
 from torch_geometric_ndls.smoothing.engine import Engine
 from torch_geometric_ndls.smoothing.ranges import Ranges
 
@@ -14,7 +13,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GP
 
 def test_tiles_shrink_to_the_budget(random_graph):
     smoother = Smoother.from_edge_index(*random_graph(0, 100)[:2])
-    request = make_request(smoother.adjacency, smoother.nodes, 0.0, [9], 0.0)
+    request = smoother._request([9], 0.0, None, None)
     x, out = torch.randn(2, 100, 70)
     engine, widths = Engine(request, x.dtype, x.device, budget=x.nbytes), set()
     multiply = engine.fast.walk.multiply

@@ -99,10 +99,35 @@ def test_normalised_rows_are_weighted_means(node_type, oracle, assert_within_bou
     assert_within_bound(smoother.smooth(x[rows], hops[rows]), exact[rows], 1e-6)
 
 
-def test_gradients_of_some_rows_of_one_type_at_several_depths():
+@pytest.mark.parametrize('node_type', ['paper', None])
+@pytest.mark.parametrize('alpha', [0.0, 0.2, 1.0])
+def test_a_mean_may_start_at_the_first_hop(
+    alpha, node_type, oracle, assert_within_bound
+):
+    edges, data = torch.randint(20, (2, 40)), HeteroData()
+    data['paper'].num_nodes = data['author'].num_nodes = 20
+    data['author', 'paper'].edge_index = edges
+    smoother = Smoother.from_data(data, node_type, 0.5)
+    smoother = replace(smoother, normalize=True, first_hop=1)
+    dense = oracle(edges + torch.tensor([[0], [20]]), 40, 0.5)
+    x, hops = torch.randn(40, 7).double(), torch.randint(1, 30, (40,))
+    mark, rows = torch.zeros(40, 1), smoother.nodes
+    mark[rows] = 1
+    sums, total = (
+        dense.smooth(each, hops) * (hops[:, None] + 1) - each
+        for each in (x * mark, mark)
+    )
+    exact = (sums / total).lerp(x, alpha)[rows]
+    out = smoother.smooth(x[rows].float(), hops[rows], alpha)
+    assert_within_bound(out, exact, 1e-5)
+
+
+@pytest.mark.parametrize('first_hop', [0, 1])
+def test_gradients_of_some_rows_of_one_type_at_several_depths(first_hop):
     data = HeteroData(a={'num_nodes': 4}, b={'num_nodes': 5})
     data['a', 'b'].edge_index = torch.randint(4, (2, 8))
     smoother = replace(Smoother.from_data(data, 'b', 0.5), normalize=True)
+    smoother = replace(smoother, first_hop=first_hop)
     depths, rows = [torch.randint(5, (5,)), 2], torch.tensor([3, 0, 4])
     assert torch.autograd.gradcheck(
         lambda x: smoother.smooth_many(x, depths, 0.2, rows=rows),

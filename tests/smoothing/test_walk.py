@@ -39,9 +39,8 @@ def test_both_walks_give_the_same_bits(r, dtype, weighted, monkeypatch):
         monkeypatch.setattr(walk, 'MAX_LIBRARY_TERMS', limit)
         chosen = walk.make_walk(smoother.adjacency, dtype, CPU)
         assert isinstance(chosen, CompiledWalk) == (limit < 0)
-        last = torch.ones(525, dtype=torch.int32)
         with walk.ThreadPool() as pool:
-            squares = chosen.advance(source, source.clone(), 1, last, pool)
+            squares = chosen.advance(source, source.clone(), pool)
         some = smoother.smooth(x, hops[0], rows=torch.tensor([500]))
         return [squares, smoother.hops(), some, *smoother.smooth_many(x, hops)]
 

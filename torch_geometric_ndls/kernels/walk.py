@@ -66,8 +66,6 @@ def advance(
     weight: Array | None,
     source: Array,
     target: Array,
-    step: int,
-    last_step: Array,
     squares: Array,
     lanes: Lanes,
     start: int,
@@ -75,10 +73,9 @@ def advance(
 ) -> None:
     """Takes a plain step, and writes the new rows' squared norms."""
     for row in range(start, stop):
-        if at(last_step, row) >= step:
-            value = flush(_walk_row(rows, weight, source, target, row, lanes))
-            squares[row] = lane_sum(value * value)
-            store(target, row, value)
+        value = flush(_walk_row(rows, weight, source, target, row, lanes))
+        squares[row] = lane_sum(value * value)
+        store(target, row, value)
 
 
 @kernel
@@ -88,7 +85,7 @@ def sum_series(
     tiles: Array,
     choice: Array,
     terms: Array,
-    last_step: Array,
+    own: Array,
     gain: Array,
     chebyshev: bool,
     lanes: Lanes,
@@ -105,28 +102,26 @@ def sum_series(
         recurs = chebyshev and step > 1
         if step % 3 != 2 and step < len(terms) - 1:
             for row in range(start, stop):
-                if at(last_step, row) >= step:
-                    value = _walk_row(rows, weight, source, target, row, lanes)
-                    if recurs:
-                        value = (value + value) - load(target, row, lanes)
-                    store(target, row, value)
+                value = _walk_row(rows, weight, source, target, row, lanes)
+                if recurs:
+                    value = (value + value) - load(target, row, lanes)
+                store(target, row, value)
             continue
         for row in range(start, stop):
-            if at(last_step, row) < step - 2:
-                continue
-            product = zeros(lanes)
-            if at(last_step, row) >= step:
-                product = _walk_row(rows, weight, source, target, row, lanes)
+            product = _walk_row(rows, weight, source, target, row, lanes)
             before, previous = load(target, row, lanes), load(source, row, lanes)
             value = flush((product + product) - before if recurs else product)
             peak = maximum(peak, absolute(product) * at(gain, row))
             for output in range(len(totals)):
-                own = at(choice, (output, row))
+                place = output, row
+                series = at(choice, place)
                 prefetch(totals, (output, row + ROWS_AHEAD), lanes)
-                total = load(totals, (output, row), lanes) if step > 2 else zeros(lanes)
-                total = total + before * at(terms, (step, own, 0))
-                total = total + previous * at(terms, (step, own, 1))
-                store(totals, (output, row), total + value * at(terms, (step, own, 2)))
+                total = (
+                    load(totals, place, lanes) if step > 2 else before * at(own, place)
+                )
+                total = total + before * at(terms, (step, series, 0))
+                total = total + previous * at(terms, (step, series, 1))
+                store(totals, place, total + value * at(terms, (step, series, 2)))
             store(target, row, value)
     store(peaks, 0, peak)
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..smoothing.sparse import group_by
+
 Indices = NDArray[np.int64]
 Times = NDArray[Any]  # int64 or float64
 # A hash table from `kernels.hashing`, and the nodes that it indexes.
@@ -97,8 +99,5 @@ class Relation:
 
 
 def _list_edges(owner: Indices, other: Indices, ages: Indices, size: int) -> Lists:
-    from ..kernels.ordering import counting_sort
-
-    ages = counting_sort(owner, ages, size)
-    ptr = np.append(0, np.bincount(owner[ages], minlength=size).cumsum())
+    ptr, ages = group_by(owner[ages], ages, size)
     return Lists(ptr, other[ages], ages)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..kernels.memory import check_fits, spans
 from ..kernels.threads import ThreadPool
-from .sparse import MAX_NODES, Array, group_by, is_small, pack, select_rows
+from .sparse import MAX_NODES, Array, group_by, is_small, pack
 
 MAX_DEGREE = 1e100  # Its square is still a float64.
 # The peak of building, per listed edge without and with weights, and per node.
@@ -23,7 +23,6 @@ BUILD_BYTES, WEIGHTED_BUILD_BYTES, BUILD_BYTES_PER_NODE = 16, 40, 48
 WINDOW = 2048
 MAX_SORTED_DEGREE = 64  # The end of a longer row is too rare to slow the CPU down.
 MIN_SORTED_NODES = 256  # The CPU learns fewer rows by heart.
-MAX_SPREAD_SHARE = 1 / 8  # NumPy follows this share of the entries in half a step.
 NO_EDGE = -1  # The key of a loop or of an edge of weight 0.
 
 Layout = tuple[Array, Array, Array, Array | None]  # The first four attributes below.
@@ -131,27 +130,6 @@ class Adjacency:
         label_components(self.ptr, self.index, label)
         return label
 
-    def last_steps(self, need: Array) -> Array:
-        """The last step of the walk that each row must take.
-
-        A row takes the steps that its own result needs, which ``need`` holds, and at
-        least one step fewer than any neighbour. That spreads from the deepest rows.
-        Once it has reached much of the graph, all rows take all earlier steps.
-        """
-        last: Array = need.astype(np.int32)
-        step = int(last.max())
-        budget = MAX_SPREAD_SHARE * self.num_entries
-        while step > 1:
-            rows = np.flatnonzero(last == step)
-            budget -= (self.ptr[rows + 1] - self.ptr[rows]).sum()
-            if budget < 0:
-                break
-            for span in spans(len(rows), self.index.nbytes // self.num_nodes):
-                neighbors = self.index[select_rows(self.ptr, rows[span])[1]]
-                last[neighbors] = np.maximum(last[neighbors], step - 1)
-            step = (last * (last < step)).max()
-        return last.clip(min=max(step - 1, 1))
-
     def checksum(self) -> int:
         """A number that tells this graph from others."""
         return checksum(self._arrays())
@@ -245,10 +223,10 @@ def _for_caches(keys: Array, key_weight: Array | None, num_nodes: int) -> Layout
     counts = np.zeros_like(nodes)
     hub = np.empty(num_nodes, np.int64)
     find_hubs(keys, counts, hub)
-    order = group_by(hub, nodes, num_nodes, by_library=False)[1]
+    order = group_by(hub, nodes, num_nodes)[1]
     runs = nodes // WINDOW * (MAX_SORTED_DEGREE + 1)
     runs += counts.take(order).clip(max=MAX_SORTED_DEGREE)
-    order = group_by(runs, order, runs.max(initial=0) + 1, by_library=False)[1]
+    order = group_by(runs, order, runs.max(initial=0) + 1)[1]
     row_of = np.empty_like(nodes)
     row_of[order] = nodes
     ptr = np.append(0, counts.take(order).cumsum())

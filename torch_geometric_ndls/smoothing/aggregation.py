@@ -13,15 +13,7 @@ from torch.nn.functional import embedding_bag
 
 from ..kernels.memory import CACHE_LINE, allocate
 from ..kernels.threads import ThreadPool
-from .sparse import (
-    MAX_NODES,
-    ROW_COST,
-    Array,
-    SparseProduct,
-    group_by,
-    is_small,
-    select_rows,
-)
+from .sparse import MAX_NODES, ROW_COST, Array, SparseProduct, group_by, is_small
 
 Reduction = Literal['sum', 'mean', 'max', 'min']
 
@@ -139,14 +131,16 @@ class Aggregation:
     def _by_library(
         self, x: Tensor, reduction: Reduction, nodes: Array, empty: float
     ) -> Tensor:
-        ptr, edges = select_rows(self.ptr, nodes)
+        counts = self.ptr[nodes + 1] - self.ptr[nodes]
+        ptr = np.append(0, counts.cumsum())
+        edges = np.arange(ptr[-1]) + np.repeat(self.ptr[nodes] - ptr[:-1], counts)
         index = self.index[edges]
         if reduction in ('max', 'min'):
             sign = 1 if reduction == 'max' else -1
             x = (sign * x).nan_to_num_(-math.inf)
             bags = torch.from_numpy(index).long(), x, torch.from_numpy(ptr)
             out = embedding_bag(*bags, mode='max', include_last_offset=True)
-            is_empty = torch.from_numpy(np.diff(ptr) == 0)[:, None] | out.isinf()
+            is_empty = torch.from_numpy(counts == 0)[:, None] | out.isinf()
             return out.mul_(sign).masked_fill_(is_empty, empty)
 
         weight = np.ones(len(index)) if self.weight is None else self.weight[edges]

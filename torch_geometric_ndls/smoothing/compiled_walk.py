@@ -29,7 +29,7 @@ STEPS_PER_CALL = 64  # Of a single chunk. Ctrl-C is still felt within a second.
 
 
 class CompiledWalk(Walk):
-    """Fuses a step with its sums, skips finished rows, and shares rows among threads.
+    """Fuses a step with its sums, and shares rows among threads.
 
     A column's result does not depend on the threads, the tiles or other columns.
     """
@@ -71,11 +71,9 @@ class CompiledWalk(Walk):
         pool.map(lambda i: kernel(*bounds[i : i + 2], peaks[i]), range(pool.size))
         return torch.from_numpy(peaks.max(axis=0))
 
-    def advance(
-        self, source: Tensor, target: Tensor, step: int, last: Tensor, pool: ThreadPool
-    ) -> Array:
+    def advance(self, source: Tensor, target: Tensor, pool: ThreadPool) -> Array:
         squares = np.zeros(source.size(0), self._zero.dtype)
-        arguments = *self._matrix, source, target, step, last, squares
+        arguments = *self._matrix, source, target, squares
         kernel = self._bind(kernels.advance, source, *arguments)
         pool.map(lambda rows: kernel(*rows), self._chunks(source.size(1), pool.size))
         return squares

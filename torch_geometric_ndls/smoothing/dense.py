@@ -14,6 +14,7 @@ from ..graph.features import float_dtype
 from .adjacency import Adjacency
 from .ranges import Ranges, check_no_nan
 from .request import Request, check_no_overflow
+from .series import power_series
 from .sparse import Array
 
 MAX_DENSE_NODES = 64
@@ -48,14 +49,16 @@ class DenseEngine:
     """Multiplies by the whole operator, as a float64 matrix on the CPU."""
 
     def __init__(self, request: Request) -> None:
-        hops = request.hops_by_row()
-        sums = np.zeros((*hops.shape, 1, hops.shape[1]))
-        for first, powers in _powers(request.adjacency, hops.max() + 1):
-            is_taken = hops[:, :, None, None] >= np.arange(first, first + len(powers))
-            sums += is_taken.astype(float) @ powers.transpose(1, 0, 2)
-        scale = request.adjacency.degree**request.r
-        means = sums[:, :, 0] * (scale / (hops + 1))[..., None] / scale
-        means = means.take(request.row_of[request.nodes], axis=1)
+        adjacency = request.adjacency
+        # Indexed by output, wanted node, a single row for the product, and power.
+        series = power_series(request.hops, request.first_hop)[:, :, None]
+        rows = request.row_of[request.nodes]
+        sums = sum(
+            series[..., first : first + len(powers)] @ powers.swapaxes(0, 1)[rows]
+            for first, powers in _powers(adjacency, series.shape[-1])
+        )
+        scale = adjacency.degree**request.r
+        means = np.squeeze(sums, axis=2) * (scale[rows, None] / scale)
         operators = means.take(request.row_of, axis=2)
         share = request.input_share()
         wanted = 1 - share if request.normalize else (1 - share) * means.sum(axis=2)

@@ -11,8 +11,8 @@ from torch import Tensor
 from ..kernels.memory import CACHE_LINE
 from ..kernels.threads import ThreadPool
 from .ranges import Ranges
-from .recurrence import make_recurrence
 from .request import Request, check_no_overflow
+from .series import make_recurrence
 from .sparse import Array
 from .walk import make_walk
 
@@ -61,7 +61,7 @@ class Engine:
         if pending.any():
             self.precise.run(x, ranges, outs, pending, peaks, self.budget)
         check_no_overflow(peaks.max(), outs[0].dtype, name)
-        self.request.mix_input(x, outs)
+        self.request.keep_input(x, outs)
 
     @cached_property
     def precise(self) -> '_Pass':
@@ -88,7 +88,7 @@ class _Pass:
         factor[request.row_of] = request.input_factor()
         self.inputs = walk.indices(nodes), walk.floats(factor)
         self.output_rows = walk.indices(request.row_of[request.nodes])
-        self.output_factors = walk.floats(request.output_factor())
+        self.output_factors = walk.floats((1 - request.alpha) * request.output_factor())
 
     def run(
         self,
@@ -201,10 +201,9 @@ class _Tile:
         """Each column's greatest magnitude after a few plain hops."""
         walk = self.owner.walk
         source, target = self.tiles[:2]
-        last = walk.indices(np.full(len(source), FADING_HOPS))
         self._load()
-        for number in range(1, FADING_HOPS + 1):
-            walk.advance(source, target, number, last, self.pool)
+        for _ in range(FADING_HOPS):
+            walk.advance(source, target, self.pool)
             source, target = target, source
         rows = walk.indices(np.arange(len(source))), self.owner.recurrence.gain
         return self._read(walk.gather(source, *rows, self.unchanged, target, self.pool))

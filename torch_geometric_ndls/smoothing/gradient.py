@@ -45,15 +45,17 @@ def _transposed(request: Request, walk: Walk, grads: Tensor) -> Tensor:
     degree = request.adjacency.degree
     rows = request.row_of[request.nodes]
     share = request.input_share()
-    factor = (1 - share) * request.output_factor() / (request.hops + 1.0) / degree[rows]
+    counts = (request.hops + 1.0 - request.first_hop).clip(min=1)
+    factor = (1 - share) * request.output_factor() / counts / degree[rows]
     terms = grads.new_zeros(len(grads), len(degree), grads.size(2))
     terms[:, walk.indices(rows)] = grads * walk.floats(factor)[..., None]
 
-    hops = walk.indices(request.hops_by_row())[..., None]
+    hops = walk.indices(request.by_row(request.hops))[..., None]
     total = torch.zeros_like(terms[0])
     for hop in range(int(request.hops.max()), -1, -1):
         total = walk.multiply(total, as_kernel=False)
-        total = total + (terms * (hops >= hop)).sum(dim=0)
+        if hop >= request.first_hop:
+            total = total + (terms * (hops >= hop)).sum(dim=0)
     factor = degree[request.row_of] * request.input_factor()
     total = total[walk.indices(request.row_of)] * walk.floats(factor)[:, None]
     mixed = (grads * walk.floats(share)[..., None]).sum(dim=0)

@@ -13,9 +13,6 @@ from .walk import make_walk
 
 MIN_FLOAT32_EPS = 1e-3  # A smaller distance would drown in float32's rounding.
 BYTES_PER_NODE = 128  # The vectors beside the probes and the results.
-# The rows that can stop are found anew when the unfinished nodes are this many times
-# fewer, which happens only a few times.
-REPLAN_RATIO = 4
 
 
 def estimate_hops(
@@ -39,20 +36,17 @@ def estimate_hops(
     check_fits(needed, memory_limit, 'Finding the hops', 'use fewer num_probes')
 
     walk = make_walk(adjacency, dtype, device)
-    last_hop = min(max_hops, np.iinfo(np.int32).max) - 1
-    last_steps = walk.indices(np.full(num_nodes, last_hop, np.int32))
     bounds = np.square(eps)[:, None] / adjacency.degree ** (2 * probes.r)
     hops = np.zeros(bounds.shape, np.int32)
     is_far = np.ones(bounds.shape, bool)
-    planned_for = is_far.size
 
     def walk_tile(first: int) -> Iterator[Array]:
         """Yields, hop by hop, each row's squared norm in one tile of probes."""
         source = probes.tile(first, dtype, pool).to(walk.device)
         (target,) = walk.new_tiles(1, probes.width)
         yield torch.linalg.vector_norm(source, dim=1).square_().numpy(force=True)
-        for number in range(1, last_hop + 1):
-            yield walk.advance(source, target, number, last_steps, pool)
+        for _ in range(1, max_hops):
+            yield walk.advance(source, target, pool)
             source, target = target, source
 
     with ThreadPool() as pool:
@@ -68,10 +62,6 @@ def estimate_hops(
         for squares in distances:
             is_far &= squares >= bounds
             hops += is_far
-            num_far = int(np.count_nonzero(is_far))
-            if num_far == 0:
+            if not is_far.any():
                 break
-            if num_far * REPLAN_RATIO <= planned_for:
-                last_steps = walk.last_steps(np.where(is_far.any(axis=0), last_hop, 0))
-                planned_for = num_far
     return hops.take(adjacency.row_of, axis=1)

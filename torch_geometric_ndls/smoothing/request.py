@@ -32,9 +32,10 @@ class Request:
         nodes: The distinct input rows whose results are wanted.
         hops: For each output, a hop count per entry of ``nodes``.
         r: The exponent of the normalisation.
-        alpha: The share of the input in the result.
+        alpha: The share of the input in the result, below 1.
         normalize: Whether each row of the operator is scaled to sum to 1.
-        correction: A factor in the shape of ``hops``, or :obj:`None` for 1.
+        first_hop: The first hop of each mean.
+        correction: A factor of each mean, in the shape of ``hops``.
     """
 
     adjacency: Adjacency
@@ -43,8 +44,9 @@ class Request:
     hops: Array
     r: float
     alpha: float
-    normalize: bool = False
-    correction: Array | None = None
+    normalize: bool
+    first_hop: int
+    correction: Array
 
     @property
     def is_mean(self) -> bool:
@@ -56,11 +58,11 @@ class Request:
         """The memory that smoothing needs beside its input, output and tiles."""
         return self.adjacency.nbytes + BYTES_PER_NODE * self.adjacency.num_nodes
 
-    def hops_by_row(self) -> Array:
-        """For each output, the hops of each row of the adjacency; 0 if not wanted."""
-        hops = np.zeros((len(self.hops), self.adjacency.num_nodes), np.int32)
-        hops[:, self.row_of[self.nodes]] = self.hops
-        return hops
+    def by_row(self, values: Array) -> Array:
+        """Moves values in the shape of ``hops`` to the adjacency's rows, with zeros."""
+        out = np.zeros((len(values), self.adjacency.num_nodes), values.dtype)
+        out[:, self.row_of[self.nodes]] = values
+        return out
 
     def arithmetic(self, dtype: torch.dtype) -> torch.dtype:
         """The type in which to smooth input of type ``dtype``."""
@@ -70,6 +72,7 @@ class Request:
             dtype != torch.float64
             and self.adjacency.fits_float32
             and self.hops.max() <= MAX_FLOAT32_HOPS
+            and self.correction.max() <= MAX_FLOAT32_HOPS + 1
             and self.r <= (0 if is_star else MAX_FLOAT32_R)
         )
         return torch.float32 if is_single else torch.float64
@@ -95,6 +98,7 @@ class Request:
             'r': self.r,
             'alpha': self.alpha,
             'normalize': self.normalize,
+            'first_hop': self.first_hop,
         }
 
     def input_factor(self) -> Array:
@@ -107,33 +111,24 @@ class Request:
 
     def output_factor(self) -> Array:
         """What each mean of hops is multiplied by, in the shape of ``hops``."""
-        correction = (
-            np.ones(self.hops.shape) if self.correction is None else self.correction
-        )
-        return np.asarray(correction / self.input_factor()[self.nodes])
+        return np.asarray(self.correction / self.input_factor()[self.nodes])
 
     def gain(self) -> Array:
         """By how much the result magnifies each row of a tile, and its rounding."""
-        gain: Array = self.adjacency.degree**self.r
-        if self.correction is not None:
-            gain *= self.correction.min()
-            gain[self.row_of[self.nodes]] = self.output_factor().max(axis=0)
+        gain: Array = self.adjacency.degree**self.r * self.correction.min()
+        gain[self.row_of[self.nodes]] = self.output_factor().max(axis=0)
         return gain
 
     def input_share(self) -> Array:
         """The share of the input in each result. A node without hops keeps it all."""
         return np.where(self.hops > 0, self.alpha, 1.0)
 
-    def mix_input(self, x: Tensor, outs: Sequence[Tensor]) -> None:
-        """Mixes that share into the means of hops."""
-        dtype = torch.promote_types(outs[0].dtype, torch.float32)
-        for out, shares in zip(outs, self.input_share(), strict=True):
-            mixed = np.flatnonzero(shares)
-            for span in spans(len(mixed), x.size(1) if x.is_cpu else 1):
-                rows = mixed[span]
-                share = torch.from_numpy(shares[rows, None]).to(dtype).to(x.device)
-                own = x[self.nodes[rows]] * share
-                out[rows] = (out[rows] * (1 - share) + own).to(out.dtype)
+    def keep_input(self, x: Tensor, outs: Sequence[Tensor]) -> None:
+        """Gives nodes without hops their input back, free of rounding."""
+        for out, hops in zip(outs, self.hops, strict=True):
+            kept = np.flatnonzero(hops == 0)
+            for span in spans(len(kept), x.size(1) if x.is_cpu else 1):
+                out[kept[span]] = x[self.nodes[kept[span]]].to(out.dtype)
 
 
 def check_no_overflow(greatest: float, dtype: torch.dtype, name: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -15,14 +15,18 @@ from torch_geometric.data import Data, HeteroData
 from ..graph.features import read_matrix
 from ..graph.hetero import EdgeType, NodeType, read_graph
 from ..graph.rows import read_index
+from ..kernels.memory import CPU, check_fits
 from ..utils import checks
 from .adjacency import Adjacency
 from .dense import dense_hops, is_tiny
-from .dispatch import make_request, smooth_in_memory
+from .dispatch import smooth_in_memory
 from .files import smooth_out_of_core
 from .influence import estimate_hops
 from .probes import Probes
-from .reading import join_relations, read_edge_index
+from .reading import join_relations, read_edge_index, read_hops
+from .request import Request
+
+CORRECTION_BYTES_PER_NODE = 160  # Two float64 columns, their tiles and their result.
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +57,8 @@ class Smoother:
         spans: The nodes of each type.
         normalize: Whether results are divided by those of a column of ones, so that
             they are weighted means at any ``r``.
+        first_hop: The first hop of each mean. With 1, a node's own row enters only by
+            ``alpha`` and by walks that return.
     """
 
     adjacency: Adjacency
@@ -60,6 +66,7 @@ class Smoother:
     r: float = 0.0
     spans: Mapping[NodeType, range] = field(default_factory=dict, repr=False)
     normalize: bool = False
+    first_hop: Literal[0, 1] = 0
 
     def __post_init__(self) -> None:
         checks.check_fraction(self.r, 'r')
@@ -203,9 +210,7 @@ class Smoother:
         if rows is not None:
             rows = read_index(rows, self.num_nodes)
             wanted, repeats = rows.unique(return_inverse=True)
-        request = make_request(
-            self.adjacency, self.nodes, self.r, hops, alpha, self.normalize, wanted
-        )
+        request = self._request(hops, alpha, wanted, None)
         device = torch.device(device or matrix.device)
         outs = smooth_in_memory(request, matrix, device, group, name)
         if rows is not None and wanted is not None and not rows.equal(wanted):
@@ -227,17 +232,57 @@ class Smoother:
     ) -> None:
         """Smooths one ``.npy`` file into another; see :func:`smooth_file`."""
         checks.check_memory_limit(memory_limit)
-        request = make_request(
-            self.adjacency,
-            self.nodes,
-            self.r,
-            [hops],
-            alpha,
-            self.normalize,
-            None,
-            memory_limit,
-        )
+        request = self._request([hops], alpha, None, memory_limit)
         device = torch.device(device or 'cpu')
         smooth_out_of_core(
             request, Path(source), Path(target), memory_limit, device, group, progress
         )
+
+    def _request(
+        self,
+        hops: Sequence[int | Tensor],
+        alpha: float,
+        wanted: Tensor | None,
+        memory_limit: int | None,
+    ) -> Request:
+        """Checks the settings, and finds the factor that each row is scaled by."""
+        checks.check_fraction(alpha, 'alpha')
+        adjacency = self.adjacency
+        span = slice(self.nodes.start, self.nodes.stop)
+        row_of = adjacency.row_of[span]
+        nodes = np.arange(self.num_nodes) if wanted is None else wanted.numpy()
+        table = np.zeros((len(hops), len(nodes)), np.int16)
+        for row, counts in zip(table, hops, strict=True):
+            row[:] = read_hops(counts, self.num_nodes).numpy()[nodes]
+        # Isolated nodes keep their values, as all do if alpha is 1.
+        table *= (adjacency.ptr[1:] > adjacency.ptr[:-1])[row_of[nodes]] & (alpha < 1)
+        request = Request(
+            adjacency=adjacency,
+            row_of=row_of,
+            nodes=nodes,
+            hops=table,
+            r=float(self.r),
+            alpha=float(alpha) if alpha < 1 else 0.0,
+            normalize=self.normalize,
+            first_hop=self.first_hop,
+            correction=np.broadcast_to(1.0, table.shape),
+        )
+        is_whole = self.num_nodes == adjacency.num_nodes
+        is_scaled = not is_whole or (self.normalize and self.r > 0)
+        if not is_scaled or table.size == 0 or is_tiny(adjacency):
+            return request  # A dense operator sums its own rows.
+
+        needed = request.fixed_bytes + CORRECTION_BYTES_PER_NODE * adjacency.num_nodes
+        check_fits(needed, memory_limit, 'Scaling the rows', 'raise the limit')
+        marks = torch.zeros(adjacency.num_nodes, 2, dtype=torch.float64, device=CPU)
+        marks[:, 0] = marks[span, 1] = 1
+        plain = replace(
+            request,
+            row_of=adjacency.row_of,
+            nodes=nodes + span.start,
+            alpha=0.0,
+            normalize=False,
+        )
+        shares = torch.stack(smooth_in_memory(plain, marks, CPU, None, 'the marks'))
+        whole = 1 if self.normalize else shares[..., 0]
+        return replace(request, correction=(whole / shares[..., 1]).numpy())

@@ -34,9 +34,12 @@ def pack(high: Array, low: Array, out: Array | None = None) -> Array:
 
 
 def group_by(
-    groups: Array, values: Array, num_groups: int, by_library: bool
+    groups: Array, values: Array, num_groups: int, by_library: bool = False
 ) -> tuple[Array, Array]:
-    """Where each group starts, and the values in a stable order of their groups."""
+    """Where each group starts, and the values in a stable order of their groups.
+
+    ``by_library`` takes several times as long, but compiles nothing.
+    """
     ptr = np.zeros(num_groups + 2, np.int32 if len(groups) <= MAX_NODES else np.int64)
     if by_library:
         np.bincount(groups, minlength=num_groups).cumsum(out=ptr[1:-1])
@@ -48,13 +51,6 @@ def group_by(
     out = np.empty_like(values)
     layout.group_by(groups, values, ptr, out)
     return ptr[:-1].astype(np.int64), out
-
-
-def select_rows(ptr: Array, rows: Array) -> tuple[Array, Array]:
-    """The row starts of a matrix of these rows, and where its entries come from."""
-    counts = ptr[rows + 1] - ptr[rows]
-    starts = np.append(0, counts.cumsum())
-    return starts, np.arange(starts[-1]) + np.repeat(ptr[rows] - starts[:-1], counts)
 
 
 class SparseProduct:

@@ -41,15 +41,14 @@ class Recurrence(NamedTuple):
         choice: For each output and row, the number of its series.
         terms: For each step and series, the coefficients of the last three steps
             that are not yet added.
-        last: The last step that each row must take. Its later values may be anything
-            finite.
+        own: For each output and row, a further coefficient of step 0.
         gain: What each row's values are multiplied by in the end.
         chebyshev: Whether the steps are Chebyshev polynomials of :math:`P`, or powers.
     """
 
     choice: Tensor
     terms: Tensor
-    last: Tensor
+    own: Tensor
     gain: Tensor
     chebyshev: bool
 
@@ -107,10 +106,6 @@ class Walk:
         shape = count, self.adjacency.num_nodes, width
         return allocate_tensor(shape, self.dtype, self.device)
 
-    def last_steps(self, need: Array) -> Tensor:
-        """:attr:`Recurrence.last`, if the rows' results need this many steps."""
-        return self.indices(self.adjacency.last_steps(need))
-
     def plan_tiles(self, num_columns: int, num_tiles: int, budget: int) -> Tiling:
         """The fastest tiling for ``num_tiles`` buffers each, in ``budget`` bytes."""
         width = num_columns
@@ -149,13 +144,8 @@ class Walk:
         out.copy_(values)
         return _column_peaks(values)
 
-    def advance(
-        self, source: Tensor, target: Tensor, step: int, last: Tensor, pool: ThreadPool
-    ) -> Array:
-        """Writes ``P source`` to ``target``, and returns each new row's squared norm.
-
-        Rows whose ``last`` step lies before ``step`` may be left out.
-        """
+    def advance(self, source: Tensor, target: Tensor, pool: ThreadPool) -> Array:
+        """Writes ``P source`` to ``target``; returns each new row's squared norm."""
         target.copy_(hardshrink(self.multiply(source), TINY[self.dtype]))
         squares = target * target
         while half := squares.size(1) // 2:  # The order in which the kernel sums.
@@ -171,9 +161,9 @@ class Walk:
         Returns:
             Each column's greatest magnitude on the way, times the gain.
         """
-        choice, terms, last, gain, chebyshev = recurrence
+        choice, terms, own, gain, chebyshev = recurrence
         source, target = tiles[:2]
-        totals = tiles[2:].zero_()
+        totals = torch.mul(source, own[..., None], out=tiles[2:])
         peaks = []
         for step in range(1, len(terms)):
             pool.check_running()
@@ -185,9 +175,7 @@ class Walk:
                 shares = embedding(choice, terms[step]).split(1, dim=2)
                 for tile, share in zip((target, source, value), shares, strict=True):
                     totals += tile * share  # addcmul may or may not round the product.
-                peaks.append(
-                    _column_peaks(product.mul_((gain * (last >= step))[:, None]))
-                )
+                peaks.append(_column_peaks(product.mul_(gain[:, None])))
             source, target = value, source
         return torch.stack(peaks).amax(dim=0)
 

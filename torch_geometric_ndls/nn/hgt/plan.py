@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...graph.features import is_integer
 from ...graph.hetero import EdgeType, NodeType
+from ...smoothing.sparse import group_by
 from .transfers import download, upload
 from .typed_edges import Indices, TypedEdges, never_compiled
 
@@ -67,8 +68,6 @@ def plan_rows(
     dtype: torch.dtype,
 ) -> Plan:
     """Plans layers that compute no more than the rows in ``output`` need."""
-    from ...kernels.ordering import counting_sort
-
     types, starts = edges.node_types, edges.node_ptr[:-1]
     sizes = np.diff(edges.node_ptr)
     wanted = {t: _read_rows(edges, t, rows) for t, rows in download(output).items()}
@@ -83,7 +82,7 @@ def plan_rows(
     key = np.repeat(np.arange(len(types)) * shape[1], sizes) + distance
     counts = np.bincount(key, minlength=shape[0] * shape[1])
     within = counts.reshape(shape).cumsum(1).T  # Nodes by greatest distance and type.
-    by_rank = counting_sort(key, np.arange(len(key)), len(counts))
+    by_rank = group_by(key, np.arange(len(key)), len(counts))[1]
     rank = np.empty_like(by_rank)
     rank[by_rank] = np.arange(len(key)) - np.repeat(starts, sizes)
 
@@ -124,10 +123,8 @@ def _read_rows(edges: TypedEdges, node_type: NodeType, rows: Tensor) -> Indices:
 
 
 def _sort(edges: TypedEdges, chosen: Indices) -> Indices:
-    from ...kernels.ordering import counting_sort
-
-    by_dst = counting_sort(edges.dst, chosen, edges.node_ptr[-1])
-    return counting_sort(edges.relation, by_dst, len(edges.edge_types))
+    by_dst = group_by(edges.dst[chosen], chosen, edges.node_ptr[-1])[1]
+    return group_by(edges.relation[by_dst], by_dst, len(edges.edge_types))[1]
 
 
 def _basis(edges: TypedEdges, order: Indices, dtype: torch.dtype) -> Tensor:
