@@ -2,6 +2,7 @@ import pickle
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torch_geometric.transforms as T
@@ -241,6 +242,18 @@ def test_scores_are_smoothed_unless_training_labels_speak_against_it():
     assert out[200:].equal(across.y_soft[200:])
 
 
+def test_scores_that_are_smoother_than_the_labels_are_kept():
+    ring = torch.arange(2000)
+    y = (ring // 100 + (ring % 10 == 0)) % 2  # Stretches, with a tenth of exceptions.
+    edges = torch.cat([torch.stack([ring, ring.roll(k)]) for k in (1, 2, 3)], dim=1)
+    noise = torch.randn(2000, 2, generator=torch.Generator().manual_seed(0))
+    data = Data(edge_index=edges, y=y, train_mask=ring % 3 == 0)
+    data.y_soft = (torch.eye(2)[y] + noise).softmax(dim=1)
+    once = NDLSLabels()(data)
+    assert once.y_soft.equal(NDLSLabels(alpha=0.0)(data).y_soft)
+    assert NDLSLabels()(once).y_soft.equal(once.y_soft)
+
+
 @pytest.mark.parametrize(
     'change',
     [
@@ -265,7 +278,33 @@ def test_the_default_is_the_symmetric_form_with_rows_that_sum_to_one(size):
     out, ones = NDLSFeatures()(data), torch.ones(size, 1)
     assert out.hops.equal(NDLSFeatures(r=0.5)(data).hops)
     x, total = (smooth(x, data.edge_index, out.hops, 0.5) for x in (data.x, ones))
-    torch.testing.assert_close(out.x, x / total)
+    torch.testing.assert_close(NDLSFeatures(alpha=0.0)(data).x, x / total)
+
+    counts = out.hops[:, None] + 1
+    others = ((counts * x - data.x) / (counts * total - 1)).where(counts > 1, data.x)
+    torch.testing.assert_close(out.x, 0.2 * data.x + 0.8 * others)
+    assert NDLSFeatures(r=0.5)(data).x.equal(x)
+
+
+@pytest.mark.parametrize('size', [20, 300])
+def test_the_gaps_of_a_table_are_left_out(size):
+    data = graph(size)
+    operator = NDLSFeatures()(Data(torch.eye(size).double(), data.edge_index)).x
+    x = data.x.double() + 1e6
+    x[:, :2] = x[:, :2].where(data.y_soft[:, :2] < 0.5, torch.nan)
+    expected = (operator @ x.nan_to_num()) / (operator @ (x == x).double())
+    expected = expected.where(expected == expected, x.nanmean(dim=0))
+    data.x = data.y_soft = pd.DataFrame(x.numpy())
+    torch.testing.assert_close(NDLSFeatures()(data).x, expected, atol=1e-3, rtol=0)
+    for transform in (NDLSFeatures(r=0.5), NDLSLabels()):
+        with pytest.raises(ValueError, match='holds NaN'):
+            transform(data)
+
+
+def test_a_gap_that_no_value_reaches_gets_the_mean():
+    table = pd.DataFrame({'age': [20, None, 40, None]})
+    out = NDLSFeatures()(Data(table, torch.tensor([[0], [1]]))).x
+    assert out.flatten().tolist() == pytest.approx([20, 20, 40, 30])
 
 
 def test_known_is_a_name():

@@ -1,7 +1,7 @@
 """Sets known labels beside the scores of a model that we know nothing of."""
 
 import math
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,12 +13,14 @@ from ..graph.rows import Table
 from ..labels.encoding import LabelEncoding, Labels, MinusOne, read_values
 from ..labels.leaks import check_no_label_copy
 from ..labels.metrics import Kind
+from ..smoothing import Smoother
 from ..smoothing.labels import Known, write_known
 
 ROUNDING = 1e-2  # How far probabilities in half precision may stray from 0 to 1.
 # Neighbours agree if their scores correlate this well with a node's label. Where they
-# differ in class we measured at most 0.31, and in citation graphs at least 0.73.
+# differ in class we measured at most 0.28, and in citation graphs at least 0.7.
 MIN_CORRELATION = 0.5
+CHECKED_HOPS = 2  # The fewest that reach a node's own type through another.
 MIN_REACH = 1e-3  # A node that hears less than this from others has only rounding.
 
 
@@ -75,29 +77,37 @@ def write_known_labels(
     return write_known(scores, Known(rows, targets))
 
 
-def neighbors_disagree(
-    smooth: Callable[[Tensor], Tensor], scores: Tensor, known: Known
-) -> bool:
-    """Whether the scores around known nodes clearly fail to tell their labels.
+def is_smoothing_harmful(smoother: Smoother, scores: Tensor, known: Known) -> bool:
+    """Whether the scores around known nodes clearly tell too little of their labels.
 
-    Half of the known nodes are left out of the smoothing, because a model's scores for
-    its training rows tell their labels on any graph. The correlation must fall short
-    by two standard errors, so a handful of labels decides nothing. It
-    must also be below that of the nodes' own scores.
+    Half of all nodes are hidden, because a model's scores for its training rows tell
+    their labels on any graph. Each hidden node hears the mean score of the visible
+    nodes near it, and that is correlated with the known labels. It is too little
+
+    - below the correlation with the scores of the other hidden nodes, since the scores
+      are then smoother than the labels; or
+    - below both 0.5 and the correlation of the known nodes' own scores with the labels.
+
+    It must fall short by two standard errors, so a handful of labels decides nothing.
     """
+    scores = scores.detach().cpu().float()
     generator = torch.Generator().manual_seed(0)
-    half = torch.randperm(len(known.rows), generator=generator)[::2]
-    rows, targets = (part[half].to(scores.device) for part in known)
-    scores = scores.detach().float()
-    others = F.pad(scores, (0, 1), value=1).index_fill(0, rows, 0)
-    sums, reach = smooth(others)[rows].split(scores.size(1), dim=1)
-    is_reached = reach[:, 0] > MIN_REACH
-    heard = (sums / reach)[is_reached]
-    labels = write_known(heard, Known(torch.arange(len(heard)), targets[is_reached]))
-    correlation = _correlation(heard, labels)
-    error = 1 / math.sqrt(max(len(heard), 1))
-    own = _correlation(scores[rows[is_reached]], labels)
-    return correlation < own and correlation + 2 * error < MIN_CORRELATION
+    is_hidden = torch.rand(len(scores), generator=generator, device='cpu') < 0.5
+    visible = F.pad(scores, (0, 1), value=1) * ~is_hidden[:, None]
+    sums = replace(smoother, r=0.0).smooth(visible, CHECKED_HOPS)
+    heard = sums[:, :-1] / sums[:, -1:]
+    is_judged = is_hidden & (sums[:, -1] > MIN_REACH)
+    rows = known.rows[is_judged[known.rows]]
+    if len(rows) <= 3:  # Fisher's standard error needs more.
+        return False
+
+    labels = write_known(heard, known)[rows]
+    fisher = math.atanh(0.999 * _correlation(heard[rows], labels))
+    at_most = math.tanh(fisher + 2 / math.sqrt(len(rows) - 3))
+    is_other = is_judged.index_fill(0, known.rows, False)
+    agreement = _correlation(heard[is_other], scores[is_other])
+    own = _correlation(scores[rows], labels)
+    return at_most < max(agreement, min(own, MIN_CORRELATION))
 
 
 def _correlation(scores: Tensor, labels: Tensor) -> float:

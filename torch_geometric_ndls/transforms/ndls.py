@@ -2,9 +2,10 @@
 
 import copy
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cache, partial
 
 import pandas as pd
 import torch
@@ -34,9 +35,15 @@ from ..smoothing import Smoother
 from ..smoothing.ranges import Ranges
 from ..smoothing.reading import join_relations
 from ..utils import checks
-from .known_labels import neighbors_disagree, read_known, write_known_labels
+from .known_labels import is_smoothing_harmful, read_known, write_known_labels
 
 SYMMETRIC = 0.5  # The r of the symmetric form.
+# The default share of a node's own features. On validation, 0.1 lost where neighbours
+# differ in class, and 0.3 where labels are few.
+OWN_SHARE = 0.2
+# The weight of a column's mean in a gap. It is far above float64's rounding, and counts
+# only where no value is within reach.
+MEAN_WEIGHT = 1e-9
 
 
 @dataclass(eq=False)
@@ -46,7 +53,7 @@ class _Smoothing(BaseTransform):
     eps: float = 0.03
     max_hops: int = 10
     r: float | None = None
-    alpha: float | None = 0.0
+    alpha: float | None = None
     _: KW_ONLY
     attr: str
     out_attr: str | None = None
@@ -77,48 +84,60 @@ class _Smoothing(BaseTransform):
         inputs = {
             t: self._read(graph, t, store[self.attr]) for t, store in stores.items()
         }
-        all_hops = whole.hops(
-            self.eps,
-            self.max_hops,
-            self.exact,
-            num_probes=self.num_probes,
-            seed=self.seed,
-            device=self.device or graph_device(data),
-        )
+
+        @cache  # Scores that stay as they are need no hops.
+        def all_hops() -> Tensor:
+            return whole.hops(
+                self.eps,
+                self.max_hops,
+                self.exact,
+                num_probes=self.num_probes,
+                seed=self.seed,
+                device=self.device or graph_device(data),
+            )
+
         for node_type, x in inputs.items():
-            smoother = whole.select(node_type)
-            name = self._name(node_type)
-            hops = all_hops[smoother.nodes.start : smoother.nodes.stop]
-            smooth = partial(smoother.smooth, hops=hops, device=self.device, name=name)
-            out = smooth(x, alpha=self._alpha(graph, node_type, x, smooth))
-            if getattr(stores[node_type][self.attr], 'ndim', 2) == 1:
-                out = out.squeeze(1)
+            smoother, alpha = self._choose(whole.select(node_type), graph, node_type, x)
+            nodes = slice(smoother.nodes.start, smoother.nodes.stop)
+            values = stores[node_type][self.attr]
+            smooth: Callable[[Tensor], Tensor] = torch.clone
+            if alpha < 1:
+                smooth = partial(
+                    smoother.smooth,
+                    hops=all_hops()[nodes],
+                    alpha=alpha,
+                    device=self.device,
+                    name=self._name(node_type),
+                )
+            out = _smooth_gaps(smooth, x) if self._allows_gaps(values) else smooth(x)
+            out = out.squeeze(1) if getattr(values, 'ndim', 2) == 1 else out
             write_node_attr(data, node_type, self.out_attr or self.attr, out)
             if self.hops_attr is not None:
-                write_node_attr(
-                    data, node_type, self.hops_attr, hops.to(x.device, copy=True)
-                )
+                hops = all_hops()[nodes].to(x.device, copy=True)
+                write_node_attr(data, node_type, self.hops_attr, hops)
         return data
+
+    @abstractmethod
+    def _choose(
+        self, smoother: Smoother, graph: CheckedGraph, node_type: NodeType, x: Tensor
+    ) -> tuple[Smoother, float]:
+        """The operator and the ``alpha`` for one node type."""
+
+    def _allows_gaps(self, values: object) -> bool:
+        return False
 
     def _read(self, graph: CheckedGraph, node_type: NodeType, values: object) -> Tensor:
         num_nodes = graph.get_node_store(node_type)['num_nodes']
-        if isinstance(table := read_container(values), pd.DataFrame):
-            values = Header.of(table).read(table, num_nodes, self._name(node_type))
-        x = read_matrix(values, num_nodes, self._name(node_type))
+        name = self._name(node_type)
+        table = read_container(values)
+        if isinstance(table, pd.DataFrame):
+            table = Header.of(table).read(table, num_nodes, name)
+        x = read_matrix(table, num_nodes, name)
         x = x.to(float_dtype(x))
         # This refuses NaN before the hops are found. A sum is the quickest look.
-        if not math.isfinite(x.detach().sum()):
-            Ranges.scan(x, self._name(node_type))
+        if not (math.isfinite(x.detach().sum()) or self._allows_gaps(values)):
+            Ranges.scan(x, name)
         return x
-
-    def _alpha(
-        self,
-        graph: CheckedGraph,
-        node_type: NodeType,
-        x: Tensor,
-        smooth: Callable[[Tensor], Tensor],
-    ) -> float:
-        return self.alpha or 0.0
 
     def _name(self, node_type: NodeType) -> str:
         return f'{store_name(node_type)}.{self.attr}'
@@ -178,6 +197,17 @@ class NDLSFeatures(_Smoothing):
     smoothed as graph by graph. On a :class:`~torch_geometric.data.HeteroData` each
     node type is smoothed through the others, as :class:`Smoother` describes.
 
+    In that formula a node's own row fades as its hops grow. So unless you give ``r``
+    or ``alpha``, the own row has a fixed share instead:
+
+    .. math::
+        \tilde{X}_i = 0.2 \, X_i + 0.8 \, \frac{\sum_{k=1}^{K_i} (\hat{A}^k X)_i}
+        {\sum_{k=1}^{K_i} (\hat{A}^k \mathbf{1})_i}, \quad r = 0.5
+
+    At the default ``r``, the empty cells of a table such as a ``DataFrame`` are left
+    out of the means, and a cell that no value reaches gets its column's mean. NaN in a
+    tensor is refused.
+
     Args:
         eps: The distance to the over-smoothed limit. A smaller one gives more hops.
             (default: 0.03)
@@ -187,7 +217,8 @@ class NDLSFeatures(_Smoothing):
             node's values by its degree. The default, :obj:`None`, is the symmetric
             form divided by its result for a column of ones. As at 0, each result is
             then a weighted mean, but hubs count for less in it.
-        alpha: The share of the input that is mixed back in. (default: 0)
+        alpha: The share of the input that is mixed back in. The default, :obj:`None`,
+            is the second formula, or 0 if ``r`` is given.
         attr: The attribute to smooth.
         out_attr: The attribute to write. By default ``attr``.
         hops_attr: The attribute for the hops, or :obj:`None` to drop them.
@@ -209,6 +240,16 @@ class NDLSFeatures(_Smoothing):
     attr: str = 'x'
     hops_attr: str | None = 'hops'
 
+    def _choose(
+        self, smoother: Smoother, graph: CheckedGraph, node_type: NodeType, x: Tensor
+    ) -> tuple[Smoother, float]:
+        if self.alpha is None and self.r is None:
+            return replace(smoother, first_hop=1), OWN_SHARE
+        return smoother, self.alpha or 0.0
+
+    def _allows_gaps(self, values: object) -> bool:
+        return self.r is None and isinstance(read_container(values), pd.DataFrame)
+
 
 @functional_transform('ndls_labels')
 @dataclass(eq=False)
@@ -219,10 +260,11 @@ class NDLSLabels(_Smoothing):
     :class:`NDLSFeatures`, replaces ``data.y_soft`` and leaves ``data.hops`` alone.
     Rows of probabilities still sum to 1 at the default ``r`` and at 0.
 
-    Smoothing hurts where neighbours differ in class. So by default it first checks
-    whether the scores around training nodes tell their labels, and leaves the scores
-    as they are if they clearly do not. Those nodes are the ``known`` ones, or else the
-    training split. A graph without one split of training classes is always smoothed.
+    Smoothing hurts where neighbours differ in class, and where the scores are smoother
+    than the labels already. So by default it first compares the scores around training
+    nodes with their labels, and leaves the scores as they are if either is clearly the
+    case. Those nodes are the ``known`` ones, or else the training split. A graph
+    without one split of training classes is always smoothed.
 
     Args:
         eps: The distance to the over-smoothed limit. (default: 0.05)
@@ -245,7 +287,6 @@ class NDLSLabels(_Smoothing):
     """
 
     eps: float = 0.05
-    alpha: float | None = None
     _: KW_ONLY
     attr: str = 'y_soft'
     known: str | None = None
@@ -268,21 +309,28 @@ class NDLSLabels(_Smoothing):
             scores, graph, node_type, edge_types, self.known, self.minus_one
         )
 
-    def _alpha(
-        self,
-        graph: CheckedGraph,
-        node_type: NodeType,
-        x: Tensor,
-        smooth: Callable[[Tensor], Tensor],
-    ) -> float:
+    def _choose(
+        self, smoother: Smoother, graph: CheckedGraph, node_type: NodeType, x: Tensor
+    ) -> tuple[Smoother, float]:
         if self.alpha is not None:
-            return self.alpha
+            return smoother, self.alpha
         table = Table.of(graph, node_type)
         try:
             known = read_known(table, self.known or 'train', x.size(1), self.minus_one)
         except ValueError:  # The graph has no training classes that fit the scores.
-            return 0.0
-        return float(neighbors_disagree(smooth, x, known))
+            return smoother, 0.0
+        return smoother, float(is_smoothing_harmful(smoother, x, known))
+
+
+def _smooth_gaps(smooth: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Weighted means that leave out NaN."""
+    out = smooth(x.nan_to_num())
+    is_gapped = x.isnan().any(dim=0)
+    values = x[:, is_gapped].double()  # A far value may have a tiny weight.
+    sums = smooth(values.nan_to_num()) + MEAN_WEIGHT * values.nanmean(dim=0)
+    weights = smooth((values == values).double()) + MEAN_WEIGHT
+    out[:, is_gapped] = (sums / weights).to(out.dtype)
+    return out
 
 
 def write_node_attr(data: Graph, node_type: NodeType, key: str, value: Tensor) -> None:

@@ -106,7 +106,8 @@ RUNNERS_UP = [
     {'eps': 0.01},
     {'max_hops': 5},
     {'max_hops': 20},
-    {'alpha': 0.1},
+    {'alpha': 0},
+    {'alpha': 0.15},
 ]
 LABELS = {
     'NDLSLabels()': {},
