@@ -30,7 +30,8 @@ def accuracy(scores, mask):
 
 
 # 1. Smooth the features once. The data set keeps the result on disk.
-transform = T.Compose([T.NormalizeFeatures(), NDLSFeatures()])
+# With alpha=0, both transforms take the paper's plain mean of hops.
+transform = T.Compose([T.NormalizeFeatures(), NDLSFeatures(alpha=0)])
 dataset = SmoothedPlanetoid(
     Path(args.root, 'Planetoid'), 'Cora', pre_transform=transform
 )
@@ -51,7 +52,8 @@ for _ in range(200):
 data.y_soft = best_model(data.x).softmax(dim=1).detach()
 
 # 3. Smooth the predictions, as deeply as validation asks for.
-candidates = [NDLSLabels(max_hops=hops)(data).y_soft for hops in (0, 2, 5, 10, 20)]
+depths = 0, 2, 5, 10, 20
+candidates = [NDLSLabels(max_hops=hops, alpha=0)(data).y_soft for hops in depths]
 y_soft = max(candidates, key=lambda scores: accuracy(scores[val], val))
 
 print(f'Validation accuracy: {accuracy(y_soft[val], val):.1%}')

@@ -52,13 +52,14 @@ def fit_predict(data, epochs):
 
 def four_methods(data, epochs):
     plain = fit_predict(data, epochs)
-    inputs = (NDLSFeatures(max_hops=hops)(data) for hops in FEATURE_HOPS)
+    inputs = (NDLSFeatures(max_hops=hops, alpha=0)(data) for hops in FEATURE_HOPS)
     smoothed = best(fit_predict(each, epochs) for each in inputs)
+    labels = [NDLSLabels(max_hops=hops, alpha=0) for hops in LABEL_HOPS]
     return {
         'MLP': plain,
-        'MLP + NDLS-L': best(NDLSLabels(max_hops=hops)(plain) for hops in LABEL_HOPS),
+        'MLP + NDLS-L': best(transform(plain) for transform in labels),
         'NDLS-F + MLP': smoothed,
-        'NDLS': best(NDLSLabels(max_hops=hops)(smoothed) for hops in LABEL_HOPS),
+        'NDLS': best(transform(smoothed) for transform in labels),
     }
 
 

@@ -286,6 +286,15 @@ def test_the_default_is_the_symmetric_form_with_rows_that_sum_to_one(size):
     assert NDLSFeatures(r=0.5)(data).x.equal(x)
 
 
+def test_a_type_that_is_only_relayed_gets_no_further_share_of_its_own():
+    data = HeteroData()
+    data['paper'].x = torch.tensor([[1.0], [0.0]])
+    data['author', 'writes', 'paper'].edge_index = torch.tensor([[0, 0], [0, 1]])
+    # After one hop a paper holds 1/2 of itself. After two, 5/12, and 1/6 of the other.
+    out = NDLSFeatures(max_hops=2)(data)['paper'].x
+    assert out.flatten().tolist() == pytest.approx([11 / 13, 2 / 13])
+
+
 @pytest.mark.parametrize('size', [20, 300])
 def test_the_gaps_of_a_table_are_left_out(size):
     data = graph(size)

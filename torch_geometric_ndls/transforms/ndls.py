@@ -204,6 +204,9 @@ class NDLSFeatures(_Smoothing):
         \tilde{X}_i = 0.2 \, X_i + 0.8 \, \frac{\sum_{k=1}^{K_i} (\hat{A}^k X)_i}
         {\sum_{k=1}^{K_i} (\hat{A}^k \mathbf{1})_i}, \quad r = 0.5
 
+    A node type without a relation to itself gets no such share, since its first hop
+    holds nothing but the own row.
+
     At the default ``r``, the empty cells of a table such as a ``DataFrame`` are left
     out of the means, and a cell that no value reaches gets its column's mean. NaN in a
     tensor is refused.
@@ -243,9 +246,11 @@ class NDLSFeatures(_Smoothing):
     def _choose(
         self, smoother: Smoother, graph: CheckedGraph, node_type: NodeType, x: Tensor
     ) -> tuple[Smoother, float]:
-        if self.alpha is None and self.r is None:
-            return replace(smoother, first_hop=1), OWN_SHARE
-        return smoother, self.alpha or 0.0
+        if self.alpha is not None or self.r is not None:
+            return smoother, self.alpha or 0.0
+        relations = read_edge_types(graph, self.edge_types)
+        is_direct = any(src == dst == node_type for src, _, dst in relations)
+        return replace(smoother, first_hop=1), OWN_SHARE if is_direct else 0.0
 
     def _allows_gaps(self, values: object) -> bool:
         return self.r is None and isinstance(read_container(values), pd.DataFrame)

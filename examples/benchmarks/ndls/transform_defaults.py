@@ -1,7 +1,8 @@
 """Scores settings of the two transforms under a plain MLP, beside SGC and SIGN.
 
 The defaults were chosen on this table's validation scores. `--split test` only reports.
-Scores are accuracy, ROC AUC with two classes, and R² for Chameleon's amounts.
+Scores are accuracy, ROC AUC with two classes, and R² for Chameleon's amounts. The
+mean is of the graphs with classes.
 """
 
 import argparse
@@ -147,7 +148,6 @@ if __name__ == '__main__':
             table[name][graph].append(value)
     print('Input', *args.graphs, 'Mean', sep=' | ')
     for name, row in table.items():
-        means = [np.mean(row.get(graph, np.nan)) for graph in args.graphs]
-        print(
-            name, *(f'{value:.1f}' for value in [*means, np.nanmean(means)]), sep=' | '
-        )
+        means = {graph: np.mean(row.get(graph, np.nan)) for graph in args.graphs}
+        overall = np.mean([means[graph] for graph in means if graph != 'Chameleon'])
+        print(name, *(f'{v:.1f}' for v in [*means.values(), overall]), sep=' | ')
