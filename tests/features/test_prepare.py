@@ -123,3 +123,16 @@ def test_empty_relations_are_not_taken_for_reverses():
     prepare = PrepareGraph().fit(graph)
     assert prepare.schema.reverses[VENUE] == ('venue', 'rev_in', 'paper')
     assert PrepareGraph()(prepare(graph)).metadata() == prepare(graph).metadata()
+
+
+@pytest.mark.parametrize('dtype', [torch.long, torch.double])
+def test_large_numbers_are_not_blurred_silently(dtype):
+    graph, steps = academic(), torch.arange(90, dtype=dtype)[:, None]
+    graph['paper'].x = 10**12 + steps
+    with pytest.raises(ValueError, match=r"columns \[0\] of data\['paper'\].x"):
+        PrepareGraph()(graph)
+    scaled = PrepareGraph(input_stage=True)(graph)['paper'].x[:, 0]
+    assert (scaled.diff() > 0).all()
+
+    graph['paper'].x = days = 1_700_000_001 + 86_400 * steps
+    torch.testing.assert_close(PrepareGraph()(graph)['paper'].x, days.float())

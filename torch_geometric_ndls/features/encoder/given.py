@@ -14,7 +14,7 @@ from ...graph.derived import own_features, read_columns
 from ...graph.features import is_finite
 from ...graph.header import MAX_DENSE_ENTRIES, Header
 from ...graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
-from ...graph.lazy import ComputedRows, LazyRows, Matrix, is_on_disk
+from ...graph.lazy import ComputedRows, LazyRows, Matrix, is_on_disk, row_blocks
 from ...graph.lookup import pair_keys
 from ...graph.schema import read_table
 from ..columns.projection import sample_rows
@@ -26,6 +26,8 @@ EDGE_ATTRS = 'edge_weight', 'edge_attr'
 SAMPLED_NODES, MAX_DEGREE, LEAST_SHARE, LEAST_MATCHES = 128, 32, 0.3, 4
 # From this width on, a loose match of a rescaled row cannot be chance.
 WIDE = 16
+# The share of the differences within a column that may be lost to rounding.
+MOST_ROUNDING = 0.01
 
 
 def given_width(store: BaseStorage) -> int:
@@ -64,6 +66,21 @@ def staged(x: Matrix, scaling: Scaling | None) -> Matrix:
     if is_on_disk(x) or (scaling is None and isinstance(x, LazyRows)):
         return ComputedRows(cast(LazyRows, x), partial(_scale, scaling=scaling))
     return _scale(x, scaling)
+
+
+def check_precision(x: Matrix, node_type: NodeType) -> None:
+    """Refuses unscaled columns whose large numbers torch's default type would blur."""
+    sample = x[row_blocks(x)[0]].cpu().double()
+    rounded = sample.to(torch.get_default_dtype()).double()
+    differences = sample - sample[:1]
+    error = (rounded - rounded[:1] - differences).norm(dim=0)
+    is_blurred = (error >= 1) & (error > MOST_ROUNDING * differences.norm(dim=0))
+    if columns := is_blurred.nonzero()[:, 0].tolist():
+        raise ValueError(
+            f'The columns {columns} of {store_name(node_type)}.x differ only in digits '
+            f'that {torch.get_default_dtype()} lacks. Subtract their offset, or use '
+            f'PrepareGraph(input_stage=True), which scales them first'
+        )
 
 
 def find_neighbor_means(graph: CheckedGraph) -> dict[NodeType, NodeType]:

@@ -32,7 +32,13 @@ from ...graph.schema import Place
 from ...graph.time import DEFAULT_TIME_ATTR, SCALED_TIME, Times, find_times, read_times
 from ...storage.encoding import stored
 from .closed_form import ClosedForm
-from .given import EDGE_ATTRS, find_neighbor_means, given_width
+from .given import (
+    EDGE_ATTRS,
+    check_precision,
+    find_neighbor_means,
+    given_width,
+    read_given,
+)
 from .input import X_DIGEST, EncoderInput
 from .schema import EDGE_INPUT, PreparedSchema, time_scale
 
@@ -273,6 +279,9 @@ class PrepareGraph(BaseTransform):
         )
         if self.input_stage:
             self.input = self.input.extended(schema.read(graph), schema, new)
+        else:
+            for node_type in schema.given.keys() & new:
+                check_precision(read_given(schema.read(graph), node_type), node_type)
         widths, derived = dict(old.widths), dict(old.derived)
         for node_type in new:
             if node_type not in schema.given or self.input_stage:
