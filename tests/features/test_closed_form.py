@@ -1,14 +1,16 @@
 """The closed form against dense algebra, and as a part of the pre-trained model."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from sklearn.linear_model import RidgeClassifier
 from torch_geometric.data import Data
 from torch_geometric.loader import NodeLoader
-from torch_geometric.utils import to_dense_adj
+from torch_geometric.utils import to_dense_adj, to_undirected
 
 from tests.graphs import CITES, QUICK, VENUE, academic, same_weights, small_encoder
 from torch_geometric_ndls import (
@@ -21,6 +23,7 @@ from torch_geometric_ndls import (
     pretrain,
 )
 from torch_geometric_ndls.features.encoder.closed_form import FOLDS, HOPS
+from torch_geometric_ndls.graph.hetero import EDGE
 
 NETWORK = {**QUICK, 'smooth_labels': False}
 
@@ -47,7 +50,7 @@ def unit(x):
 
 def test_it_is_a_ridge_regression_on_masked_context():
     data = citations()
-    prepared = train(data, None).prepare(data)
+    prepared = GPTGNN.for_graph(data, encoder=small_encoder(data)).prepare(data)
     x = prepared.x[:, :8].double().numpy()
     step = to_dense_adj(prepared.edge_index)[0].numpy().T + np.eye(90)
     step /= step.sum(axis=1, keepdims=True)
@@ -58,7 +61,7 @@ def test_it_is_a_ridge_regression_on_masked_context():
     gram += np.linalg.norm(gram, 2) * np.eye(8)
     expected = unit(smooth @ x @ np.linalg.solve(gram, masked.T @ unit(x)))
 
-    found = F.normalize(prepared.x[:, -8:]).numpy()
+    found = F.normalize(prepared.x[:, -16:]).numpy()
     np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-4)
 
 
@@ -67,7 +70,7 @@ def test_it_is_added_to_a_network_that_trains_as_it_would_alone(model):
     alone = train(graph, closed_form=False)
     assert alone.prepare.closed_form is None
     added = embed(model, graph, 'paper') - embed(alone, graph, 'paper')
-    columns = F.normalize(model.prepare(graph)['paper'].x[:, -8:])
+    columns = F.normalize(model.prepare(graph)['paper'].x[:, -16:])
     torch.testing.assert_close(
         added @ added.T, 16 * columns @ columns.T, atol=1e-3, rtol=0
     )
@@ -92,6 +95,33 @@ def test_another_types_features_tell_where_the_targets_own_are_noise():
     assert 'venue' not in weights  # Its means are those of the targets.
 
 
+def test_it_follows_edges_by_their_weights_in_any_unit():
+    data = citations()
+    data.edge_index = to_undirected(data.edge_index)
+    data.edge_weight = (data.edge_index.sum(dim=0) % 3).float()
+    prepare = GPTGNN.for_graph(data).prepare
+    closed_form = replace(prepare.closed_form, edge_maps={})
+    prepared = prepare.to_hetero(data)
+    x = closed_form._project('node', prepared['node'].x)
+
+    weights = to_dense_adj(data.edge_index, edge_attr=data.edge_weight)[0].T
+    weights *= (data.edge_index[1].bincount() / weights.sum(dim=1))[:, None]
+    step = F.normalize(weights.nan_to_num() + torch.eye(90), p=1)
+    smooth = sum(step.matrix_power(k) for k in range(HOPS + 1)) / (HOPS + 1)
+    for scale in (1, 1000):
+        prepared[EDGE].edge_weight = scale * data.edge_weight
+        torch.testing.assert_close(closed_form(prepared)['node'], smooth @ x)
+
+
+def test_it_keeps_what_a_nodes_own_edges_say():
+    data = citations(270)
+    data.edge_index = to_undirected(data.edge_index)
+    kind = torch.arange(270) % 2
+    data.edge_attr = kind[data.edge_index[1]].float()
+    z = embed(train(data, None), data)
+    assert RidgeClassifier().fit(z[:135], kind[:135]).score(z[135:], kind[135:]) > 0.95
+
+
 def test_it_hears_the_far_past_and_nothing_later():
     ids = torch.arange(40)
     data = Data(
@@ -109,18 +139,22 @@ def test_it_hears_the_far_past_and_nothing_later():
     assert (moved[25:30] > 1e-3).all()
 
 
-def test_new_nodes_are_served_nearly_as_in_a_full_pass():
+@pytest.mark.parametrize('is_weighted', [False, True])
+def test_new_nodes_are_served_nearly_as_in_a_full_pass(is_weighted):
     data = citations(270)
+    if is_weighted:
+        data.edge_weight = torch.rand(270, generator=torch.Generator()) ** 4
     data.train_idx = torch.arange(60)
     tuned = finetune(train(data, None), data, NodeClassification(), **NETWORK)
     seen = []
     served = tuned.bind(data.subgraph(torch.arange(265)))
     served._model.encoder.register_forward_pre_hook(
-        lambda _, args: seen.append(args[0]['node'][:5, -8:])
+        lambda _, args: seen.append(args[0]['node'][:5, -16:])
     )
     is_new = (data.edge_index >= 265).any(dim=0)
-    served.predict(new=Data(data.x[265:], data.edge_index[:, is_new]))
-    expected = tuned.prepare(data).x[265:, -8:]
+    new = data.edge_subgraph(is_new)
+    served.predict(new=Data(data.x[265:], new.edge_index, edge_weight=new.edge_weight))
+    expected = tuned.prepare(data).x[265:, -16:]
     assert F.cosine_similarity(seen[0], expected).mean() > 0.9
 
 
@@ -133,8 +167,8 @@ def test_a_task_that_hides_edges_goes_without():
     task = NeighborRanking(VENUE)
     prepared = task.setup(graph, model.encoder)
     batch = task.sample(BudgetSampler(prepared), task.split.train)
-    assert prepared['paper'].x[:, -8:].all()
-    assert not any(x[:, -8:].any() for x in batch.x_dict.values())
+    assert prepared['paper'].x[:, -16:].any(dim=1).all()
+    assert not any(x[:, -16:].any() for x in batch.x_dict.values())
 
 
 @pytest.mark.parametrize('x', [None, torch.ones(90, 2)])

@@ -68,8 +68,8 @@ class RequestBatches:
                 [counts[t] + locate(old[t], nodes) for t, nodes in ends]
             )
             batch[edge_type].edge_index = torch.cat([added.edge_index, index], dim=1)
-            for attr in EDGE_INPUTS:
-                if attr in store:
+            for attr in (*EDGE_INPUTS, 'edge_weight'):
+                if attr in store and attr in added:
                     batch[edge_type][attr] = torch.cat([added[attr], store[attr][ids]])
         self._derive(batch, new, request)
         if self.prepare.closed_form is not None:
@@ -96,6 +96,8 @@ class RequestBatches:
         for edge_type, store in edges.edge_items():
             keep = torch.full((store.num_edges,), edge_type in self.relations)
             out[edge_type].edge_index = store.edge_index[:, keep]
+            if 'edge_weight' in store:
+                out[edge_type].edge_weight = store.edge_weight[keep]
             if edge_type in times:
                 times[edge_type] = times[edge_type][keep]
             if widths := schema.edge_given.get(edge_type):

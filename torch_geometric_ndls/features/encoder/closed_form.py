@@ -1,5 +1,6 @@
 """GPT-GNN's attribute generation, solved as a regression on smoothed context."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -9,15 +10,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.data.storage import BaseStorage
+from torch_geometric.utils import scatter
 
 from ...graph.derived import layout_columns, read_columns
 from ...graph.hetero import EdgeType, NodeType
 from ...graph.lazy import Matrix, row_blocks
+from ...graph.subgraph import keep_edges
 from ...smoothing.aggregation import Aggregation
 from ...storage.encoding import stored
 from ...utils.seeding import without_autocast
 from ..columns.projection import leading_directions, sample_rows
 from ..columns.scaling import Scaling
+from .schema import EDGE_INPUT
 
 # The ridge leaves few directions any weight, so that more columns add nothing.
 CHANNELS = 32
@@ -37,22 +42,27 @@ LEAST_SPREAD = 1e-4
 class ClosedForm:
     r"""A node's attributes as a linear model generates them from its context.
 
-    Let :math:`P` take the mean over a node and all that send to it, in any relation.
-    The context from a type :math:`t` is :math:`S X_t`, with
-    :math:`S = \frac{1}{17} \sum_{k=0}^{16} P^k`. A ridge regression learns the
+    Let :math:`P` take the mean over a node and all that send to it, in any relation,
+    weighted by ``edge_weight``. The context from a type :math:`t` is :math:`S X_t`,
+    with :math:`S = \frac{1}{17} \sum_{k=0}^{16} P^k`. A ridge regression learns the
     targets' attributes from all types' contexts side by side, with each target masked
     out of its own. Since all of this is linear, it is applied in one narrow smoothing:
 
     .. math::
-        G = S \Big( b + \sum_t X_t W_t \Big)
+        G = S \Big( b + \sum_t X_t W_t \Big) + \sum_r \bar{E}_r V_r
+
+    The last term keeps what a node's own edges say: :math:`\bar{E}_r` is the mean of
+    the weights and features of its incoming edges in the relation :math:`r`.
 
     Attributes:
         weights: :math:`W_t`, from the prepared columns of each type that has features.
         bias: :math:`b`, which centres the targets' rows.
+        edge_maps: :math:`V_r`, random maps that about keep the lengths of rows.
     """
 
     weights: dict[NodeType, Tensor]
     bias: Tensor
+    edge_maps: dict[EdgeType, Tensor]
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # It never changes.
@@ -88,18 +98,23 @@ class ClosedForm:
         count = max(min(TYPE_DIRECTIONS, ALL_DIRECTIONS // len(columns)), 1)
         bases = {t: _basis(graph[t].x, columns[t], count) for t in columns}
         channels = max(min(CHANNELS, max_channels) // len(targets), 1)
-        walk = _Walk(graph.x_dict, _edges(graph))
+        walk = _Walk(graph)
         parts = [_regress(graph, walk, bases, t, channels) for t in targets]
         weights = {
             t: torch.cat([part[t] for part, _ in parts], dim=1)[:, :max_channels]
             for t in bases
         }
-        return cls(weights, torch.cat([bias for _, bias in parts])[:max_channels])
+        bias = torch.cat([bias for _, bias in parts])[:max_channels]
+        edge_maps = {
+            t: F.normalize(torch.randn(x.size(1), len(bias))) / x.size(1) ** 0.5
+            for t, x in graph.collect(EDGE_INPUT, allow_empty=True).items()
+        }
+        return cls(weights, bias, edge_maps)
 
     def __call__(self, graph: HeteroData) -> dict[NodeType, Tensor]:
         """The columns of all nodes of a prepared graph, from its present edges."""
         own = {t: self._project(t, x) for t, x in graph.x_dict.items()}
-        return _Walk(own, _edges(graph))(own)
+        return self._smooth(graph, own)
 
     def fill_new(self, batch: HeteroData, counts: Mapping[NodeType, int]) -> None:
         """Writes the columns of each type's first nodes, from those of the others.
@@ -110,12 +125,24 @@ class ClosedForm:
         for node_type, count in counts.items():
             new = batch[node_type].x[:count]
             start[node_type][:count] = self._project(node_type, new)
-        edges = {
-            t: index[:, index[1] < counts[t[2]]] for t, index in _edges(batch).items()
-        }
-        for node_type, values in _Walk(start, edges)(start).items():
+        into_new = copy.copy(batch)
+        for (_, _, dst), edges in into_new.edge_items():
+            keep_edges(edges, edges.edge_index[1] < counts[dst])
+        for node_type, values in self._smooth(into_new, start).items():
             count = counts[node_type]
             batch[node_type].x[:count, -self.channels :] = values[:count]
+
+    def _smooth(
+        self, graph: HeteroData, start: Mapping[NodeType, Tensor]
+    ) -> dict[NodeType, Tensor]:
+        out = _Walk(graph)(start)
+        for edge_type in (t for t in self.edge_maps if t in graph.edge_types):
+            edges, total = graph[edge_type], out[edge_type[2]]
+            means = scatter(
+                edges[EDGE_INPUT], edges.edge_index[1], 0, len(total), 'mean'
+            )
+            total += _multiply(means, self.edge_maps[edge_type])
+        return out
 
     def _project(self, node_type: NodeType, x: Matrix) -> Tensor:
         if node_type not in self.weights:
@@ -126,16 +153,19 @@ class ClosedForm:
 class _Walk:
     """The operator :math:`S`. It follows edges one way, as the time rule needs."""
 
-    def __init__(
-        self, x_dict: Mapping[NodeType, Matrix], edges: Mapping[EdgeType, Tensor]
-    ) -> None:
-        self.sizes = {t: len(x) for t, x in x_dict.items()}
+    def __init__(self, graph: HeteroData) -> None:
+        self.sizes = {t: len(x) for t, x in graph.x_dict.items()}
         *starts, total = accumulate(self.sizes.values(), initial=0)
         self.starts = dict(zip(self.sizes, starts, strict=True))
         parts = [torch.arange(total).expand(2, -1)]
-        for (src, _, dst), index in edges.items():
-            parts.append(index + torch.tensor([[self.starts[src]], [self.starts[dst]]]))
-        self.step = Aggregation(torch.cat(parts, dim=1), (total, total))
+        for (src, _, dst), edges in graph.edge_items():
+            offsets = torch.tensor([[self.starts[src]], [self.starts[dst]]])
+            parts.append(edges.edge_index + offsets)
+        weight = None
+        if any('edge_weight' in edges for edges in graph.edge_stores):
+            weights = map(_relative_weights, graph.edge_stores)
+            weight = torch.cat([torch.ones(total), *weights])
+        self.step = Aggregation(torch.cat(parts, dim=1), (total, total), weight)
 
     def __call__(self, x_dict: Mapping[NodeType, Tensor]) -> dict[NodeType, Tensor]:
         """Smooths the rows of some types, with zeros for the others."""
@@ -151,8 +181,11 @@ class _Walk:
         return dict(zip(self.sizes, parts, strict=True))
 
 
-def _edges(graph: HeteroData) -> dict[EdgeType, Tensor]:
-    return {edge_type: store.edge_index for edge_type, store in graph.edge_items()}
+def _relative_weights(edges: BaseStorage) -> Tensor:
+    """Weights with a mean of 1 at each destination, whatever their unit."""
+    dst = edges.edge_index[1]
+    weight: Tensor = edges.get('edge_weight', torch.ones(len(dst))).detach().double()
+    return (weight / scatter(weight, dst, reduce='mean')[dst]).nan_to_num()
 
 
 def _feature_columns(
@@ -233,6 +266,8 @@ def _regress(
     generated = torch.stack([whole[t] @ weights[t] for t in whole]).sum(dim=0)
     mean = generated.mean(dim=0)
     leading = torch.linalg.svd(generated - mean, full_matrices=False).Vh[:channels].T
+    leading = F.pad(leading, (0, channels - leading.size(1)))
+    leading /= generated.var(dim=0).sum().sqrt().clamp(min=LEAST_SPREAD)
     return {t: bases[t] @ weights[t] @ leading for t in bases}, -mean @ leading
 
 
