@@ -10,7 +10,14 @@ from torch_geometric.nn import GraphSAGE
 from torch_geometric.utils import scatter
 
 from tests.graphs import CITES, QUICK, VENUE, academic, same_weights, small_encoder
-from torch_geometric_ndls import GPTGNN, CosineScorer, embed, pretrain
+from torch_geometric_ndls import (
+    GPTGNN,
+    CosineScorer,
+    NodeClassification,
+    embed,
+    finetune,
+    pretrain,
+)
 from torch_geometric_ndls.graph.hetero import EDGE
 from torch_geometric_ndls.nn.module_encoder import as_encoder
 
@@ -90,6 +97,33 @@ def test_an_untrained_layer_is_a_plain_mean():
     torch.testing.assert_close(encoder(data.x, data.edge_index), expected)
 
 
+@pytest.mark.parametrize('edge_inputs', [False, True])
+def test_features_and_edges_are_all_that_a_pre_trained_encoder_reads(edge_inputs):
+    data = citations()
+    data.time = torch.arange(90)
+    data.edge_time = data.edge_index.amax(dim=0) + torch.arange(90) % 7
+    data.edge_attr = data.x[data.edge_index[0], :2]
+    encoder = small_encoder(data)
+    pretrain(data, encoder=encoder, edge_inputs=edge_inputs, **QUICK)
+    prepared = encoder.prepare(data)
+    z = encoder(prepared.x, prepared.edge_index)
+    assert z.allclose(embed(encoder, data), atol=1e-5) != edge_inputs
+
+
+def test_times_count_only_after_training_with_them():
+    data, timed = citations(), citations()
+    timed.time = torch.arange(90)
+    data.y = timed.y = torch.arange(90) % 3
+    data.train_idx = timed.train_idx = torch.arange(60)
+    for graph in (data, timed):
+        job = small_encoder(graph), graph, NodeClassification()
+        encoder = finetune(*job, smooth_labels=False, **QUICK).encoder
+        prepared = encoder.prepare(timed)
+        z = encoder(prepared.x, prepared.edge_index)
+        with_times = embed(encoder, timed, transductive=True)
+        assert z.allclose(with_times, atol=1e-5) == (graph is data)
+
+
 def test_a_homogeneous_call_honours_output_and_masked():
     data = citations()
     encoder = small_encoder(data).eval()
@@ -120,7 +154,8 @@ def test_a_module_that_was_trained_in_place_is_still_known_to_have_seen_its_edge
     encoder = as_encoder(copy.deepcopy(module), data)
     assert encoder.trained
     assert EDGE in encoder.scorers
-    assert encoder.seen.edges(data, EDGE).all()
+    assert encoder.seen.edges(data, EDGE).equal(model.encoder.seen.edges(data, EDGE))
+    assert encoder.seen.edges(data, EDGE).float().mean() > 0.85
 
 
 def test_a_bare_module_is_no_encoder_for_a_constructor():

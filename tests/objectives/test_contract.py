@@ -14,6 +14,7 @@ from torch_geometric_ndls import (
     embed,
     pretrain,
 )
+from torch_geometric_ndls.graph.seen import validation_links
 
 EXAMPLE = Path(__file__).parents[2] / 'examples' / 'own_objective.py'
 OWN = runpy.run_path(str(EXAMPLE))['CountLinks']
@@ -36,7 +37,8 @@ def test_it_learns_resumes_and_loads(objective, tmp_path):
     assert type(model) is objective
     assert model.history[-1]['loss'] < model.history[0]['loss']
     assert model.encoder.trained
-    assert model.encoder.seen.edges(graph, VENUE).all()
+    held_out = validation_links(graph, VENUE, graph[VENUE].edge_index)
+    assert model.encoder.seen.edges(graph, VENUE).equal(~held_out)
 
     with pytest.raises(ZeroDivisionError):
         run(checkpoint_dir=tmp_path, callback=lambda _: 1 / 0)

@@ -6,11 +6,24 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch_geometric.loader import NodeLoader
+from torch_geometric.utils import index_to_mask
 
-from tests.graphs import BY, CITES, QUICK, VENUE, academic, same_weights, small_encoder
+from tests.graphs import (
+    BY,
+    CITES,
+    QUICK,
+    VENUE,
+    academic,
+    pairs,
+    same_weights,
+    small_encoder,
+)
 from torch_geometric_ndls import (
     BudgetSampler,
+    LinkPrediction,
     NodeClassification,
+    PrepareGraph,
+    UnsupervisedSAGE,
     embed,
     finetune,
     pretrain,
@@ -103,6 +116,37 @@ def test_labels_and_all_past_the_cut_off_change_nothing(make_encoder):
             for g in (graph, other)
         )
     )
+
+
+@pytest.mark.filterwarnings('ignore:.*has no attributes')
+@pytest.mark.parametrize('edge_type', [BY, CITES])
+def test_it_never_sees_the_links_that_link_prediction_validates_on(edge_type):
+    graph = academic()
+    del graph['paper'].x  # Then the encoder's input is made of the links too.
+    model = pretrain(graph, 'paper', **QUICK)
+    task = LinkPrediction(edge_type)
+    task.setup(graph, model.encoder)
+    is_held = index_to_mask(task.split.val, graph[edge_type].num_edges)
+    assert is_held.float().mean() == pytest.approx(0.1, abs=0.02)
+    assert model.encoder.seen.edges(graph, edge_type).equal(~is_held)
+
+    batches = []
+    encoder = small_encoder(graph)
+    encode = encoder.encode
+    encoder.encode = lambda batch, *args: batches.append(batch) or encode(batch, *args)
+    pretrain(graph, 'paper', encoder=encoder, objective=UnsupervisedSAGE, **QUICK)
+    sampled = set()
+    for batch in batches:
+        ends = zip(edge_type[::2], batch[edge_type].edge_index, strict=True)
+        sampled |= pairs(torch.stack([batch[t].n_id[rows] for t, rows in ends]))
+    assert len(sampled) > len(is_held) / 2
+    assert sampled.isdisjoint(pairs(graph[edge_type].edge_index[:, is_held]))
+
+    visible = graph.edge_subgraph(
+        {t: model.encoder.seen.edges(graph, t) for t in graph.edge_types}
+    )
+    expected = PrepareGraph(input_stage=True).fit(visible).input.structures['paper']
+    assert model.prepare.input.structures['paper'].vectors.equal(expected.vectors)
 
 
 def test_the_seed_alone_decides_and_global_state_stays(capsys):

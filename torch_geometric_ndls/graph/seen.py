@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from .hetero import EdgeType, Graph, NodeType, read_graph
-from .lookup import pair_keys, search_sorted
+from .lookup import pair_keys, scramble, search_sorted
 from .time import find_times, up_to
 
 # On the nodes of a renumbered part of a graph: their ids in the whole.
@@ -17,12 +17,17 @@ ORIGINAL_ID = 'original_id'
 SAMPLE_SIZE = 2**14
 # The share of edges that two relations must have in common, beyond chance, to be one.
 SAME_NAME_SHARE, OTHER_NAME_SHARE = 0.5, 0.9
+# More validation links would only take longer to score.
+MAX_HELD_OUT = 20_000
+_LEAST_HASH = torch.iinfo(torch.long).min
 
 
 class _Sample(NamedTuple):
     edge_type: EdgeType
     hashes: Tensor
     checksum: int
+    # Links whose `_link_hash` is below this were held out.
+    held_out_below: int = _LEAST_HASH
 
 
 class SeenEdges:
@@ -45,28 +50,36 @@ class SeenEdges:
         graph: Graph,
         edge_type: EdgeType | None = None,
         mask: Tensor | None = None,
+        held_out: bool = False,
     ) -> None:
-        """Records all relations of a graph, or one, or some edges of one."""
+        """Records all relations of a graph, or one, or some edges of one.
+
+        With ``held_out``, their :func:`validation_links` do not count as seen.
+        """
         graph = read_graph(graph)
         for key in graph.edge_types if edge_type is None else [edge_type]:
-            hashes = _hash(*_ends(graph, key))
-            hashes = hashes if mask is None else hashes[mask]
+            index = graph[key].edge_index
+            ends = _ends(graph, key, index if mask is None else index[:, mask])
+            hashes = _hash(*ends)
+            bound = _held_out_bound(_link_hash(*ends)) if held_out else _LEAST_HASH
             least = hashes.topk(min(len(hashes), 2 * SAMPLE_SIZE), largest=False).values
-            sample = _Sample(key, least.unique()[:SAMPLE_SIZE].clone(), _sum(hashes))
-            known = ((s.edge_type, s.checksum) for s in self.samples)
-            if len(hashes) and (key, sample.checksum) not in known:
+            least = least.unique()[:SAMPLE_SIZE].clone()
+            sample = _Sample(key, least, _sum(hashes), bound)
+            known = ((s.edge_type, s.checksum, s.held_out_below) for s in self.samples)
+            if len(hashes) and (key, sample.checksum, bound) not in known:
                 self.samples.append(sample)
 
     def edges(self, graph: Graph, edge_type: EdgeType) -> Tensor:
         """Marks edges that were seen: all of them, or in a large relation a sample."""
         graph = read_graph(graph)
-        src, dst = _ends(graph, edge_type)
+        src, dst = _ends(graph, edge_type, graph[edge_type].edge_index)
         seen = torch.zeros_like(src, dtype=torch.bool)
         for step, ends in ((1, (src, dst)), (-1, (dst, src))):
             for sample in self.samples:
                 if sample.edge_type[::2] == edge_type[::2][::step] and len(src):
                     names = (t[1].removeprefix('rev_') for t in (sample[0], edge_type))
-                    seen |= _find(sample, *ends, same_name=len(set(names)) == 1)
+                    found = _find(sample, *ends, same_name=len(set(names)) == 1)
+                    seen |= found & (_link_hash(src, dst) >= sample.held_out_below)
         for run in self.runs:
             seen |= _find_by_checksum(graph, edge_type, **run)
         return seen
@@ -89,11 +102,34 @@ def original_ids(graph: HeteroData, node_type: NodeType) -> Tensor:
     return torch.arange(store.num_nodes) if ids is None else ids
 
 
-def _ends(graph: HeteroData, edge_type: EdgeType) -> tuple[Tensor, Tensor]:
-    src, dst = graph[edge_type].edge_index
-    return original_ids(graph, edge_type[0])[src], original_ids(graph, edge_type[2])[
-        dst
-    ]
+def validation_links(graph: HeteroData, edge_type: EdgeType, pairs: Tensor) -> Tensor:
+    """Marks the tenth of a relation's links that validate, and at most 20,000.
+
+    Pre-training leaves them out, and link prediction holds them out. The two agree
+    because the choice is a hash of the ends' original ids, in either order.
+    """
+    hashes = _link_hash(*_ends(graph, edge_type, pairs))
+    return hashes < _held_out_bound(hashes)
+
+
+def count_held_out(num_links: int) -> int:
+    """Few, since what they choose should suit the history at its full length."""
+    return min(num_links // 10, MAX_HELD_OUT)
+
+
+def _held_out_bound(hashes: Tensor) -> int:
+    distinct = hashes.unique()
+    count = count_held_out(len(distinct))
+    return int(distinct[count]) if count else _LEAST_HASH
+
+
+def _link_hash(src: Tensor, dst: Tensor) -> Tensor:
+    return scramble(pair_keys(src.minimum(dst), src.maximum(dst)))
+
+
+def _ends(graph: HeteroData, edge_type: EdgeType, pairs: Tensor) -> list[Tensor]:
+    ends = zip(edge_type[::2], pairs, strict=True)
+    return [original_ids(graph, node_type)[rows] for node_type, rows in ends]
 
 
 def _find(sample: _Sample, src: Tensor, dst: Tensor, same_name: bool) -> Tensor:

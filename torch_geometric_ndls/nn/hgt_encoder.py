@@ -78,7 +78,7 @@ class HGTEncoder(HGT, Encoder):
         self,
         prepare: PrepareGraph,
         hidden_channels: int = 128,
-        num_layers: int = 3,
+        num_layers: int = 2,
         heads: int = 4,
         dropout: float = 0.2,
     ) -> None:
@@ -161,8 +161,10 @@ class HGTEncoder(HGT, Encoder):
     ) -> Any:
         """Embeds the nodes of a prepared graph or batch.
 
-        For a homogeneous graph, pass the one entry in place of each dict, and get a
-        tensor back.
+        After :func:`pretrain` the first two arguments are all that it reads. It learns
+        from times and edge features once it is trained with them, as by
+        :func:`finetune`. For a homogeneous graph, pass the one entry in place of each
+        dict, and get a tensor back.
 
         Args:
             x_dict: The features of each node type.
@@ -312,7 +314,8 @@ class HGTEncoder(HGT, Encoder):
         """Makes each layer mix a node evenly with the plain mean of its neighbours.
 
         Random maps would scramble the neighbours, and few labels cannot undo that.
-        The input's map is orthogonal, and so keeps the distances between nodes.
+        The input's map is orthogonal, and so keeps the distances between nodes. Times
+        have no effect until it has been trained with them.
         """
         for lin in (part.lin for part in self.inputs.values()):
             gain = max(lin.out_features / lin.in_features, 1) ** 0.5 / 2
@@ -324,6 +327,7 @@ class HGTEncoder(HGT, Encoder):
                     part.bias.zero_()
                 node.query.weight.zero_()
                 node.skip.zero_()
+                node.time.zero_()
                 eye_(node.key_value.weight[self.hidden_channels :])
                 eye_(node.out.weight)
             for relation in conv.relations.values():

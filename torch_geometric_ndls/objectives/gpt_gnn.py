@@ -89,6 +89,8 @@ class GPTGNN(Objective):
             ``edge_decoder`` that you give is used as it is.
         queue_size: The number of earlier nodes, per type, that serve as negatives.
         mask_ratio: The probability that a link is masked.
+        edge_inputs: Whether the network also learns from each message's time gap and
+            edge features, as in the paper. Your own loop must then pass them to it.
         text_attr: For each type that generates text rather than ``x``, the attribute
             that holds its list of strings. :meth:`for_graph` takes just the name.
         tokenizer: A ``tokenizers.Tokenizer``. :meth:`for_graph` trains one if needed.
@@ -121,6 +123,7 @@ class GPTGNN(Objective):
         temperature: float = 1.0,
         queue_size: int = 0,
         mask_ratio: float = 0.5,
+        edge_inputs: bool = False,
         text_attr: Mapping[NodeType, str] | None = None,
         tokenizer: 'Tokenizer | None' = None,
         attribute_decoder: Module | Mapping[NodeType, Module] | None = None,
@@ -143,6 +146,7 @@ class GPTGNN(Objective):
         self.separate_nodes = separate_nodes
         self.queue_size = queue_size
         self.mask_ratio = mask_ratio
+        self.edge_inputs = edge_inputs
         self.text_attr = dict(text_attr or {})
         self.tokenizer = tokenizer
 
@@ -296,6 +300,7 @@ class GPTGNN(Objective):
             'temperature',
             'queue_size',
             'mask_ratio',
+            'edge_inputs',
             'text_attr',
         )
         return {
@@ -324,6 +329,7 @@ class GPTGNN(Objective):
             attributes = read_given(self.prepare.schema.read(graph), node_type)
         return {
             'mask_ratio': self.mask_ratio,
+            'edge_inputs': self.edge_inputs,
             'separate_nodes': self.separate_nodes and node_type in self.generators,
             'attributes': attributes,
         }

@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -55,6 +56,8 @@ class MaskTargets:
             columns of ``x``.
         hide: If ``False``, the subgraph stays whole and ``masked`` only names edges,
             for objectives that see what they score.
+        edge_inputs: Whether the batch keeps its times and edge features. An encoder
+            that is trained without them needs only ``x`` and ``edge_index``.
 
     Example:
         >>> from torch_geometric.datasets import KarateClub
@@ -76,6 +79,7 @@ class MaskTargets:
         separate_nodes: bool = True,
         attributes: Matrix | None = None,
         hide: bool = True,
+        edge_inputs: bool = False,
     ) -> None:
         if not 0 <= mask_ratio <= 1:
             raise ValueError(f"'mask_ratio' must lie in [0, 1] (got {mask_ratio})")
@@ -89,6 +93,7 @@ class MaskTargets:
         self.separate_nodes = separate_nodes
         self.attributes = attributes
         self.hide = hide
+        self.dropped = () if edge_inputs else EDGE_INPUTS
         self.incidence = Incidence(self.graph)
 
     def __call__(
@@ -108,6 +113,8 @@ class MaskTargets:
             targets = seeds_of(batch, self.node_type)
         targets = targets.cpu()[torch.randperm(len(targets))]
         graph = read_batch(batch)
+        for store, attr in product(graph.stores, self.dropped):
+            store.pop(attr, None)
         rows = locate(graph[self.node_type].n_id, targets)
 
         incoming = self._incoming(targets)

@@ -15,6 +15,7 @@ from ..graph.hetero import CheckedGraph, EdgeType
 from ..graph.lookup import DESTINATION, SOURCE, pair_keys
 from ..graph.new_nodes import NewNodes
 from ..graph.rows import RowsLike, Table
+from ..graph.seen import count_held_out, validation_links
 from ..graph.splits import Split, read_given_split, read_splits, rows_to_score
 from ..labels.metrics import areas, top_k_metrics
 from ..nn.encoder import Encoder
@@ -43,8 +44,6 @@ from .views import View
 if TYPE_CHECKING:
     from .link_prediction import LinkPrediction
 
-# Few links are held out, since the mix should suit the history at its full length.
-HELD_OUT_SHARE, MAX_HELD_OUT = 0.1, 20_000
 # Weights count as they are, or by their root if a few are far above the others.
 _POWERS = (1.0, 0.5)
 # Wider features are projected at random, which keeps their cosines within about 0.06.
@@ -88,7 +87,7 @@ class LinkData(PairData, RankingData):
         )
 
     def fit(self, seed: int, time: Tensor | None) -> Split:
-        """Copies of a link stay together. In time, the latest links validate."""
+        """Holds out the links that pre-training did, or in time the latest ones."""
         edge_type, table = self.relation, self.table
         undirected = self.prepare.schema.reverses[edge_type] == edge_type
         first = first_copies(self.index, time, undirected)
@@ -96,13 +95,14 @@ class LinkData(PairData, RankingData):
         train, val = read_given_split(table)
         if len(val):
             return Split(train, val)
-        links = first[train].unique()
-        generator = torch.Generator().manual_seed(seed)
-        links = links[torch.randperm(len(links), generator=generator)]
-        if time is not None:
+        if time is None:
+            is_held = validation_links(self.given, edge_type, self.index[:, train])
+        else:
+            links = first[train].unique()
+            generator = torch.Generator().manual_seed(seed)
+            links = links[torch.randperm(len(links), generator=generator)]
             links = links[time[links].argsort(descending=True, stable=True)]
-        count = min(int(HELD_OUT_SHARE * len(links)), MAX_HELD_OUT)
-        is_held = torch.isin(first[train], links[:count])
+            is_held = torch.isin(first[train], links[: count_held_out(len(links))])
         return Split(train[~is_held], train[is_held])
 
     def read_answers(self, rows: Tensor) -> Tensor:

@@ -196,7 +196,9 @@ def encoder_to_resume(
     is_new = encoder is None or (
         isinstance(given, HGTEncoder)
         and not given.trained
-        and given.settings == settings
+        and settings is not None
+        # The default number of layers has changed.
+        and given.settings | {'num_layers': settings['num_layers']} == settings
     )
     # Version 1 did not tell drawn weights from trained ones.
     was_new = state['begun_in'] == 1 or state['run'][START] == 'random'

@@ -11,10 +11,17 @@ from torch.nn import Module
 
 from ..features.encoder.prepare import PrepareGraph
 from ..graph.clock import TimeLike
-from ..graph.hetero import CheckedGraph, Graph, NodeType, read_graph, store_name
+from ..graph.hetero import (
+    CheckedGraph,
+    EdgeType,
+    Graph,
+    NodeType,
+    read_graph,
+    store_name,
+)
 from ..graph.reverse import check_reverses
-from ..graph.seen import ORIGINAL_ID, original_ids
-from ..graph.subgraph import masks_until, part_of
+from ..graph.seen import ORIGINAL_ID, original_ids, validation_links
+from ..graph.subgraph import keep_edges, masks_until, part_of
 from ..graph.time import SCALED_TIME, read_cut_off
 from ..nn.module_encoder import find_encoder
 from ..objectives.gpt_gnn import GPTGNN
@@ -34,6 +41,8 @@ MAX_MASKINGS = 5
 # Targets send nothing to other nodes, so a batch must leave most of a graph in place.
 MAX_BATCH_SHARE = 0.125
 EPOCHS, MIN_STEPS = 3, 50
+# The rounds of sampling: one for each layer of the default encoder.
+DEPTH = 2
 # An evaluation costs about as much as three steps.
 MIN_EVAL_EVERY = 17
 # Structure is an embedding of the graph already, which larger steps would overwrite.
@@ -41,7 +50,7 @@ STRUCTURE_LR_SHARE = 0.25
 # At this pace, Adam's usual rate of 0.01 keeps what was learned. A power of 2 is exact.
 PRETRAINED_PACE = 1 / 16
 # The defaults of the releases whose unfinished runs can be resumed.
-OLD_DEFAULTS = {'temperature': 0.1, 'queue_size': 512}
+OLD_DEFAULTS = {'temperature': 0.1, 'queue_size': 512, 'edge_inputs': True}
 
 Model = TypeVar('Model', bound=Objective)
 
@@ -57,7 +66,7 @@ def pretrain(
     replace_features: Iterable[NodeType] | None = None,
     max_steps: int | None = None,
     batch_size: int = Sampling.batch_size,
-    depth: int = Sampling.depth,
+    depth: int | None = None,
     width: int = Sampling.width,
     lr: float = Trainer.lr,
     encoder_lr_share: float | None = None,
@@ -81,7 +90,9 @@ def pretrain(
 
     A twentieth of the targets is held out. Training stops when their loss has not
     fallen for ``patience`` evaluations, and keeps the weights with the lowest.
-    ``model.history`` has both losses and the held-out edge MRR.
+    ``model.history`` has both losses and the held-out edge MRR. Of each relation
+    without times, it never sees the tenth of the links that :class:`LinkPrediction`
+    validates on.
 
     :class:`Sampling` explains ``batch_size``, ``depth`` and ``width``, and
     :class:`Trainer` the keywords from ``lr`` on.
@@ -101,6 +112,7 @@ def pretrain(
         replace_features: Node types whose ``x`` was made from their neighbours'
             features. By default means of those are found; see :class:`PrepareGraph`.
         max_steps: The number of batches. By default 3 epochs, but from 50 to 10,000.
+        depth: By default 2. Raise it for an encoder of more layers.
         encoder_lr_share: By default 1, or 0.25 where the targets' input is the graph's
             structure.
         **objective_kwargs: The objective's own arguments, such as ``text_attr``.
@@ -115,7 +127,6 @@ def pretrain(
         2
     """
     _check_objective(objective, objective_kwargs)
-    sampling = Sampling(batch_size=batch_size, depth=depth, width=width)
     trainer = Trainer(
         max_steps=MIN_STEPS if max_steps is None else max_steps,
         lr=lr,
@@ -136,6 +147,8 @@ def pretrain(
         graph = _without_labels(read_graph(graph))
         check_reverses(graph)
         encoder, old_run = encoder_to_resume(objective, checkpoint_dir, encoder)
+        depth = old_run.get('depth', DEPTH) if depth is None else depth
+        sampling = Sampling(batch_size=batch_size, depth=depth, width=width)
         if old_run:
             trainer = replace(trainer, patience=old_run.get('patience'))
         if old_run and issubclass(objective, GPTGNN):
@@ -143,16 +156,22 @@ def pretrain(
         prepare = _options(graph, encoder, time_attr, replace_features)
         if max_time is not None:
             graph = _until(graph, prepare.time_attr, max_time)
+        visible = copy.copy(graph)
+        for edge_type in [] if old_run else _untimed(graph, prepare):
+            pairs = graph[edge_type].edge_index
+            keep_edges(visible[edge_type], ~validation_links(graph, edge_type, pairs))
         with seeded(seed):
             model = objective.for_graph(
-                graph, node_type, encoder, prepare, **objective_kwargs
+                visible, node_type, encoder, prepare, **objective_kwargs
             )
-        batches = _Batches(model, graph, sampling, seed)
+        batches = _Batches(model, visible, sampling, seed)
         for target in model.node_types:
             model.check(batches.graph, target)
+        graph = model.prepare.add_reverses(graph)
+        thinned = [] if old_run else _untimed(graph, prepare)
         for edge_type, reverse in model.prepare.schema.reverses.items():
             if edge_type <= reverse:
-                model.encoder.seen.add(batches.graph, edge_type)
+                model.encoder.seen.add(graph, edge_type, held_out=edge_type in thinned)
 
     if max_steps is None:
         per_epoch = sum(rows.per_epoch for rows in batches.rows.values())
@@ -252,6 +271,12 @@ def _without_labels(graph: CheckedGraph) -> CheckedGraph:
     for store in graph.stores:
         store.pop('y', None)
     return graph
+
+
+def _untimed(graph: CheckedGraph, prepare: PrepareGraph) -> list[EdgeType]:
+    """The other relations validate on their latest links, which `max_time` hides."""
+    timed = prepare.times(graph).keys()
+    return [t for t in graph.edge_types if timed.isdisjoint((t, *t[::2]))]
 
 
 def _options(
