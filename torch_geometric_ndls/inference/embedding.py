@@ -1,7 +1,6 @@
 """Exact embeddings, from every neighbour, in memory that a large graph can afford."""
 
 import itertools
-import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -32,6 +31,7 @@ from ..nn.encoder import Embeddings, Encoder, evaluating
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import as_encoder
 from ..sampler.batch import EDGE_INPUTS, whole_batch
+from ..storage.atomic import new_file
 from ..storage.folder import PathLike
 from ..tasks.leaks import find_later_input
 from ..tasks.views import Views, with_reverses
@@ -100,20 +100,13 @@ def embed(
             graph_device(graph)
         )
 
-    partial = Path(f'{out}.partial')
-    try:
-        with partial.open('wb') as file, evaluating(model), without_autocast():
-            if views.time is None:  # Then the result need not fit in memory.
-                parts = _embed_blocks(
-                    model, views.whole.graph, {node_type: rows}, progress
-                )
-                blocks: Iterable[Tensor] = (z for _, z in parts)
-            else:
-                blocks = [_embed_views(model, views, node_type, rows, progress).cpu()]
-            _write(file, blocks, len(rows))
-        os.replace(partial, out)
-    finally:
-        partial.unlink(missing_ok=True)
+    with new_file(Path(out)) as file, evaluating(model), without_autocast():
+        if views.time is None:  # Then the result need not fit in memory.
+            parts = _embed_blocks(model, views.whole.graph, {node_type: rows}, progress)
+            blocks: Iterable[Tensor] = (z for _, z in parts)
+        else:
+            blocks = [_embed_views(model, views, node_type, rows, progress).cpu()]
+        _write(file, blocks, len(rows))
     return torch.from_numpy(np.load(out, mmap_mode='c'))
 
 
@@ -149,14 +142,12 @@ def _embed_views(
     rows: Tensor,
     progress: bool | None,
 ) -> Tensor:
-    if views.time is None:
-        return embed_rows(encoder, views.whole.graph, {node_type: rows}, progress)[
-            node_type
-        ]
     parts = [
         (ids, embed_rows(encoder, view.graph, {node_type: ids}, progress)[node_type])
-        for view, ids in views.each(rows)
+        for view, ids in (views.each(rows) if len(rows) else [(views.whole, rows)])
     ]
+    if len(parts) == 1:
+        return parts[0][1]
     order, z = (torch.cat(each) for each in zip(*parts, strict=True))
     return z[order.argsort()]
 

@@ -9,8 +9,8 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -22,6 +22,7 @@ from torch.distributed import ProcessGroup
 
 from ..graph.features import float_dtype, read_matrix, view_array
 from ..kernels.memory import check_fits
+from ..storage.atomic import new_file
 from ..utils.progress import progress_bar
 from ..utils.ranks import Ranks
 from .dispatch import make_engine
@@ -150,23 +151,9 @@ def _join(parts: Mapping[int, Path], progress: bool | None, array: Array) -> Non
             bar.update(len(out[rows]))
 
 
-@contextmanager
-def _new_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that gets its name only once it is complete and on disk.
-
-    Until then its name is unique, in case an earlier run is still writing.
-    """
-    unfinished = path.with_name(f'{uuid.uuid4()}{UNFINISHED}')
-    try:
-        with open(unfinished, 'w+b') as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(unfinished, path)
-    finally:
-        # After an error it may still be mapped; then the next run deletes it.
-        with suppress(OSError):
-            unfinished.unlink()
+def _new_file(path: Path) -> AbstractContextManager[BinaryIO]:
+    """Until it is complete its name is unique, in case an earlier run still writes."""
+    return new_file(path, path.with_name(f'{uuid.uuid4()}{UNFINISHED}'))
 
 
 def _write_npy(

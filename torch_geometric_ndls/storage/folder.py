@@ -13,6 +13,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from .atomic import new_file
 from .encoding import from_bytes, to_bytes
 from .migrations import VERSION, migrate
 
@@ -79,8 +80,10 @@ def write_folder(path: PathLike, model: str, state: State) -> None:
     with locked(folder):
         if has_saved(folder):
             _check_replaceable(folder, model, is_run='run' in state)
-        _write_file(kept[0], content)
-        _write_file(kept[1], json.dumps(manifest, indent=1).encode())
+        with new_file(kept[0]) as stream:
+            stream.write(content)
+        with new_file(kept[1]) as stream:
+            stream.write(json.dumps(manifest, indent=1).encode())
         for file in folder.iterdir():
             if _SAVED_FILE.fullmatch(file.name) and file not in kept:
                 file.unlink()
@@ -156,15 +159,3 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
             f'release reads up to version {VERSION}. Upgrade {FORMAT}'
         )
     return manifest
-
-
-def _write_file(file: Path, content: bytes) -> None:
-    partial = file.with_name(f'{file.name}.partial')
-    try:
-        with partial.open('wb') as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
