@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 import pandas as pd
 import torch
@@ -84,36 +84,37 @@ class _Smoothing(BaseTransform):
         inputs = {
             t: self._read(graph, t, store[self.attr]) for t, store in stores.items()
         }
-
-        @cache  # Scores that stay as they are need no hops.
-        def all_hops() -> Tensor:
-            return whole.hops(
-                self.eps,
-                self.max_hops,
-                self.exact,
-                num_probes=self.num_probes,
-                seed=self.seed,
-                device=self.device or graph_device(data),
-            )
-
+        choices = {
+            t: self._choose(whole.select(t), graph, t, x) for t, x in inputs.items()
+        }
+        is_smoothed = any(alpha < 1 for _, alpha in choices.values())
+        all_hops = whole.hops(
+            self.eps,
+            self.max_hops if is_smoothed or self.hops_attr is not None else 0,
+            self.exact,
+            num_probes=self.num_probes,
+            seed=self.seed,
+            device=self.device or graph_device(data),
+        )
         for node_type, x in inputs.items():
-            smoother, alpha = self._choose(whole.select(node_type), graph, node_type, x)
-            nodes = slice(smoother.nodes.start, smoother.nodes.stop)
+            smoother, alpha = choices[node_type]
+            hops = all_hops[smoother.nodes.start : smoother.nodes.stop]
+            smooth = partial(
+                smoother.smooth,
+                hops=hops,
+                alpha=alpha,
+                device=self.device,
+                name=self._name(node_type),
+            )
             values = stores[node_type][self.attr]
-            smooth: Callable[[Tensor], Tensor] = torch.clone
-            if alpha < 1:
-                smooth = partial(
-                    smoother.smooth,
-                    hops=all_hops()[nodes],
-                    alpha=alpha,
-                    device=self.device,
-                    name=self._name(node_type),
-                )
-            out = _smooth_gaps(smooth, x) if self._allows_gaps(values) else smooth(x)
+            if self._allows_gaps(values):
+                out = _smooth_gaps(smooth, x)
+            else:
+                out = smooth(x) if alpha < 1 else x.clone()
             out = out.squeeze(1) if getattr(values, 'ndim', 2) == 1 else out
             write_node_attr(data, node_type, self.out_attr or self.attr, out)
             if self.hops_attr is not None:
-                hops = all_hops()[nodes].to(x.device, copy=True)
+                hops = hops.to(x.device, copy=True)
                 write_node_attr(data, node_type, self.hops_attr, hops)
         return data
 
