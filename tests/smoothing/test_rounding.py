@@ -96,6 +96,22 @@ def test_rows_that_are_scaled_to_sum_to_one(
     assert_within_bound(out, exact / ones)
 
 
+def test_a_type_that_holds_little_of_what_its_nodes_hear(assert_within_bound):
+    """Nodes 0 to 9 hang from one hub, whose heavy edges lead to other types."""
+    parent = torch.full((19,), 10)
+    child = torch.cat([torch.arange(10), torch.arange(11, 20)])
+    weight = torch.cat([torch.full((10,), 1e5), torch.full((9,), 1e10)])
+    whole = Smoother.from_edge_index(torch.stack([parent, child]), 20, 0.0, weight)
+    smoother = replace(whole, nodes=range(10), normalize=True, first_hop=1)
+    x = torch.randn(10, 7)
+    step = torch.eye(20).double().index_put((parent, child), weight.double())
+    step = step.maximum(step.T)
+    step /= step.sum(dim=1, keepdim=True)
+    operator = (step + step @ step)[:10, :10]
+    exact = operator @ x.double() / operator.sum(dim=1, keepdim=True)
+    assert_within_bound(smoother.smooth(x, 2), exact)
+
+
 @pytest.mark.parametrize('hops', [29, 199, 256])
 @pytest.mark.parametrize('weight', [10.0, 1e3, 1e6])
 def test_hops_that_cancel(weight, hops, check_tree):
