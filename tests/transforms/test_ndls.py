@@ -392,3 +392,14 @@ def test_workers_after_a_kernel_has_run(context):
         dataset, num_workers=1, multiprocessing_context=context, timeout=300
     )
     assert next(iter(loader)).x.equal(expected.x)
+
+
+@pytest.mark.parametrize('are_alike', [False, True])
+def test_masks_of_several_splits_leave_the_check_of_the_scores_on(are_alike):
+    torch.manual_seed(0)
+    source, target = torch.randint(2000, (2, 8000))
+    target = target - target % 2 + source % 2 if are_alike else target
+    logits = torch.randn(2000, 2) + torch.eye(2)[torch.arange(2000) % 2]
+    data = Data(edge_index=torch.stack([source, target]), y_soft=logits.softmax(dim=1))
+    data.train_mask = torch.rand(2000, 10) < 0.5
+    assert NDLSLabels()(data).y_soft.equal(data.y_soft) != are_alike

@@ -21,6 +21,8 @@ ROUNDING = 1e-2  # How far probabilities in half precision may stray from 0 to 1
 # differ in class we measured at most 0.28, and in citation graphs at least 0.7.
 MIN_CORRELATION = 0.5
 CHECKED_HOPS = 2  # The fewest that reach a node's own type through another.
+# Below this correlation, neighbours' scores explain under 1% of a node's own.
+MIN_AGREEMENT = 0.1
 MIN_REACH = 1e-3  # A node that hears less than this from others has only rounding.
 
 
@@ -77,7 +79,9 @@ def write_known_labels(
     return write_known(scores, Known(rows, targets))
 
 
-def is_smoothing_harmful(smoother: Smoother, scores: Tensor, known: Known) -> bool:
+def is_smoothing_harmful(
+    smoother: Smoother, scores: Tensor, known: Known | None
+) -> bool:
     """Whether the scores around known nodes clearly tell too little of their labels.
 
     Half of all nodes are hidden, because a model's scores for its training rows tell
@@ -89,6 +93,7 @@ def is_smoothing_harmful(smoother: Smoother, scores: Tensor, known: Known) -> bo
     - below both 0.5 and the correlation of the known nodes' own scores with the labels.
 
     It must fall short by two standard errors, so a handful of labels decides nothing.
+    Without ``known``, it is harmful only if what a node hears is unlike its own scores.
     """
     scores = scores.detach().cpu().float()
     generator = torch.Generator().manual_seed(0)
@@ -97,6 +102,8 @@ def is_smoothing_harmful(smoother: Smoother, scores: Tensor, known: Known) -> bo
     sums = replace(smoother, r=0.0).smooth(visible, CHECKED_HOPS)
     heard = sums[:, :-1] / sums[:, -1:]
     is_judged = is_hidden & (sums[:, -1] > MIN_REACH)
+    if known is None:
+        return _correlation(heard[is_judged], scores[is_judged]) < MIN_AGREEMENT
     rows = known.rows[is_judged[known.rows]]
     if len(rows) <= 3:  # Fisher's standard error needs more.
         return False

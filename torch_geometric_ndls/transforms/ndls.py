@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -32,6 +33,7 @@ from ..graph.hetero import (
 from ..graph.rows import Table
 from ..labels.encoding import MinusOne
 from ..smoothing import Smoother
+from ..smoothing.labels import Known
 from ..smoothing.ranges import Ranges
 from ..smoothing.reading import join_relations
 from ..utils import checks
@@ -269,8 +271,9 @@ class NDLSLabels(_Smoothing):
     Smoothing hurts where neighbours differ in class, and where the scores are smoother
     than the labels already. So by default it first compares the scores around training
     nodes with their labels, and leaves the scores as they are if either is clearly the
-    case. Those nodes are the ``known`` ones, or else the training split. A graph
-    without one split of training classes is always smoothed.
+    case. Those nodes are the ``known`` ones, or else the training split. With masks
+    for several splits it reads no label, and asks whether neighbours' scores agree at
+    all. A graph without training classes is always smoothed.
 
     Args:
         eps: The distance to the over-smoothed limit. (default: 0.05)
@@ -321,10 +324,13 @@ class NDLSLabels(_Smoothing):
         if self.alpha is not None:
             return smoother, self.alpha
         table = Table.of(graph, node_type)
+        known: Known | None
         try:
             known = read_known(table, self.known or 'train', x.size(1), self.minus_one)
         except ValueError:  # The graph has no training classes that fit the scores.
-            return smoother, 0.0
+            if np.ndim(table.attrs.get('train_mask')) != 2:
+                return smoother, 0.0
+            known = None  # One split's training labels are another's test labels.
         return smoother, float(is_smoothing_harmful(smoother, x, known))
 
 
