@@ -58,14 +58,21 @@ def few_shot(z, nodes, count, split='test', draws=20):
     return 100 * np.mean(found)
 
 
-def scores(name, graph, seed, args):
-    node_type = graphs.labelled_type(graph) if isinstance(graph, HeteroData) else None
-    nodes = graphs.labelled_store(graph)
+def labelled_type(graph):
+    return graphs.labelled_type(graph) if isinstance(graph, HeteroData) else None
 
+
+def pretrained(name, graph, seed, args):
     folder = (args.models or args.root / 'embedding_models') / f'{name}-{seed}'
     if not folder.exists():
-        pretrain(graph, node_type, seed=seed, max_steps=args.steps).save(folder)
-    model = GPTGNN.load(folder)
+        model = pretrain(graph, labelled_type(graph), seed=seed, max_steps=args.steps)
+        model.save(folder)
+    return GPTGNN.load(folder)
+
+
+def scores(name, graph, seed, args):
+    node_type, nodes = labelled_type(graph), graphs.labelled_store(graph)
+    model = pretrained(name, graph, seed, args)
     whole = embed(model, graph, node_type)
     model.encoder.prepare = model.prepare.with_closed_form(None)
     network = embed(model, graph, node_type)
@@ -82,14 +89,13 @@ def make_parser(description, names):
     parser.add_argument('--graphs', nargs='+', default=names)
     parser.add_argument('--steps', type=int)
     parser.add_argument('--max-nodes', type=int)
+    parser.add_argument('--models', type=Path)
+    parser.add_argument('--seeds', type=int, default=3)
     return parser
 
 
 def main():
-    parser = make_parser(__doc__, GRAPHS)
-    parser.add_argument('--models', type=Path)
-    parser.add_argument('--seeds', type=int, default=3)
-    args = parser.parse_args()
+    args = make_parser(__doc__, GRAPHS).parse_args()
     warnings.filterwarnings('ignore', '.*(has no attributes|are means of)')
     for name in args.graphs:
         graph = graphs.load(name, args.root, max_nodes=args.max_nodes)
