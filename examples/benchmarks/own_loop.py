@@ -2,8 +2,8 @@
 
     python examples/benchmarks/own_loop.py --root data
 
-Every model gets a linear head and 100 epochs of Adam, and keeps the epoch that is best on
-100 validation nodes. A heterogeneous graph has GraphSAGE in place of the GCN.
+Every model gets a linear head and 100 epochs of Adam, and keeps the epoch that is best
+on 100 validation nodes. A heterogeneous graph has GraphSAGE in place of the GCN.
 """
 
 import copy

@@ -13,7 +13,9 @@ from tests.graphs import CITES, QUICK, VENUE, academic, same_weights, small_enco
 from torch_geometric_ndls import (
     GPTGNN,
     CosineScorer,
+    HGTEncoder,
     NodeClassification,
+    PrepareGraph,
     embed,
     finetune,
     pretrain,
@@ -75,6 +77,14 @@ def test_weights_from_a_users_own_loop_are_kept():
     torch.testing.assert_close(
         embed(encoder, graph, 'paper'), before, atol=1e-4, rtol=0
     )
+
+
+def test_an_untrained_encoder_gets_an_input_stage_when_it_is_trained():
+    data = citations()
+    data.x = 1e6 + 1000 * data.x
+    encoder = HGTEncoder(PrepareGraph().fit(data), hidden_channels=16)
+    x = pretrain(data, encoder=encoder, **QUICK).prepare(data).x[:, :8]
+    torch.testing.assert_close(x.std(dim=0), torch.ones(8), atol=0.1, rtol=0)
 
 
 def test_continued_pre_training_keeps_the_scorers(model):

@@ -79,7 +79,8 @@ def test_rows_equal_those_of_the_whole_graph(output, num_layers):
 def test_masked_rows_read_the_given_vector(output):
     x, edges, times = random_graph()
     model = HGT(WIDTHS, list(COUNTS), 16).eval()
-    model.set_input_stats('a', torch.randn(20), 1 + torch.rand(20))
+    model.inputs['a'].mean.normal_()
+    model.inputs['a'].scale.uniform_(1, 2)
     rows, token = torch.arange(1, 400, 3), torch.randn(20, requires_grad=True)
     written = x | {'a': x['a'].index_put((rows,), token)}
     expected = model(written, edges, times, output=output)
@@ -121,7 +122,8 @@ def test_input_statistics(dtype):
     mean, scale = 30 * torch.randn(20), 1 + torch.rand(20)
     raw = (x['a'] * scale + mean).to(dtype)
     expected = model(x | {'a': ((raw.double() - mean) / scale).float()}, edges)
-    model.set_input_stats('a', mean, scale)
+    model.inputs['a'].mean.copy_(mean)
+    model.inputs['a'].scale.copy_(scale)
     other = HGT(WIDTHS, list(COUNTS), 16).eval()
     other.load_state_dict(model.state_dict())
     kept = raw.clone()
@@ -129,8 +131,6 @@ def test_input_statistics(dtype):
     rows = {'a': torch.arange(400)}
     assert_close(other(x | {'a': raw}, edges, output=rows)['a'], expected['a'])
     assert torch.equal(raw, kept)
-    with pytest.raises(ValueError, match='positive scale'):
-        model.set_input_stats('a', mean, 0 * scale)
 
 
 def test_training_follows_the_global_seed():

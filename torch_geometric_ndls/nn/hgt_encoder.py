@@ -30,7 +30,7 @@ from .hgt.conv import HGTConv
 from .hgt.plan import plan_rows
 from .hgt.stack import HGT
 from .hgt.transfers import upload
-from .prepared_input import amplify_means, check_prepared, edge_inputs, input_stats
+from .prepared_input import amplify_means, check_prepared, edge_inputs
 
 
 class _PacedLinear(Linear):
@@ -99,8 +99,6 @@ class HGTEncoder(HGT, Encoder):
                 part.__class__ = _PacedLinear
         self._start_as_mean()
         self.bind(prepare, hidden_channels)
-        for node_type in schema.widths:
-            self._fit_input_stats(None, node_type)
 
     @classmethod
     def for_graph(
@@ -271,8 +269,6 @@ class HGTEncoder(HGT, Encoder):
         if new := self.prepare.schema.new_in(prepare.schema):
             warnings.warn(f'New types get untrained weights: {new}', stacklevel=4)
         self._switch_to(prepare)
-        for node_type in (key for key in new if isinstance(key, str)):
-            self._fit_input_stats(graph, node_type)
 
     def fit_input(
         self,
@@ -282,10 +278,8 @@ class HGTEncoder(HGT, Encoder):
     ) -> None:
         if not self.trained:
             prepare = copy.copy(prepare)
-            prepare.input_stage = self.prepare.input_stage
+            prepare.input_stage = True
             self._switch_to(prepare.fit(graph))
-            for node_type in prepare.schema.widths:
-                self._fit_input_stats(graph, node_type)
             return
         super().fit_input(graph, prepare, whole)
         self.prepare.input, varying = self.prepare.input.with_varying_columns(graph)
@@ -305,9 +299,6 @@ class HGTEncoder(HGT, Encoder):
         stats = self.inputs[node_type]
         x = x[:, : len(stats.mean)]
         return amplify_means(x, layout, stats.mean, stats.scale)
-
-    def _fit_input_stats(self, graph: CheckedGraph | None, node_type: NodeType) -> None:
-        self.set_input_stats(node_type, *input_stats(self.prepare, graph, node_type))
 
     @torch.no_grad()
     def _start_as_mean(self) -> None:

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from ..features.encoder.given import read_given
 from ..features.encoder.prepare import PrepareGraph
 from ..features.encoder.schema import EDGE_INPUT, KNOWN_LABEL, PreparedSchema
 from ..graph.derived import Layout, layout_columns
-from ..graph.hetero import CheckedGraph, EdgeType, NodeType
+from ..graph.hetero import EdgeType, NodeType
 from ..graph.time import SCALED_TIME
 
 
@@ -79,43 +78,3 @@ def amplify_means(x: Tensor, layout: Layout, mean: Tensor, scale: Tensor) -> Ten
             x.new_ones(len(x), 1),
         ]
     return torch.addcmul(mean, x, torch.cat(gains, dim=1))
-
-
-def input_stats(
-    prepare: PrepareGraph, graph: CheckedGraph | None, node_type: NodeType
-) -> tuple[Tensor, Tensor]:
-    """Scales what no input stage has scaled. Means take their sources' scale."""
-    schema = prepare.schema
-
-    def stats(source: NodeType) -> tuple[Tensor, Tensor]:
-        if prepare.input_stage or graph is None:
-            return torch.tensor(0.0), torch.tensor(1.0)
-        given = read_given(schema.read(graph), source, missing=False)
-        return column_stats(given[:].float())
-
-    mean, scale = torch.ones(2, schema.widths[node_type])
-    if own := schema.own_width(node_type):
-        mean[:own], scale[:own] = stats(node_type)
-    layout = schema.derived.get(node_type, {})
-    for edge_type, columns, _ in layout_columns(layout, own):
-        if layout[edge_type]:
-            mean[columns], scale[columns] = stats(edge_type[0])
-    return mean, scale
-
-
-def column_stats(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each column's mean and scale, which is its deviation.
-
-    Of the columns that are mostly 0, the rarer half is scaled as if it were as common
-    as their median, so that rare words are not blown up.
-    """
-    if len(x) == 0:
-        return x.new_zeros(x.size(1)), x.new_ones(x.size(1))
-    scale, mean = torch.std_mean(x, dim=0, correction=0)
-    count = x.count_nonzero(dim=0)
-    varies = x.amax(dim=0) > x.amin(dim=0)
-    unseen = 1.0
-    if (sparse := varies & (count < len(x) / 2)).any():
-        scale *= (count[sparse].median() / count).clamp(min=1).sqrt()
-        unseen = float(scale[sparse].median())
-    return mean, scale.where(varies, mean.abs().where(mean != 0, unseen))

@@ -57,32 +57,12 @@ class TextDecoder(Module):
             shifted = F.pad(tokens[order], (1, 0), value=BOUNDARY).unfold(1, 2, 1)
             pairs, sizes = pack_padded_sequence(shifted, lengths, batch_first=True)[:2]
             previous, wanted = upload(pairs, z.device).unbind(dim=1)
-            states = self._states(previous, sizes, hidden.tanh(), cell.contiguous())
+            words = PackedSequence(self.embedding(previous), sizes)
+            start = hidden.tanh()[None], cell.contiguous()[None]
+            states = self.lstm(words, start)[0].data
         if self.training and self.out.out_features > FIRST_WORDS + SAMPLED_WORDS:
             return self._sampled_loss(states, wanted)
         return F.cross_entropy(self.out(states).float(), wanted)
-
-    def _states(
-        self, tokens: Tensor, sizes: Tensor, hidden: Tensor, cell: Tensor
-    ) -> Tensor:
-        """Runs the LSTM over packed tokens."""
-        if not tokens.is_cpu:
-            packed = PackedSequence(self.embedding(tokens), sizes)
-            out: Tensor = self.lstm(packed, (hidden[None], cell[None]))[0].data
-            return out
-        # torch's CPU kernels either compute the padding too, or copy every gradient at
-        # every position. Here each distinct word is also projected only once.
-        from_input, from_hidden, bias, more_bias = self.lstm.parameters()
-        words, place = tokens.unique(return_inverse=True)
-        inputs = F.linear(self.embedding(words), from_input, bias + more_bias)
-        states = []
-        for gates in inputs.index_select(0, place).split(sizes.tolist()):
-            gates = torch.addmm(gates, hidden[: len(gates)], from_hidden.t())
-            enter, forget, update, leave = gates.chunk(4, dim=1)
-            kept = forget.sigmoid() * cell[: len(gates)]
-            cell = torch.addcmul(kept, enter.sigmoid(), update.tanh())
-            states.append(hidden := leave.sigmoid() * cell.tanh())
-        return torch.cat(states)
 
     def _sampled_loss(self, states: Tensor, wanted: Tensor) -> Tensor:
         weight, bias = self.out.weight, self.out.bias

@@ -2,8 +2,6 @@ import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from ..nn.prepared_input import column_stats
-
 
 class AttributeGenerator(Module):
     """Hides the input of one node type, and scores the generation of its features.
@@ -31,7 +29,7 @@ class AttributeGenerator(Module):
 
     def fit_scale(self, x: Tensor) -> None:
         """Makes the loss and the placeholder independent of the features' units."""
-        self.mean, self.scale = (stat.to(self.mean) for stat in column_stats(x))
+        self.mean, self.scale = (stat.to(self.mean) for stat in _column_stats(x))
 
     def stand_in(self) -> Tensor:
         """The learned vector that an attribute node has in place of its input."""
@@ -44,3 +42,21 @@ class AttributeGenerator(Module):
             attributes = (attributes.to(self.mean) - self.mean) / self.scale
         loss: Tensor = self.decoder(z, attributes.nan_to_num())
         return loss
+
+
+def _column_stats(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's mean and scale, which is its deviation.
+
+    Of the columns that are mostly 0, the rarer half is scaled as if it were as common
+    as their median, so that rare words are not blown up.
+    """
+    if len(x) == 0:
+        return x.new_zeros(x.size(1)), x.new_ones(x.size(1))
+    scale, mean = torch.std_mean(x, dim=0, correction=0)
+    count = x.count_nonzero(dim=0)
+    varies = x.amax(dim=0) > x.amin(dim=0)
+    unseen = 1.0
+    if (sparse := varies & (count < len(x) / 2)).any():
+        scale *= (count[sparse].median() / count).clamp(min=1).sqrt()
+        unseen = float(scale[sparse].median())
+    return mean, scale.where(varies, mean.abs().where(mean != 0, unseen))

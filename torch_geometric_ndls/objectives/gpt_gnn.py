@@ -30,6 +30,7 @@ from ..nn.ranking import ranking_loss
 from ..nn.text_decoder import TextDecoder
 from ..nn.typed_dict import TypeDict
 from ..sampler.batch import MaskedBatch
+from ..utils.checks import check_count, check_fraction
 from .attributes import AttributeGenerator
 from .objective import (
     BatchEmbeddings,
@@ -130,12 +131,8 @@ class GPTGNN(Objective):
         edge_decoder: Module | None = None,
     ) -> None:
         super().__init__(encoder, node_types)
-        if not 0 <= attribute_weight <= 1:
-            raise ValueError(
-                f"'attribute_weight' must lie in [0, 1] (got {attribute_weight})"
-            )
-        if queue_size < 0:
-            raise ValueError(f"'queue_size' must not be negative (got {queue_size})")
+        check_fraction(attribute_weight, 'attribute_weight')
+        check_count(queue_size, 0, 'queue_size')
         if not temperature > 0:
             raise ValueError(f"'temperature' must be positive (got {temperature})")
         self.closed_form = closed_form
@@ -243,13 +240,13 @@ class GPTGNN(Objective):
             scores = self.score_edges(batch, z)
             losses = [ranking_loss(*relation) for relation in scores.values()]
             out['edge_loss'] = mean_loss(losses, z.targets)
-            if self.training:
+            if not self.training:
+                out |= edge_mrr(scores)
+            elif self.queue_size:
                 self.steps += 1
                 for node_type, embeddings in z.candidates.items():
                     ids = upload(candidate_ids(batch, node_type), embeddings.device)
                     self.queues[node_type].push(embeddings - embeddings.mean(0), ids)
-            else:
-                out |= edge_mrr(scores)
         shares = {'attribute_loss': weight, 'edge_loss': 1 - weight}
         loss = sum(share * out[name] for name, share in shares.items() if name in out)
         return {'loss': torch.as_tensor(loss), **out}
@@ -337,8 +334,11 @@ class GPTGNN(Objective):
     def _fit_closed_form(self, graph: CheckedGraph) -> None:
         """Like its scales, a trained encoder keeps the one that it has, or none."""
         encoder, prepare = self.encoder, self.prepare.with_closed_form(None)
-        is_new = isinstance(encoder, HGTEncoder) and not encoder.trained
-        if is_new and prepare.input_stage:
+        if (
+            isinstance(encoder, HGTEncoder)
+            and prepare.input_stage
+            and not encoder.trained
+        ):
             prepared = prepare.to_hetero(graph)
             fitted = ClosedForm.fit(
                 prepared, self.node_types, self.channels, prepare.input.stages
@@ -350,18 +350,14 @@ class GPTGNN(Objective):
     ) -> tuple[Tensor, Tensor]:
         """Appends the queue in training, and marks each target's negatives."""
         ids = upload(candidate_ids(batch, node_type), candidates.device)
-        if not self.training:
-            return candidates, find_negatives(batch, node_type, ids)
-        queue = self.queues[node_type]
-        usable = queue.usable(ids, self.steps / QUEUE_GROWTH_STEPS)
-        offsets, queued = queue.embeddings, queue.ids
-        if usable.is_cpu:  # Another device would be waited for.
-            offsets, queued, usable = offsets[usable], queued[usable], usable[usable]
-        is_negative = find_negatives(batch, node_type, torch.cat([ids, queued]))
-        is_negative[:, len(ids) :] &= usable
-        # Queued nodes move with the batch's mean. If they stood still, the encoder
-        # would beat them by drifting away, and collapse.
-        return torch.cat([candidates, candidates.mean(dim=0) + offsets]), is_negative
+        if self.training and self.queue_size:
+            share = int(self.steps) / QUEUE_GROWTH_STEPS
+            offsets, queued = self.queues[node_type].read(ids, share)
+            # Queued nodes move with the batch's mean. If they stood still, the encoder
+            # would beat them by drifting away, and collapse.
+            candidates = torch.cat([candidates, candidates.mean(dim=0) + offsets])
+            ids = torch.cat([ids, queued])
+        return candidates, find_negatives(batch, node_type, ids)
 
     def _generator(
         self, node_type: NodeType, own: Module | Mapping[NodeType, Module] | None

@@ -33,23 +33,17 @@ class NegativeQueue(Module):
 
     def read(self, without: Tensor, share: float = 1.0) -> tuple[Tensor, Tensor]:
         """The embeddings and ids in the newest ``share``, except ids in ``without``."""
-        rows = self.usable(without, share).nonzero()[:, 0]
-        return self.embeddings.index_select(0, rows), self.ids[rows]
-
-    def usable(self, without: Tensor, share: Tensor | float = 1.0) -> Tensor:
-        """Marks the entries that :meth:`read` returns, with no wait for the device."""
-        place = torch.arange(len(self.ids), device=self.ids.device)
-        is_new = place < torch.as_tensor(share * len(place)).round()
-        return is_new & (self.ids != _EMPTY) & (locate(without, self.ids) < 0)
+        ids = self.ids[: round(share * len(self.ids))]
+        rows = ((ids != _EMPTY) & (locate(without, ids) < 0)).nonzero()[:, 0]
+        return self.embeddings.index_select(0, rows), ids[rows]
 
     @torch.no_grad()
     def push(self, embeddings: Tensor, ids: Tensor) -> None:
         """Adds distinct nodes in front of the others, replacing their old entries."""
-        size, is_kept = len(self.ids), self.usable(without=ids)
-        old = (~is_kept).int().argsort(stable=True)[: max(size - len(ids), 0)]
-        self.ids.copy_(torch.cat([ids[:size], self.ids.where(is_kept, _EMPTY)[old]]))
-        kept = self.embeddings.index_select(0, old)
-        self.embeddings.copy_(torch.cat([embeddings[:size], kept]))
+        old_embeddings, old_ids = self.read(without=ids)
+        size = min(len(ids) + len(old_ids), len(self.ids))
+        self.ids[:size] = torch.cat([ids, old_ids])[:size]
+        self.embeddings[:size] = torch.cat([embeddings, old_embeddings])[:size]
 
     def extra_repr(self) -> str:
         return f'size={len(self.ids)}, channels={self.embeddings.size(1)}'

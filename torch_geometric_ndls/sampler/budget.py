@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from ..graph.clock import TimeLike
 from ..graph.features import is_integer
 from ..graph.hetero import EDGE, NODE, NodeType, read_graph, store_name
 from ..graph.time import CutOffs, read_times, up_to
+from ..utils.checks import check_count
 from .relation import Indices, Relation, Timeline
 
 Output = SamplerOutput | HeteroSamplerOutput
@@ -72,9 +72,8 @@ class BudgetSampler(BaseSampler):
         time_attr: str | None = None,
         max_time: TimeLike | None = None,
     ) -> None:
-        for name, value, least in (('width', width, 1), ('depth', depth, 0)):
-            if not isinstance(value, Integral) or value < least:
-                raise ValueError(f'{name} must be an integer >= {least} (got {value})')
+        check_count(width, 1, 'width')
+        check_count(depth, 0, 'depth')
         self.width, self.depth = int(width), int(depth)
         graph = read_graph(data)
         self._read_cut_off = CutOffs.of(graph, time_attr)

@@ -156,8 +156,9 @@ def pretrain(
         prepare = _options(graph, encoder, time_attr, replace_features)
         if max_time is not None:
             graph = _until(graph, prepare.time_attr, max_time)
+        thinned = set() if old_run else _untimed(graph, prepare)
         visible = copy.copy(graph)
-        for edge_type in [] if old_run else _untimed(graph, prepare):
+        for edge_type in thinned:
             pairs = graph[edge_type].edge_index
             keep_edges(visible[edge_type], ~validation_links(graph, edge_type, pairs))
         with seeded(seed):
@@ -168,10 +169,10 @@ def pretrain(
         for target in model.node_types:
             model.check(batches.graph, target)
         graph = model.prepare.add_reverses(graph)
-        thinned = [] if old_run else _untimed(graph, prepare)
         for edge_type, reverse in model.prepare.schema.reverses.items():
             if edge_type <= reverse:
-                model.encoder.seen.add(graph, edge_type, held_out=edge_type in thinned)
+                held_out = not thinned.isdisjoint((edge_type, reverse))
+                model.encoder.seen.add(graph, edge_type, held_out=held_out)
 
     if max_steps is None:
         per_epoch = sum(rows.per_epoch for rows in batches.rows.values())
@@ -273,10 +274,10 @@ def _without_labels(graph: CheckedGraph) -> CheckedGraph:
     return graph
 
 
-def _untimed(graph: CheckedGraph, prepare: PrepareGraph) -> list[EdgeType]:
+def _untimed(graph: CheckedGraph, prepare: PrepareGraph) -> set[EdgeType]:
     """The other relations validate on their latest links, which `max_time` hides."""
     timed = prepare.times(graph).keys()
-    return [t for t in graph.edge_types if timed.isdisjoint((t, *t[::2]))]
+    return {t for t in graph.edge_types if timed.isdisjoint((t, *t[::2]))}
 
 
 def _options(

@@ -1,9 +1,10 @@
 """Makes each step's batch, ahead of time where that keeps a device busy."""
 
 from collections.abc import Callable, Collection, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, pairwise
 from signal import Signals
 from typing import Any
 
@@ -37,16 +38,11 @@ def stream_batches(
             generator=torch.Generator(),
             worker_init_fn=partial(ignore, ignored),
         )
-    elif prefetch and numbers:
+    elif prefetch:
         with ThreadPoolExecutor(1, 'prefetch') as thread:
-            ahead = thread.submit(batches.__getitem__, numbers[0])
-            for number in numbers[1:]:
-                batch, ahead = (
-                    ahead.result(),
-                    thread.submit(batches.__getitem__, number),
-                )
-                yield batch
-            yield ahead.result()
+            jobs = (thread.submit(batches.__getitem__, number) for number in numbers)
+            # Taking them in pairs starts each job before the last one's batch is used.
+            yield from (job.result() for job, _ in pairwise(chain(jobs, [Future()])))
     else:
         yield from map(batches.__getitem__, numbers)
 

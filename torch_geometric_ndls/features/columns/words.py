@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import torch
 from scipy.sparse import csr_array, vstack
+from sklearn.utils.sparsefuncs_fast import inplace_csr_row_normalize_l2
 from torch import Tensor
 
 from ...graph.lazy import Matrix, SparseRows, row_blocks
@@ -113,10 +114,11 @@ class BagOfWords:
     def _weigh(self, counts: csr_array) -> csr_array:
         unit, idf = (each.numpy()[counts.indices] for each in (self.unit, self.idf))
         values = np.copysign(np.log1p(abs(counts.data) / unit) * idf, counts.data)
-        row = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
-        length = np.sqrt(np.bincount(row, values**2)).clip(min=1e-12)
-        values = (values / length[row]).astype(np.float32)
-        return csr_array((values, counts.indices, counts.indptr), counts.shape)
+        rows = csr_array(
+            (values, counts.indices, counts.indptr), counts.shape, np.float32
+        )
+        inplace_csr_row_normalize_l2(rows)
+        return rows
 
 
 def find_sparse_columns(x: Matrix) -> Tensor | None:

@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any, Self
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.data.hetero_data import to_homogeneous_edge_index
 from torch_geometric.data.storage import BaseStorage
 from torch_geometric.utils import scatter
 
@@ -63,9 +63,6 @@ class ClosedForm:
     weights: dict[NodeType, Tensor]
     bias: Tensor
     edge_maps: dict[EdgeType, Tensor]
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self  # It never changes.
 
     @property
     def channels(self) -> int:
@@ -154,31 +151,24 @@ class _Walk:
     """The operator :math:`S`. It follows edges one way, as the time rule needs."""
 
     def __init__(self, graph: HeteroData) -> None:
-        self.sizes = {t: len(x) for t, x in graph.x_dict.items()}
-        *starts, total = accumulate(self.sizes.values(), initial=0)
-        self.starts = dict(zip(self.sizes, starts, strict=True))
-        parts = [torch.arange(total).expand(2, -1)]
-        for (src, _, dst), edges in graph.edge_items():
-            offsets = torch.tensor([[self.starts[src]], [self.starts[dst]]])
-            parts.append(edges.edge_index + offsets)
-        weight = None
-        if any('edge_weight' in edges for edges in graph.edge_stores):
+        edges, self.slices, _ = to_homogeneous_edge_index(graph)
+        size, weight = graph.num_nodes, None
+        if any('edge_weight' in store for store in graph.edge_stores):
             weights = map(_relative_weights, graph.edge_stores)
-            weight = torch.cat([torch.ones(total), *weights])
-        self.step = Aggregation(torch.cat(parts, dim=1), (total, total), weight)
+            weight = torch.cat([torch.ones(size), *weights])
+        edges = torch.cat([torch.arange(size).expand(2, -1), edges], dim=1)
+        self.step = Aggregation(edges, (size, size), weight)
 
     def __call__(self, x_dict: Mapping[NodeType, Tensor]) -> dict[NodeType, Tensor]:
         """Smooths the rows of some types, with zeros for the others."""
         width = next(iter(x_dict.values())).size(1)
-        x = torch.zeros(self.step.size[0], width, dtype=torch.float32)
+        x = total = torch.zeros(self.step.size[0], width, dtype=torch.float32)
         for node_type, rows in x_dict.items():
-            x.narrow(0, self.starts[node_type], len(rows)).copy_(rows)
-        total = x
+            x[slice(*self.slices[node_type])] = rows / (HOPS + 1)
         for _ in range(HOPS):
             x = self.step.mean(x)
             total += x
-        parts = total.div_(HOPS + 1).split(list(self.sizes.values()))
-        return dict(zip(self.sizes, parts, strict=True))
+        return {t: total[start:stop] for t, (start, stop) in self.slices.items()}
 
 
 def _relative_weights(edges: BaseStorage) -> Tensor:

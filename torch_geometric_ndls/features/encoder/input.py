@@ -4,12 +4,12 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric.data.hetero_data import to_homogeneous_edge_index
 from torch_geometric.data.storage import BaseStorage
 
 from ...graph.derived import LAYOUT_ATTR, Columns, Layout, derive_features, read_columns
@@ -209,17 +209,12 @@ def _fit_structure(graph: CheckedGraph, node_type: NodeType) -> Structure:
     structure = Structure.fit(graph, node_type)
     if structure.out_channels == 0:
         return structure
-    sizes = {t: graph[t].num_nodes for t in graph.node_types}
-    start = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
-    edges = [
-        store.edge_index + torch.tensor([[start[src]], [start[dst]]])
-        for (src, _, dst), store in graph.edge_items()
-    ]
-    x = torch.zeros(sum(sizes.values()), structure.out_channels, dtype=torch.float32)
-    x.narrow(0, start[node_type], sizes[node_type]).copy_(structure(graph))
-    x = smooth(x, torch.cat(edges, dim=1), STRUCTURE_HOPS)
+    edges, slices, _ = to_homogeneous_edge_index(graph)
+    x = torch.zeros(graph.num_nodes, structure.out_channels, dtype=torch.float32)
+    x[slice(*slices[node_type])] = structure(graph)
+    x = smooth(x, edges, STRUCTURE_HOPS)
     for other in structure.sizes:
-        rows = x.narrow(0, start[other], sizes[other])
+        rows = x[slice(*slices[other])]
         if (is_reached := rows.any(dim=1)).any():
             rows = rows[is_reached]
             rows = F.normalize(rows - rows.median(dim=0).values)

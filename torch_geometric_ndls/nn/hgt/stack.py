@@ -21,8 +21,8 @@ class HGT(Module):
     """The model of `"Heterogeneous Graph Transformer"
     <https://arxiv.org/abs/2003.01332>`_.
 
-    Each node type's input is standardised and projected to ``hidden_channels``. Then
-    come :class:`HGTConv` layers, each followed by a layer norm per node type.
+    Each node type's input is projected to ``hidden_channels``. Then come
+    :class:`HGTConv` layers, each followed by a layer norm per node type.
 
     Args:
         in_channels: The input width of each node type.
@@ -75,24 +75,8 @@ class HGT(Module):
             for _ in range(num_layers)
         )
 
-    def set_input_stats(self, node_type: NodeType, mean: Tensor, scale: Tensor) -> None:
-        """Makes the model read a type's input as ``(x - mean) / scale``.
-
-        Both hold one value per column or one for all, and are saved with the weights.
-
-        Raises:
-            ValueError: If a mean is not finite or a scale is not positive.
-        """
-        check_types('node_type', [node_type], self.in_channels)
-        if not (mean.isfinite().all() and scale.isfinite().all() and (scale > 0).all()):
-            raise ValueError(
-                f'The input of {node_type!r} needs a finite mean and a positive scale'
-            )
-        self.inputs[node_type].mean.copy_(mean.detach())
-        self.inputs[node_type].scale.copy_(scale.detach())
-
     def reset_parameters(self) -> None:
-        """Draws all weights afresh, and keeps the input statistics."""
+        """Draws all weights afresh."""
         for module in self.modules():
             if isinstance(module, Linear | LayerNorm | HGTConv):
                 module.reset_parameters()
@@ -163,6 +147,8 @@ class HGT(Module):
 
 
 class _Input(Module):
+    """A projection. Only models of earlier releases have other moments than 0 and 1."""
+
     mean: Tensor
     scale: Tensor
 
