@@ -32,3 +32,12 @@ def test_the_benchmark_of_all_calls(run_example, real_data):
     options = {'root': root, 'graphs': 'Cora', 'max_nodes': 600, 'steps': 2}
     rows = run_example('benchmarks/all_calls.py', **options).splitlines()[2:]
     assert len(rows) == 8 and all(float(row.split('|')[-2]) > 0 for row in rows)
+
+
+@pytest.mark.parametrize('name', ['Cora', 'IMDB'])
+def test_the_benchmark_of_an_own_loop(name, run_example, real_data, tmp_path):
+    options = {'graphs': name, 'max_nodes': 300, 'seeds': 1, 'steps': 2}
+    real_data('IMDB')
+    root = real_data('Planetoid').parent
+    out = run_example('benchmarks/own_loop.py', root=root, models=tmp_path, **options)
+    assert all(0 < float(cell) <= 100 for cell in out.split()[-3:])

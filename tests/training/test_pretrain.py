@@ -142,11 +142,20 @@ def test_it_never_sees_the_links_that_link_prediction_validates_on(edge_type):
     assert len(sampled) > len(is_held) / 2
     assert sampled.isdisjoint(pairs(graph[edge_type].edge_index[:, is_held]))
 
-    visible = graph.edge_subgraph(
-        {t: model.encoder.seen.edges(graph, t) for t in graph.edge_types}
+    # The input is that of the graph without them, rotated to suit the weights.
+    visible = graph.edge_subgraph({edge_type: ~is_held})
+    old, expected, found = (
+        prepare.input.structures['paper'].vectors
+        for prepare in (
+            model.prepare,
+            PrepareGraph(input_stage=True).fit(visible),
+            finetune(model, graph, task, **QUICK).prepare,
+        )
     )
-    expected = PrepareGraph(input_stage=True).fit(visible).input.structures['paper']
-    assert model.prepare.input.structures['paper'].vectors.equal(expected.vectors)
+    torch.testing.assert_close(
+        found @ found.T, expected @ expected.T, atol=1e-3, rtol=0
+    )
+    assert F.cosine_similarity(found, old).mean() > 0.8
 
 
 def test_the_seed_alone_decides_and_global_state_stays(capsys):

@@ -45,6 +45,11 @@ class SeenEdges:
         self.samples: list[_Sample] = []
         self.runs: list[dict[str, Any]] = []
 
+    @property
+    def has_held_out(self) -> bool:
+        """Whether any training has left links out for validation."""
+        return any(sample.held_out_below > _LEAST_HASH for sample in self.samples)
+
     def add(
         self,
         graph: Graph,

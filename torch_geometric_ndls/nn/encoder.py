@@ -120,11 +120,8 @@ class Encoder(Module, ABC):
             )
         is_same = prepare.time_attr == self.prepare.time_attr
         self.adapt(graph, None if is_same else prepare.time_attr)
-        inputs = self.prepare.input
-        self.prepare.input, stale = inputs.with_structure_of(
-            graph, graph if whole is None else whole
-        )
-        if stale:
+        if stale := self.prepare.input.stale_types(graph if whole is None else whole):
+            self.prepare.input = self.prepare.input.with_structure_of(graph, stale)
             warnings.warn(
                 f'The encoder learned {stale} from the edges of another graph, so its '
                 f'weights for them are no better than untrained ones',
@@ -142,6 +139,18 @@ class Encoder(Module, ABC):
         encoder = copy.deepcopy(self)
         encoder.fit_input(read_graph(graph), self.prepare, whole)
         return encoder
+
+    def restrict_input(self, visible: CheckedGraph) -> None:
+        """Readies it for a task that hides edges, and leaves only those in ``visible``.
+
+        The closed form reaches too far for a batch to hide edges from it, so it goes. A
+        projection of the edges holds the links that pre-training left for validation,
+        so it is fitted anew.
+        """
+        self.prepare = self.prepare.with_closed_form(None)
+        inputs = self.prepare.input
+        if self.seen.has_held_out:
+            self.prepare.input = inputs.with_structure_of(visible, inputs.structures)
 
     def with_edge_labels(self, edge_type: EdgeType, width: int) -> Self:
         """A copy that, if it can, reads ``known_label`` on a relation both ways."""

@@ -162,8 +162,7 @@ def _encoder_to_train(given: Encoder, data: TaskData) -> Encoder:
     visible = data.views.until(time, data.given.edge_types)
     encoder = given.fitted_to(visible, whole=data.given)
     if data.hides_edges(data.views.visible):
-        # It reaches too far for a batch to hide its rows' edges from it.
-        encoder.prepare = encoder.prepare.with_closed_form(None)
+        encoder.restrict_input(visible)
     for edge_type, labels in data.views.edge_labels.items():
         encoder = encoder.with_edge_labels(edge_type, labels.size(1))
     return encoder

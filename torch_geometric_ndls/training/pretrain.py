@@ -91,7 +91,7 @@ def pretrain(
     A twentieth of the targets is held out. Training stops when their loss has not
     fallen for ``patience`` evaluations, and keeps the weights with the lowest.
     ``model.history`` has both losses and the held-out edge MRR. Of each relation
-    without times, it never sees the tenth of the links that :class:`LinkPrediction`
+    without times, no batch holds the tenth of the links that :class:`LinkPrediction`
     validates on.
 
     :class:`Sampling` explains ``batch_size``, ``depth`` and ``width``, and
@@ -156,15 +156,15 @@ def pretrain(
         prepare = _options(graph, encoder, time_attr, replace_features)
         if max_time is not None:
             graph = _until(graph, prepare.time_attr, max_time)
+        with seeded(seed):
+            model = objective.for_graph(
+                graph, node_type, encoder, prepare, **objective_kwargs
+            )
         thinned = set() if old_run else _untimed(graph, prepare)
         visible = copy.copy(graph)
         for edge_type in thinned:
             pairs = graph[edge_type].edge_index
             keep_edges(visible[edge_type], ~validation_links(graph, edge_type, pairs))
-        with seeded(seed):
-            model = objective.for_graph(
-                visible, node_type, encoder, prepare, **objective_kwargs
-            )
         batches = _Batches(model, visible, sampling, seed)
         for target in model.node_types:
             model.check(batches.graph, target)

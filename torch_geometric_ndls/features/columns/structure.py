@@ -119,6 +119,19 @@ class Structure:
                 f'Keep the ids and append new nodes, or fit a model to this graph'
             )
 
+    def aligned_with(self, old: 'Structure') -> Self:
+        """A copy whose vectors are rotated to lie as near as they can to other ones.
+
+        Weights that were trained on those then go on working. A rotation keeps all
+        distances, so it brings back nothing of the other graph's links.
+        """
+        overlap = self.vectors.new_zeros(self.out_channels, old.out_channels)
+        for node_type in sorted(self.sizes.keys() & old.sizes.keys()):
+            own, others = self.vectors_of(node_type), old.vectors_of(node_type)
+            overlap += own[: len(others)].T @ others[: len(own)]
+        left, _, right = torch.linalg.svd(overlap, full_matrices=False)
+        return replace(self, vectors=self.vectors @ (left @ right))
+
     def vectors_of(self, node_type: NodeType) -> Tensor:
         """The vectors of the fitted neighbours of one type, by id."""
         parts: list[Tensor] = self.vectors.split(list(self.sizes.values()))

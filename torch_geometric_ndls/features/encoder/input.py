@@ -1,7 +1,7 @@
 """The fitted maps from a graph's features and edges to an encoder's input columns."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -104,14 +104,21 @@ class EncoderInput:
             if node_type in graph.node_types and graph[node_type].num_nodes:
                 structure.check(_with_ids(graph))
 
-    def with_structure_of(
-        self, graph: CheckedGraph, whole: CheckedGraph
-    ) -> tuple[Self, list[NodeType]]:
-        """Refits the projections of another graph than ``whole``, and lists them."""
+    def stale_types(self, graph: CheckedGraph) -> list[NodeType]:
+        """The types whose projections are of the edges of another graph."""
         present = (t for t in self.structures if t in graph.node_types)
-        stale = [t for t in present if not self.structures[t].matches(_with_ids(whole))]
-        fresh = {t: _fit_structure(graph, t) for t in stale}
-        return type(self)(self.stages, self.structures | fresh), stale
+        return [t for t in present if not self.structures[t].matches(_with_ids(graph))]
+
+    def with_structure_of(
+        self, graph: CheckedGraph, node_types: Iterable[NodeType]
+    ) -> Self:
+        """A copy in which these types' projections are of this graph's edges."""
+        fresh = {
+            t: _fit_structure(graph, t).aligned_with(self.structures[t])
+            for t in node_types
+            if t in graph.node_types
+        }
+        return type(self)(self.stages, self.structures | fresh)
 
     def width(self, node_type: NodeType, schema: PreparedSchema) -> int:
         """The number of input columns that a type's own features become."""
