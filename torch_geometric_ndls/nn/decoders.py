@@ -59,15 +59,8 @@ class CosineScorer(Module):
 
     def forward(self, queries: Tensor, candidates: Tensor) -> Tensor:
         """Returns the scores of all pairs, ``[num_queries, num_candidates]``."""
-        queries = _project(queries, self.query, 1 / self.temperature)
-        return queries @ _project(candidates, self.candidate, 1).t()
+        queries = F.normalize(self.query(queries)) / self.temperature
+        return queries @ F.normalize(self.candidate(candidates)).t()
 
     def extra_repr(self) -> str:
         return f'temperature={self.temperature}'
-
-
-def _project(z: Tensor, projection: Linear, length: float) -> Tensor:
-    """Maps rows to a given length, with a cheaper gradient than ``F.normalize``."""
-    z = projection(z)
-    factor = length * (z * z).sum(dim=1, keepdim=True).clamp(min=1e-12).rsqrt()
-    return torch.mul(z, factor)

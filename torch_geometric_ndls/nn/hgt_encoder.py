@@ -29,7 +29,7 @@ from .encoder import Embeddings, Encoder, Masked
 from .hgt.conv import HGTConv
 from .hgt.plan import plan_rows
 from .hgt.stack import HGT
-from .hgt.transfers import upload
+from .hgt.transfers import take, upload
 from .prepared_input import amplify_means, check_prepared, edge_inputs
 
 
@@ -173,7 +173,7 @@ class HGTEncoder(HGT, Encoder):
             masked: For some types, rows and a vector that stands in for their features.
         """
         if not isinstance(edge_index_dict, Mapping):
-            on_nodes = x_dict is not None and len(x_dict) == _length(time_dict)
+            on_nodes = time_dict is not None and len(time_dict) == len(x_dict)
             return self.forward(
                 _by_type(NODE, x_dict) or {},
                 {EDGE: edge_index_dict},
@@ -202,14 +202,12 @@ class HGTEncoder(HGT, Encoder):
                 for t, (rows, vector) in masked.items()
             },
         )
-        if self.prepare.closed_form is None:
-            return z_dict
         for node_type, z in z_dict.items():
             x = x_dict[node_type][:, schema.widths[node_type] :]
             if node_type in masked:
                 x = x.index_fill(0, upload(masked[node_type][0], x.device).long(), 0)
             if output is not None:
-                x = x[upload(output[node_type], x.device)]
+                x = take(x, output[node_type].long())
             z_dict[node_type] = self.add_closed_form(z, x)
         return z_dict
 
@@ -240,7 +238,7 @@ class HGTEncoder(HGT, Encoder):
     def encode_input(self, node_type: NodeType, x: Tensor) -> Tensor:
         """What the first layer reads for some prepared rows."""
         x = self._network_input(node_type, upload(x, self.device))
-        hidden: Tensor = self.inputs[node_type](x, None, None)
+        hidden: Tensor = self.inputs[node_type](x, torch.arange(len(x)), None)
         return hidden
 
     def encode_layer(
@@ -350,7 +348,3 @@ class HGTEncoder(HGT, Encoder):
 
 def _by_type(key: NodeType | EdgeType, value: Any) -> Any:
     return value if value is None or isinstance(value, Mapping) else {key: value}
-
-
-def _length(value: Tensor | None) -> int | None:
-    return None if value is None else len(value)

@@ -19,7 +19,7 @@ from ..graph.reverse import check_reverses
 from ..utils.digest import text_digest
 from ..utils.seeding import seeded, without_autocast
 from .encoder import Embeddings, Encoder, Masked, evaluating
-from .hgt.transfers import upload
+from .hgt.transfers import take, upload
 
 # A module is trained in place, so users may well pass it on bare, or copy it. A note on
 # it under this name leads to what its encoder knows, above all the edges it has seen.
@@ -93,7 +93,7 @@ class ModuleEncoder(Encoder):
         z = self._run(x_dict, batch.collect('edge_index', allow_empty=True))
         if missing := [node_type for node_type in rows if z.get(node_type) is None]:
             raise ValueError(f'The encoder returned no embedding for {missing}')
-        return {t: z[t].index_select(0, upload(i, device)) for t, i in rows.items()}
+        return {t: take(z[t], index) for t, index in rows.items()}
 
     def probe(self) -> Tensor:
         """Its embeddings of a small fixed graph, which show what it computes."""

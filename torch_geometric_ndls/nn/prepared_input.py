@@ -67,14 +67,10 @@ def amplify_means(x: Tensor, layout: Layout, mean: Tensor, scale: Tensor) -> Ten
     """
     if not any(layout.values()):
         return x
-    x = x - mean
-    gains = []
+    out = x.clone()
     for edge_type, columns, degree in layout_columns(layout):
-        energy = x[:, columns].square() @ scale[columns].to(x).pow(-2)
-        linked = x[:, degree] + mean[degree] > 0
-        gain = (layout[edge_type] / (energy + 1)).sqrt() * linked
-        gains += [
-            gain[:, None].expand(-1, layout[edge_type]),
-            x.new_ones(len(x), 1),
-        ]
-    return torch.addcmul(mean, x, torch.cat(gains, dim=1))
+        centred = x[:, columns] - mean[columns]
+        energy = centred.square() @ scale[columns].to(centred).pow(-2)
+        gain = (layout[edge_type] / (energy + 1)).sqrt() * (x[:, degree] > 0)
+        out[:, columns] = torch.addcmul(mean[columns], centred, gain[:, None])
+    return out

@@ -24,7 +24,7 @@ from ..graph.hetero import (
 from ..graph.lazy import Matrix
 from ..nn.decoders import CosineScorer, VectorDecoder
 from ..nn.encoder import Encoder, Masked
-from ..nn.hgt.transfers import upload
+from ..nn.hgt.transfers import take, upload
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.ranking import ranking_loss
 from ..nn.text_decoder import TextDecoder
@@ -42,7 +42,6 @@ from .objective import (
     find_negatives,
     mean_loss,
     resolve_targets,
-    take,
 )
 from .queue import NegativeQueue
 from .text import load_tokenizer, read_texts, tokenize, train_tokenizer, vocab_size

@@ -21,7 +21,7 @@ from ..graph.hetero import (
 from ..graph.lookup import locate
 from ..labels.metrics import mean_ranks
 from ..nn.encoder import Encoder, Masked
-from ..nn.hgt.transfers import upload
+from ..nn.hgt.transfers import take, upload
 from ..nn.hgt_encoder import HGTEncoder
 from ..nn.module_encoder import ModuleEncoder, find_encoder
 from ..sampler.batch import MaskedBatch
@@ -170,11 +170,6 @@ def resolve_targets(graph: CheckedGraph, node_types: NodeTypes) -> list[NodeType
     if node_types is None or isinstance(node_types, str) or not node_types:
         return [resolve_node_type(graph, node_types or None)]  # type: ignore[arg-type]
     return [resolve_node_type(graph, t) for t in dict.fromkeys(node_types)]
-
-
-def take(x: Tensor, rows: Tensor) -> Tensor:
-    """Some rows, whose numbers may be on the CPU."""
-    return x.index_select(0, upload(rows, x.device))
 
 
 def candidate_ids(batch: MaskedBatch, node_type: NodeType) -> Tensor:

@@ -30,6 +30,7 @@ from ..graph.lookup import (
 )
 from ..graph.subgraph import keep_edges
 from ..graph.time import SCALED_TIME
+from ..utils.checks import check_fraction
 from .batch import EDGE_INPUTS, MaskedBatch, read_batch, seeds_of
 
 # Each scorer reads all candidates, so a batch scores a sample of a type's relations.
@@ -81,8 +82,7 @@ class MaskTargets:
         hide: bool = True,
         edge_inputs: bool = False,
     ) -> None:
-        if not 0 <= mask_ratio <= 1:
-            raise ValueError(f"'mask_ratio' must lie in [0, 1] (got {mask_ratio})")
+        check_fraction(mask_ratio, 'mask_ratio')
         self.graph = copy.copy(read_graph(graph))
         for store in self.graph.node_stores:
             if isinstance(store.get('x'), Tensor):

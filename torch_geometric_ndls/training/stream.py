@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Collection, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
 from signal import Signals
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from ..utils.seeding import seeded
 from .interrupts import ignore
@@ -27,35 +26,25 @@ def stream_batches(
 
     Workers outlive the signals ``ignored``, which may reach a whole process group.
     """
-    batches = _SeededBatches(make, seed)
+    make = partial(_make_seeded, make, seed)
     if num_workers:
         yield from DataLoader(
-            batches,
+            numbers,  # type: ignore[arg-type]
             batch_size=None,
-            sampler=numbers,
             num_workers=num_workers,
-            collate_fn=_unchanged,
+            collate_fn=make,
             generator=torch.Generator(),
             worker_init_fn=partial(ignore, ignored),
         )
     elif prefetch:
         with ThreadPoolExecutor(1, 'prefetch') as thread:
-            jobs = (thread.submit(batches.__getitem__, number) for number in numbers)
+            jobs = (thread.submit(make, number) for number in numbers)
             # Taking them in pairs starts each job before the last one's batch is used.
             yield from (job.result() for job, _ in pairwise(chain(jobs, [Future()])))
     else:
-        yield from map(batches.__getitem__, numbers)
+        yield from map(make, numbers)
 
 
-@dataclass
-class _SeededBatches(Dataset[Any]):
-    make: Callable[[int], Any]
-    seed: tuple[int, ...]
-
-    def __getitem__(self, index: int) -> Any:
-        with seeded(*self.seed, index):
-            return self.make(index)
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
+def _make_seeded(make: Callable[[int], Any], seed: tuple[int, ...], number: int) -> Any:
+    with seeded(*seed, number):
+        return make(number)

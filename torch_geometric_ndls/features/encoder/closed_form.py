@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -104,7 +104,8 @@ class ClosedForm:
         bias = torch.cat([bias for _, bias in parts])[:max_channels]
         edge_maps = {
             t: F.normalize(torch.randn(x.size(1), len(bias))) / x.size(1) ** 0.5
-            for t, x in graph.collect(EDGE_INPUT, allow_empty=True).items()
+            for t, edges in graph.edge_items()
+            if (x := edges.get(EDGE_INPUT)) is not None
         }
         return cls(weights, bias, edge_maps)
 
@@ -152,11 +153,14 @@ class _Walk:
 
     def __init__(self, graph: HeteroData) -> None:
         edges, self.slices, _ = to_homogeneous_edge_index(graph)
-        size, weight = graph.num_nodes, None
+        size = graph.num_nodes or 0
+        weight = None
         if any('edge_weight' in store for store in graph.edge_stores):
             weights = map(_relative_weights, graph.edge_stores)
             weight = torch.cat([torch.ones(size), *weights])
-        edges = torch.cat([torch.arange(size).expand(2, -1), edges], dim=1)
+        edges = torch.cat(
+            [torch.arange(size).expand(2, -1), cast(Tensor, edges)], dim=1
+        )
         self.step = Aggregation(edges, (size, size), weight)
 
     def __call__(self, x_dict: Mapping[NodeType, Tensor]) -> dict[NodeType, Tensor]:

@@ -74,8 +74,9 @@ def check_precision(x: Matrix, node_type: NodeType) -> None:
     rounded = sample.to(torch.get_default_dtype()).double()
     differences = sample - sample[:1]
     error = (rounded - rounded[:1] - differences).norm(dim=0)
-    is_blurred = (error >= 1) & (error > MOST_ROUNDING * differences.norm(dim=0))
-    if columns := is_blurred.nonzero()[:, 0].tolist():
+    # Errors below 1 are those of any fraction, and change no whole number.
+    allowed = (MOST_ROUNDING * differences.norm(dim=0)).clamp(min=1)
+    if columns := (error >= allowed).nonzero()[:, 0].tolist():
         raise ValueError(
             f'The columns {columns} of {store_name(node_type)}.x differ only in digits '
             f'that {torch.get_default_dtype()} lacks. Subtract their offset, or use '

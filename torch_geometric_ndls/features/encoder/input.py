@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -217,9 +217,9 @@ def _fit_structure(graph: CheckedGraph, node_type: NodeType) -> Structure:
     if structure.out_channels == 0:
         return structure
     edges, slices, _ = to_homogeneous_edge_index(graph)
-    x = torch.zeros(graph.num_nodes, structure.out_channels, dtype=torch.float32)
+    x = torch.zeros(graph.num_nodes or 0, structure.out_channels, dtype=torch.float32)
     x[slice(*slices[node_type])] = structure(graph)
-    x = smooth(x, edges, STRUCTURE_HOPS)
+    x = smooth(x, cast(Tensor, edges), STRUCTURE_HOPS)
     for other in structure.sizes:
         rows = x[slice(*slices[other])]
         if (is_reached := rows.any(dim=1)).any():

@@ -14,7 +14,7 @@ from torch import Tensor
 from ...graph.features import is_integer
 from ...graph.hetero import EdgeType, NodeType
 from ...smoothing.sparse import group_by
-from .transfers import download, upload
+from .transfers import download, take, upload
 from .typed_edges import Indices, TypedEdges, never_compiled
 
 TIME_BASIS_SIZE = 16  # One vector of the attention kernels.
@@ -95,7 +95,7 @@ def plan_rows(
     for hops in reversed(range(num_layers)):
         if layers:
             kept = np.flatnonzero(distance[edges.dst[order]] <= hops)
-            order, basis = order[kept], _take(basis, kept)
+            order, basis = order[kept], take(basis, kept)
         rows = within[hops + 1], within[hops]
         layers.append(_group(edges, order, basis, rank, *rows, types_within(hops)))
 
@@ -132,17 +132,13 @@ def _basis(edges: TypedEdges, order: Indices, dtype: torch.dtype) -> Tensor:
     dtype = torch.promote_types(dtype, torch.float32)
     features = torch.empty(len(order), 0, dtype=dtype)
     if edges.features is not None:
-        features = _take(edges.features, order).to(dtype)
+        features = take(edges.features, order).to(dtype)
     if edges.gap is None:
         return features
     frequency = 0.5 ** torch.arange(TIME_BASIS_SIZE // 2, dtype=dtype)
     angle = torch.outer(torch.from_numpy(edges.gap[order]).to(dtype), frequency)
     angle = upload(angle, features.device)
     return torch.cat([angle.sin(), angle.cos_().sub_(1), features], dim=1)
-
-
-def _take(values: Tensor, rows: Indices) -> Tensor:
-    return values.index_select(0, upload(rows, values.device))
 
 
 def _group(

@@ -8,12 +8,13 @@ from torch import Tensor
 from torch.nn import LayerNorm, Linear, Module, ModuleList
 
 from ...graph.hetero import EdgeType, NodeType
+from ...utils.checks import check_count
 from ..dropout import fast_dropout
 from ..typed_dict import TypeDict
 from .conv import HGTConv, check_types, check_width
 from .pieces import map_rows
 from .plan import Messages, plan_all, plan_rows
-from .transfers import upload
+from .transfers import take, upload
 from .typed_edges import TimeDict
 
 
@@ -55,8 +56,7 @@ class HGT(Module):
         edge_dims: Mapping[EdgeType, int] | None = None,
     ) -> None:
         super().__init__()
-        if num_layers < 1:
-            raise ValueError(f'num_layers must be at least 1 (got {num_layers})')
+        check_count(num_layers, 1, 'num_layers')
         self.in_channels = dict(in_channels)
         self.edge_types = [(src, name, dst) for src, name, dst in edge_types]
         self.hidden_channels = hidden_channels
@@ -114,9 +114,8 @@ class HGT(Module):
             check_width(node_type, x, self.in_channels[node_type])
         dtype = next(self.parameters()).dtype
 
-        inputs: Mapping[NodeType, Tensor | None]
         if output is None:
-            inputs = dict.fromkeys(edges.node_types)
+            inputs = {t: torch.arange(len(x_dict[t])) for t in edges.node_types}
             layers = [plan_all(edges, dtype)] * self.num_layers
         else:
             plan = plan_rows(edges, output, self.num_layers, dtype)
@@ -133,10 +132,7 @@ class HGT(Module):
             hidden = layer(hidden, messages)
         if output is None:
             return {node_type: hidden[node_type] for node_type in x_dict}
-        return {
-            t: hidden[t].index_select(0, upload(rows, hidden[t].device))
-            for t, rows in plan.outputs.items()
-        }
+        return {t: take(hidden[t], rows) for t, rows in plan.outputs.items()}
 
     def __repr__(self) -> str:
         return (
@@ -159,10 +155,10 @@ class _Input(Module):
         self.register_buffer('scale', torch.ones(in_channels))
 
     def forward(
-        self, x: Tensor, rows: Tensor | None, masked: tuple[Tensor, Tensor] | None
+        self, x: Tensor, rows: Tensor, masked: tuple[Tensor, Tensor] | None
     ) -> Tensor:
-        """Projects all rows, or the given ones."""
-        rows = upload(torch.arange(len(x)) if rows is None else rows, x.device)
+        """Projects the given rows."""
+        rows = upload(rows, x.device)
 
         def project(copy: Tensor) -> Tensor:
             dtype = self.mean.dtype

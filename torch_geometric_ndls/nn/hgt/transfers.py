@@ -33,3 +33,8 @@ def upload(values: Tensor | NDArray[Any], device: torch.device) -> Tensor:
     """Copies to a device. CUDA takes its own copy, and so needs no wait."""
     is_queued = device.type == 'cuda'
     return torch.as_tensor(values).to(device, non_blocking=is_queued)
+
+
+def take(values: Tensor, rows: Tensor | NDArray[Any]) -> Tensor:
+    """Some rows, whose numbers may be on the CPU."""
+    return values.index_select(0, upload(rows, values.device))
