@@ -79,6 +79,7 @@ def test_direction_counts_when_all_edges_point_to_earlier_ids():
 def test_edges_listed_once_do_not_give_away_ids_that_are_sorted_by_class():
     data = random_graph()
     data.edge_index = data.edge_index.sort(dim=0).values
+    data.edge_index[:, 0] = data.edge_index[:, 0].flip(0)
     data.y = (torch.arange(600) >= 300).long()
     part = torch.randint(3, (600,))
     data.train_mask, data.val_mask, data.test_mask = (part == i for i in range(3))

@@ -109,6 +109,8 @@ def test_a_random_split_of_overlapping_windows_is_refused(by, horizon):
     graph['task'].update({'time': time, 'label_time': time + horizon})
     graph['task'].update({'train_mask': is_train, 'test_mask': ~is_train})
     graph['task', 'of', 'user'].edge_index = torch.stack([rows, user])
+    graph['region'].num_nodes = 3
+    graph['task', 'in', 'region'].edge_index = torch.stack([rows, user % 3])
     if by == 'row' and horizon > 1:
         with pytest.raises(ValueError, match='Split by time, or by entity'):
             ruling_times(read_graph(graph), 'task', None)

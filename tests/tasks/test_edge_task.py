@@ -286,3 +286,30 @@ def test_a_pair_that_repeats_later_is_no_leak_from_the_future():
         model = pretrain(past, 'user', max_steps=2)
     tuned = finetune(model, graph, EdgeClassification(buys), max_steps=2)
     assert tuned.evaluate(graph)['share'] == 1
+
+
+class WithoutVisits(EdgeClassification):
+    def hidden_edges(self, incidence, owners):
+        visits = ('user', 'visits', 'page')
+        ids = torch.arange(incidence.graph[visits].num_edges)
+        hidden = dict.fromkeys([visits, ('page', 'rev_visits', 'user')], ids)
+        return super().hidden_edges(incidence, owners) | hidden
+
+
+def test_the_history_of_an_edge_lacks_what_its_task_hides():
+    graph = purchases(lag=0)
+    task = WithoutVisits(('user', 'buys', 'item'))
+    tuned = finetune(small_encoder(graph), graph, task, max_steps=40, lr=0.02)
+    assert tuned.evaluate(graph)['roc_auc'] < 0.62
+
+
+@pytest.mark.parametrize(('lag', 'is_past'), [(1, True), (0, False)])
+def test_an_event_between_the_same_types_counts_only_if_it_is_earlier(lag, is_past):
+    graph = purchases(lag)
+    graph['user', 'views', 'item'].update(dict(graph['user', 'visits', 'page']))
+    del graph['page'], graph['user', 'visits', 'page']
+    task = EdgeClassification(('user', 'buys', 'item'))
+    tuned = finetune(small_encoder(graph), graph, task, max_steps=40, lr=0.02)
+    score = tuned.evaluate(graph)['roc_auc']
+    assert score > 0.95 if is_past else score < 0.62
+    assert tuned.evaluate(tuned.prepare(graph))['roc_auc'] == pytest.approx(score)

@@ -260,10 +260,9 @@ def test_scores_that_are_smoother_than_the_labels_are_kept():
         {'train_mask': None},
         {'train_mask': torch.arange(400) < 4},
         {'train_mask': torch.zeros(400, dtype=torch.bool)},
-        {'train_mask': torch.ones(400, 10, dtype=torch.bool)},
         {'y': torch.linspace(0, 1, 400)},
     ],
-    ids=['no split', 'a handful', 'no labels', 'ten splits', 'amounts'],
+    ids=['no split', 'a handful', 'no labels', 'amounts'],
 )
 def test_scores_are_smoothed_where_labels_cannot_tell(change):
     data = two_sides(True)

@@ -1,5 +1,7 @@
 """When labels are known. One that covers the next 30 days is known 30 days later."""
 
+from itertools import starmap
+
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -67,7 +69,11 @@ def repeats_entities(graph: HeteroData, key: NodeType | EdgeType, times: Times) 
 
 
 def has_shared_windows(graph: HeteroData, node_type: NodeType, time: Tensor) -> bool:
-    """Whether a training label and a held-out one cover the same days of an entity."""
+    """Whether a training label and a held-out one cover the same days of an entity.
+
+    Rows may have several links, as to a customer and to a region. It is enough that one
+    of them keeps the splits apart.
+    """
     table = Table.of(graph, node_type)
     splits = read_splits(table)
     if LABEL_TIME not in table.attrs or 'train' not in splits:
@@ -76,16 +82,20 @@ def has_shared_windows(graph: HeteroData, node_type: NodeType, time: Tensor) -> 
     side = torch.zeros_like(time, dtype=torch.long)
     for name, rows in splits.items():
         side[rows] = 1 if name == 'train' else -1
-    for rows, entities in _relations(graph, node_type):
-        if is_distinct(rows):
-            is_split = side[rows] != 0
-            rows, entities = rows[is_split], entities[is_split]
-            order = History(entities, time[rows]).order
-            before, after = rows[order][:-1], rows[order][1:]
-            overlaps = (entities[order].diff() == 0) & (time[after] < end[before])
-            if (overlaps & (side[before] != side[after])).any():
-                return True
-    return False
+
+    def is_shared(rows: Tensor, entities: Tensor) -> bool:
+        rows, entities = rows[side[rows] != 0], entities[side[rows] != 0]
+        order = History(entities, time[rows]).order
+        before, after = rows[order][:-1], rows[order][1:]
+        overlaps = (entities[order].diff() == 0) & (time[after] < end[before])
+        return bool((overlaps & (side[before] != side[after])).any())
+
+    links = [
+        (rows, entities)
+        for rows, entities in _relations(graph, node_type)
+        if is_distinct(rows) and not is_distinct(entities)
+    ]
+    return bool(links) and all(starmap(is_shared, links))
 
 
 def is_table(graph: HeteroData, node_type: NodeType) -> bool:

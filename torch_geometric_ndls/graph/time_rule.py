@@ -25,6 +25,7 @@ def ruling_times(
     table: Table | None = None,
     is_named: bool = False,
     is_expected: bool = False,
+    reads_labels: bool = True,
 ) -> Tensor | None:
     """The times of some rows if the time rule holds for them, and else ``None``.
 
@@ -38,6 +39,7 @@ def ruling_times(
         table: The rows with their splits, if those are not the store's.
         is_named: Whether the user has just named ``time_attr``, so the rows need it.
         is_expected: Whether the rule holds for rows without any split too.
+        reads_labels: Whether labels will be learned from.
 
     Raises:
         ValueError: If the times cannot be read, or no rule can keep the splits apart.
@@ -64,7 +66,7 @@ def ruling_times(
         return time if has_later else None
     if follow_in_time(table, time):
         return time
-    if isinstance(key, str) and has_shared_windows(graph, key, time):
+    if reads_labels and isinstance(key, str) and has_shared_windows(graph, key, time):
         raise ValueError(
             f'The splits of {table.name} do not follow time, and training rows cover '
             f'some of the days that held-out rows of the same entity cover, so scores '

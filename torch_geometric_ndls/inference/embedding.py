@@ -121,7 +121,11 @@ def _views(
     time = None
     if not transductive:
         time = ruling_times(
-            graph, node_type, prepare.time_attr, is_expected=is_expected
+            graph,
+            node_type,
+            prepare.time_attr,
+            is_expected=is_expected,
+            reads_labels=False,
         )
     if time is None:
         return Views(graph, prepare)

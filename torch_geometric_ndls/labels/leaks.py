@@ -15,8 +15,8 @@ from .metrics import indicators
 
 # A copy may have a few stale edges, but is too large to match by chance.
 _LEAST_AGREEMENT, _LEAST_BITS = 0.98, 16
-# Chance moves a correlation by so many standard errors once in 15,000 times.
-_SURE_ERRORS = 4
+# Labels in the order of sorted ids repeat the one before. A drift does far less.
+_SORTED_CORRELATION = 0.5
 
 
 def check_no_label_copy(
@@ -70,12 +70,11 @@ def find_label_copies(
 
 
 def are_sorted_by_label(labels: Labels) -> bool:
-    """Whether some class or amount rises or falls with the training rows' ids."""
+    """Whether each training row's label is much like that of the one before it."""
     y = indicators(labels.train_targets, len(labels.encoding.classes)).double()
     y = (y - y.nanmean(dim=0)).nan_to_num()
-    place = torch.linspace(-1, 1, len(y))[:, None]
-    correlation = torch.cosine_similarity(place, y, dim=0).abs().max()
-    return bool(correlation * math.sqrt(len(y)) > _SURE_ERRORS)
+    correlation = torch.cosine_similarity(y[1:].flatten(), y[:-1].flatten(), dim=0)
+    return bool(correlation > _SORTED_CORRELATION)
 
 
 def _is_copy(edge_index: Tensor, side: int, labels: Labels) -> bool:

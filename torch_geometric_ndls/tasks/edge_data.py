@@ -12,20 +12,20 @@ from torch_geometric.data import HeteroData
 from ..features.columns.scaling import Scaling
 from ..features.encoder.prepare import PrepareGraph
 from ..features.neighborhood.view import GraphView
-from ..graph.derived import read_columns
+from ..graph.clock import just_after
 from ..graph.header import Header
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType
 from ..graph.lookup import DESTINATION, SOURCE, locate, pair_keys, scramble
 from ..graph.rows import RowsLike
 from ..graph.splits import Split
-from ..graph.time import DEFAULT_TIME_ATTR, LABEL_TIME, up_to
+from ..graph.time import LABEL_TIME, up_to
 from ..nn.encoder import Encoder
 from ..smoothing.labels import Known
 from .heads import distinct_seeds, embeddings_of
-from .hiding import content_hash, mark, match_edges, relations_between
+from .hiding import TIME, content_hash, mark, match_edges, relations_between
 from .label_effects import LabelEffects
 from .pair_data import PairData
-from .pair_history import PairHistory, with_pairs
+from .pair_history import PairHistory, event_graph, with_pairs
 from .pairs import (
     LEAST_AGREEMENT,
     count_links,
@@ -99,20 +99,16 @@ class EdgeData(PairData):
             return split
         return self.target.fit(with_copies_together(table, split, first), seed, time)
 
-    def start(self, encoder: Encoder) -> None:
+    def build_head(self, encoder: Encoder) -> None:
         task = self.task
         task.head_share = 1.0
         task.history = None
-        # A prepared graph's columns hold later edges too.
-        is_raw = not any(read_columns(nodes) for nodes in self.given.node_stores)
-        has_others = (
-            set(self.given.edge_types) - dict(self.revealing(self.given)).keys()
-        )
-        if task.time_grid and task.time_grid.is_exact and is_raw and has_others:
-            graph = self._with_pairs(self.index, self.time)
+        if task.time_grid and task.time_grid.is_exact and self._events.edge_types:
             train = self.split.train * (2 if task.undirected else 1)
-            task.history = PairHistory.fit(graph, self._time_attr, train)
-        super().start(encoder)
+            task.history = PairHistory.fit(
+                self._with_pairs(self.index, self.time), train
+            )
+        task.build_head(encoder)
         if task.known_labels:
             self._fit_linear()
 
@@ -214,9 +210,15 @@ class EdgeData(PairData):
         src, dst = (content_hash(view.graph, self.views.visible, *end) for end in ends)
         return scramble(src + dst)
 
-    @property
-    def _time_attr(self) -> str:
-        return self.prepare.time_attr or DEFAULT_TIME_ATTR
+    @cached_property
+    def _events(self) -> CheckedGraph:
+        """What the history may read. Edges that could repeat a row count only later."""
+        graph = self.graph
+        twins = {edge_type for edge_type, _ in self.revealing(graph)}
+        hidden = set(self.task.hidden_edges(self.views.whole.incidence, self.known[:0]))
+        hidden -= {edge_type for edge_type in twins if TIME in graph[edge_type]}
+        hidden |= {self.relation, *(self.reverses[t] for t in {self.relation, *hidden})}
+        return event_graph(graph, hidden, delayed=twins)
 
     def _with_pairs(self, pairs: Tensor, time: Tensor | None) -> CheckedGraph:
         """The graph that a history reads. Pairs without times come after all of it."""
@@ -225,11 +227,8 @@ class EdgeData(PairData):
             time = None if time is None else time.repeat_interleave(2)
         if time is None:
             times = self.prepare.times(self.given).values()
-            time = torch.cat([*times]).max().repeat(pairs.size(1))
-        hidden = dict(self.revealing(self.given))
-        return with_pairs(
-            self.given, self.relation, pairs, {self._time_attr: time}, hidden
-        )
+            time = just_after(torch.cat([*times]).max()).repeat(pairs.size(1))
+        return with_pairs(self._events, self.relation, pairs, time)
 
     def _open_past(self, pairs: Tensor, time: Tensor | None) -> GraphView | None:
         history = self.task.history

@@ -34,7 +34,8 @@ class EdgeTask(Task):
     label, in either direction, count for the last split that has one of them.
 
     Under the time rule, the head also reads the two ends' history in the other
-    relations, up to the edge's own time.
+    relations, up to the edge's own time. In those between the same two types, it reads
+    only what is earlier.
 
     On the graphs of ``RandomLinkSplit(neg_sampling_ratio=0)``, give its ``key`` as the
     label. The rows are then the pairs that it lists: fine-tune on the first graph, and

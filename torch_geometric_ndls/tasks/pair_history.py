@@ -6,13 +6,19 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch_geometric.data import HeteroData
 
+from ..features.encoder.schema import EDGE_INPUT
 from ..features.neighborhood.history import HistoryBlock
 from ..features.neighborhood.scope import Scope
 from ..features.neighborhood.snapshots import Snapshots
 from ..features.neighborhood.view import GraphView
+from ..graph.clock import just_after
+from ..graph.derived import own_features
 from ..graph.hetero import CheckedGraph, EdgeType
+from ..graph.time import row_times
 from ..storage.encoding import stored
+from .hiding import TIME
 
 _PAIR = '<pair>'
 
@@ -29,11 +35,9 @@ class PairHistory(NamedTuple):
     width: int
 
     @classmethod
-    def fit(cls, graph: CheckedGraph, time_attr: str, train: Tensor) -> Self | None:
+    def fit(cls, graph: CheckedGraph, train: Tensor) -> Self | None:
         """Fits to the time of the training pairs, unless their ends have no events."""
-        scope = Scope.fit(
-            graph, _PAIR, graph.edge_types, ['history'], time_attr=time_attr
-        )
+        scope = Scope.fit(graph, _PAIR, graph.edge_types, ['history'], time_attr=TIME)
         view = Snapshots.fit(graph, scope, train).until(train)
         trails = [trail for trail in HistoryBlock.fit(view).trails if trail.has_events]
         block = HistoryBlock(trails, []).scaled(view, seed=0)
@@ -50,18 +54,38 @@ class PairHistory(NamedTuple):
         return torch.cat(parts, dim=1).nan_to_num()
 
 
-def with_pairs(
-    graph: CheckedGraph,
-    relation: EdgeType,
-    pairs: Tensor,
-    times: dict[str, Tensor],
-    hidden: Collection[EdgeType],
+def event_graph(
+    prepared: HeteroData, hidden: Collection[EdgeType], delayed: Collection[EdgeType]
 ) -> CheckedGraph:
-    """A graph with a node for each pair, which links to its ends and has its times."""
+    """The own columns and the times of a prepared graph, and nothing derived.
+
+    Args:
+        prepared: The graph, with its unscaled times.
+        hidden: The relations to leave out.
+        delayed: Those whose edges count only after their time.
+    """
+    graph = CheckedGraph()
+    times = prepared.collect(TIME, allow_empty=True)
+    for node_type, nodes in prepared.node_items():
+        graph[node_type].update(
+            {'num_nodes': nodes.num_nodes, 'x': own_features(nodes)}
+        )
+        graph[node_type][TIME] = times.get(node_type)
+    for edge_type in sorted(set(prepared.edge_types) - set(hidden)):
+        edges = graph[edge_type]
+        edges.edge_index = prepared[edge_type].edge_index
+        edges.edge_attr = prepared[edge_type].get(EDGE_INPUT)
+        if (time := row_times(prepared, edge_type, times)) is not None:
+            edges[TIME] = just_after(time) if edge_type in delayed else time
+    return graph
+
+
+def with_pairs(
+    graph: CheckedGraph, relation: EdgeType, pairs: Tensor, time: Tensor
+) -> CheckedGraph:
+    """A graph with a node for each pair, which links to its ends and has its time."""
     graph = copy.copy(graph)
-    for edge_type in set(hidden) & set(graph.edge_types):
-        del graph[edge_type]
-    graph[_PAIR].update({'num_nodes': pairs.size(1), **times})
+    graph[_PAIR].update({'num_nodes': pairs.size(1), TIME: time})
     for name, end, nodes in zip(('from', 'to'), relation[::2], pairs, strict=True):
         graph[_PAIR, name, end].edge_index = torch.stack(
             [torch.arange(len(nodes)), nodes]

@@ -108,6 +108,11 @@ class Task(Module, ABC):
         return to_user(self.data.graph, like=data)
 
     @property
+    def graph(self) -> HeteroData:
+        """The prepared graph, without the edges that stay hidden."""
+        return self.data.graph
+
+    @property
     def split(self) -> Split:
         return self.data.split
 
@@ -133,7 +138,7 @@ class Task(Module, ABC):
         return view.hide(batch, self.hidden_edges(view.incidence, owners))
 
     def hide(self, batch: G, rows: Tensor) -> G:
-        """Returns a CPU batch of the prepared graph without what gives ``rows`` away.
+        """Returns a CPU batch of :attr:`graph` without what gives ``rows`` away.
 
         Derived features lose those edges too, and repeated nodes are merged.
         """

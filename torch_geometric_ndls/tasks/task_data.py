@@ -157,6 +157,10 @@ class TaskData(ABC):
             )
         if leak := self.find_leak(encoder, self.held_out):
             warnings.warn(f'{leak} evaluate() will refuse these rows.', stacklevel=3)
+        self.build_head(encoder)
+
+    def build_head(self, encoder: Encoder) -> None:
+        """Creates the head, with what must be fitted to the graph beforehand."""
         self.task.build_head(encoder)
 
     def calibrate(self, predictor: Predictor) -> None:

@@ -328,7 +328,7 @@ class NDLSLabels(_Smoothing):
         try:
             known = read_known(table, self.known or 'train', x.size(1), self.minus_one)
         except ValueError:  # The graph has no training classes that fit the scores.
-            if np.ndim(table.attrs.get('train_mask')) != 2:
+            if np.ndim(table.attrs.get('train_mask', ())) != 2:
                 return smoother, 0.0
             known = None  # One split's training labels are another's test labels.
         return smoother, float(is_smoothing_harmful(smoother, x, known))

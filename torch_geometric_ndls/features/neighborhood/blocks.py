@@ -15,7 +15,15 @@ from ...graph.lookup import pair_keys
 from ...smoothing.aggregation import Aggregation
 from ...storage.encoding import stored
 from .inputs import MAX_WIDTH, InputColumns
-from .paths import Path, Step, has_repeats, is_directed, list_paths, path_name
+from .paths import (
+    Path,
+    Step,
+    follows_ids,
+    has_repeats,
+    is_directed,
+    list_paths,
+    path_name,
+)
 from .view import GraphView
 
 # The most columns of a block, whatever the number of relations.
@@ -83,7 +91,8 @@ class Neighborhood:
         """Lists the paths, and fits the inputs. No label is read.
 
         With ``make_columns``, the graph's types and widths alone decide the columns.
-        For ``ids_tell``, see :func:`is_directed`.
+        Undirected edges are often listed once, in the order of their ends. That gives
+        the ids away, and so is not read as a direction if ``ids_tell`` the labels.
         """
         graph, node_type, steps = view.graph, view.node_type, view.scope.steps
         by_schema, make = make_columns is not None, make_columns or InputColumns.fit
@@ -92,18 +101,19 @@ class Neighborhood:
         if max_hops is None:  # Between types, a walk is back after every second hop.
             max_hops = 3 if all(s.source == s.target for s in steps) else 4
         paths = list_paths(steps, node_type, max_hops)
+        blind = {s for s in steps if ids_tell and follows_ids(graph, s)}
         one_way = [
             each
             for step in steps
-            if step.direction == 'both'
-            and (by_schema or is_directed(graph, step, ids_tell))
+            if step.direction == 'both' and step not in blind
+            if by_schema or is_directed(graph, step)
             for each in step.one_way
         ]
         repeated = [
             each
             for step in view.steps_to(node_type)
             if by_schema or has_repeats(graph, step)
-            for each in step.one_way
+            for each in ([step] if step in blind else step.one_way)
         ]
 
         # Every single relation gets a mean, if need be of fewer columns.

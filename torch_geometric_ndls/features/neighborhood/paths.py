@@ -93,15 +93,15 @@ def list_steps(graph: CheckedGraph, edge_types: Sequence[EdgeType]) -> list[Step
     return steps
 
 
-def is_directed(graph: CheckedGraph, step: Step, ids_tell: bool) -> bool:
-    """Whether a relation within a type has an edge that is not listed both ways.
-
-    Undirected edges are often listed once, in the order of their ends. Their direction
-    then gives the ids away, and is not read if ``ids_tell`` the labels.
-    """
+def follows_ids(graph: CheckedGraph, step: Step) -> bool:
+    """Whether all but a stray few edges lead to greater ids, or all to lesser ones."""
     src, dst = graph[step.edge_type].edge_index
-    if ids_tell and ((src <= dst).all() or (src >= dst).all()):
-        return False
+    return bool(min((src < dst).sum(), (src > dst).sum()) <= STRAY_SHARE * len(src))
+
+
+def is_directed(graph: CheckedGraph, step: Step) -> bool:
+    """Whether a relation within a type has an edge that is not listed both ways."""
+    src, dst = graph[step.edge_type].edge_index
     keys = torch.stack([pair_keys(src, dst), pair_keys(dst, src)]).numpy()
     keys.sort()
     return bool((keys[0] != keys[1]).any())
