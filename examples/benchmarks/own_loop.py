@@ -20,7 +20,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 from torch_geometric_ndls import HGTEncoder, PrepareGraph
 
-GRAPHS = ['Photo', 'Actor', 'Tolokers', 'Minesweeper', 'IMDB', 'HGB-DBLP']
+GRAPHS = ['IMDB', 'Minesweeper', 'Actor', 'Photo']
 LABELS, VAL_NODES = 5, 100
 EPOCHS, EVAL_EVERY = 100, 10
 CHANNELS = 128

@@ -35,6 +35,7 @@ def pretrained(problem, folder, seed, objective=GPTGNN, **settings):
 METHODS = {
     'scratch': scratch,
     'gpt-gnn': pretrained,
+    'no-closed-form': partial(pretrained, closed_form=False),
     'text': partial(pretrained, text_attr='title'),
     'gae': partial(pretrained, objective=GraphAutoencoder),
     'sage': partial(pretrained, objective=UnsupervisedSAGE),

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from methods import METHODS
-from problems import PROBLEMS
+from problems import FEW_LABELS, MANY_LABELS, PROBLEMS
 
 from torch_geometric_ndls import finetune
 
@@ -22,7 +22,8 @@ MAIN = ['simple', 'scratch', 'gpt-gnn']
 OTHERS = ['gae', 'sage', 'infomax', 'attributes', 'no-separation', 'edges', 'no-queue']
 ROWS = {
     **dict.fromkeys(PROBLEMS, MAIN),
-    'Cora': [*MAIN, *OTHERS],
+    **{name: [*MAIN, 'no-closed-form'] for name in (*FEW_LABELS, *MANY_LABELS)},
+    'Cora': [*MAIN, 'no-closed-form', *OTHERS],
     'venue-time': [*MAIN, 'text', *OTHERS],
 }
 
