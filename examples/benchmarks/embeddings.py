@@ -24,7 +24,7 @@ import graphs
 STRENGTHS = (0.1, 1, 10)
 LABELS = (1, 5, 20)
 GRAPHS = [
-    *('Cora', 'CiteSeer', 'PubMed', 'IMDB', 'HGB-DBLP', 'AMiner', 'Photo', 'CS'),
+    *('Cora', 'CiteSeer', 'PubMed', 'IMDB', 'HGB-DBLP', 'AMiner', 'Photo'),
     *('Actor', 'Tolokers', 'Minesweeper'),
 ]
 

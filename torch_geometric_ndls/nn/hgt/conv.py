@@ -170,7 +170,12 @@ class HGTConv(Module):
         """
         edges = self.read_edges(x_dict, edge_index_dict, time_dict, edge_attr_dict)
         for node_type, x in x_dict.items():
-            check_width(node_type, x, self.nodes[node_type].materialize(x))
+            width = self.nodes[node_type].materialize(x)
+            if x.shape[1:] != (width,):
+                raise ValueError(
+                    f'x_dict[{node_type!r}] must have shape [num_nodes, {width}] '
+                    f'(got {list(x.shape)})'
+                )
         out = self.propagate(x_dict, plan_all(edges, next(self.parameters()).dtype))
         return {node_type: out[node_type] for node_type in x_dict}
 
@@ -288,12 +293,3 @@ def check_types(
     for key in given:
         if key not in valid:
             raise ValueError(f'{name} names {key!r}, which is not one of {list(known)}')
-
-
-def check_width(node_type: NodeType, x: Tensor, width: int) -> None:
-    """Raises a :class:`ValueError` unless ``x`` is a matrix of that width."""
-    if x.dim() != 2 or x.size(1) != width:
-        raise ValueError(
-            f'x_dict[{node_type!r}] must have shape [num_nodes, {width}] '
-            f'(got {list(x.shape)})'
-        )

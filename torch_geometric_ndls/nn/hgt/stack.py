@@ -11,7 +11,7 @@ from ...graph.hetero import EdgeType, NodeType
 from ...utils.checks import check_count
 from ..dropout import fast_dropout
 from ..typed_dict import TypeDict
-from .conv import HGTConv, check_types, check_width
+from .conv import HGTConv, check_types
 from .pieces import map_rows
 from .plan import Messages, plan_all, plan_rows
 from .transfers import take, upload
@@ -105,13 +105,10 @@ class HGT(Module):
                 same result, at the cost of a gradient for all of ``x``.
 
         Raises:
-            ValueError: If a type is unknown, a width is wrong, or an index is out of
-                range.
+            ValueError: If a type is unknown, or an index is out of range.
         """
         conv = cast(_Layer, self.layers[0]).conv
         edges = conv.read_edges(x_dict, edge_index_dict, time_dict, edge_attr_dict)
-        for node_type, x in x_dict.items():
-            check_width(node_type, x, self.in_channels[node_type])
         dtype = next(self.parameters()).dtype
 
         if output is None:
