@@ -22,8 +22,11 @@ from .task_batches import TaskLoader
 from .trainer import Trainer
 
 EVALUATIONS, MIN_STEPS = 20, 400
-# Larger steps would overwrite what a trained encoder knows, unless a closed form does.
+# Larger steps would overwrite what a trained encoder knows.
 TRAINED_LR_SHARE = 0.3
+# With a closed form it starts from good embeddings, which only many labels improve.
+FULL_RATE_ROWS = 4000
+LEAST_LR_SHARE = 0.1
 
 
 def finetune(
@@ -80,8 +83,9 @@ def finetune(
             ``smooth_labels``.
         max_steps: The most batches. By default 20 epochs, 5 over labelled edges or a
             quarter of the links, but from 400 to 10,000, with 20 evaluations.
-        encoder_lr_share: By default 1, or 0.3 for a trained encoder that goes without a
-            closed form, as for any task that hides edges.
+        encoder_lr_share: By default 1 from scratch. For a trained encoder it rises
+            from 0.1 at 400 training rows to 1 at 4,000, and is 0.3 without a closed
+            form, as for any task that hides edges.
 
     Raises:
         ValueError: If the graph or a setting is bad, before any training.
@@ -130,9 +134,10 @@ def finetune(
         steps = old_run.get('max_steps', steps)
         every = eval_every or steps // EVALUATIONS
         trainer = replace(trainer, max_steps=steps, eval_every=every)
-    is_fragile = given.trained and model.prepare.closed_form is None
-    if encoder_lr_share is None and is_fragile:
+    if encoder_lr_share is None and given.trained:
         share = old_run.get('encoder_lr_share', TRAINED_LR_SHARE)
+        if model.prepare.closed_form is not None:
+            share = min(max(len(data.split.train) / FULL_RATE_ROWS, LEAST_LR_SHARE), 1)
         trainer = replace(trainer, encoder_lr_share=share)
     trainable = [p for p in model.encoder.parameters() if p.requires_grad]
     for parameter in trainable:
