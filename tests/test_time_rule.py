@@ -90,10 +90,10 @@ def test_new_nodes_are_answered_each_at_its_time(fit):
     served = fit(graph, 'row', steps=25).bind(graph)
     new = HeteroData()
     new['row'].x, new['row'].time = torch.ones(3, 1), torch.tensor([1003, 1001, 1002])
-    new['event'].x, new['event'].time = torch.tensor([[-30.0]]), torch.tensor([1002])
+    new['event'].x, new['event'].time = torch.full((4, 1), -3.0), torch.full((4,), 1002)
     user = int(graph['event'].x.argmax())
     new[ABOUT].edge_index = torch.tensor([[240, 241, 242], [user] * 3])
-    new[BY].edge_index = torch.tensor([[240], [user]])
+    new[BY].edge_index = torch.tensor([[240, 241, 242, 243], [user] * 4])
     assert served.predict(new=new).tolist() == [0, 1, 0]
 
 

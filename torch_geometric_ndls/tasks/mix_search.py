@@ -24,7 +24,14 @@ _GRIDS: list[dict[str, tuple[Any, ...]]] = [
     {'hops': (0, 1 / 16, 1 / 4, 1, 4), 'pair': (0, 1 / 4, 1)},
     {'projection': (0, 1 / 4, 1, 4, 16, 64), 'rank': _RANKS, 'damping': (0,)},
     # Damping takes from the popular destinations, so it pays only with more tilt.
-    {'projection': (1 / 4, 1 / 2), 'damping': (2,), 'tilt': (0, 0.125, 0.25)},
+    {
+        'projection': (1 / 4, 1 / 2),
+        'rank': _RANKS[-1:],
+        'damping': (2,),
+        'tilt': (0, 0.125, 0.25),
+        'projection_tilt': (0,),
+        'pair': (0, 1 / 4, 1),
+    },
     {'tilt': (-0.25, 0, 0.125, 0.25), 'projection_tilt': (0, 0.25)},
 ]
 # The network always keeps a say, since it alone may know a source without links.
@@ -33,7 +40,7 @@ _NETWORK_GRID = {'network': tuple(4.0**power for power in range(-4, 4))}
 _LEAST_GAIN = 0.005
 # A mix is rated on so many sources, and on each term's best 2k candidates. Random
 # candidates beside them show how it ranks a link against any other pair.
-_SOURCES, _RANDOM_CANDIDATES = 4096, 32
+_SOURCES, _RANDOM_CANDIDATES = 8192, 32
 # Halving the pairs that are in the wrong order is worth 2% of recall and NDCG.
 _ERROR_POWER = 1 / 32
 # The pair model learns from three tenths of the links, each masked in turn.

@@ -46,7 +46,7 @@ class FilterRecommender(FineTuned):
             k: The length of the lists that the mix is chosen for.
             time_attr: The attribute that holds times, by default ``'time'``.
             transductive: Whether links see the whole graph under a time split too.
-            seed: Picks the validation links, if the graph has none.
+            seed: Seeds all that is random. The validation links do not depend on it.
         """
         task = LinkPrediction(edge_type, k)
         checked = read_graph(graph)
