@@ -90,11 +90,16 @@ def test_new_nodes_are_answered_each_at_its_time(fit):
     served = fit(graph, 'row', steps=25).bind(graph)
     new = HeteroData()
     new['row'].x, new['row'].time = torch.ones(3, 1), torch.tensor([1003, 1001, 1002])
-    new['event'].x, new['event'].time = torch.full((4, 1), -3.0), torch.full((4,), 1002)
-    user = int(graph['event'].x.argmax())
-    new[ABOUT].edge_index = torch.tensor([[240, 241, 242], [user] * 3])
-    new[BY].edge_index = torch.tensor([[240, 241, 242, 243], [user] * 4])
-    assert served.predict(new=new).tolist() == [0, 1, 0]
+    new['event'].time = torch.tensor([1002])
+    answers = []
+    for sign in (1, -1):  # Attention may have learned to listen to only one of them.
+        user = int((sign * graph['event'].x).argmax())
+        new['event'].x = torch.tensor([[-30.0 * sign]])
+        new[ABOUT].edge_index = torch.tensor([[240, 241, 242], [user] * 3])
+        new[BY].edge_index = torch.tensor([[240], [user]])
+        answers.append((served.predict(new=new) == (sign > 0)).tolist())
+    assert all(before for _, before, _ in answers)
+    assert [False, True, False] in answers
 
 
 def test_a_fitted_rule_holds_on_a_graph_without_splits():
