@@ -203,3 +203,12 @@ def test_our_trainer_does_not_depend_on_the_pace(model):
     ]
     tuned[0].encoder.set_pace(1)
     assert same_weights(*tuned)
+
+
+def test_weights_count_only_if_it_was_fitted_with_them_and_only_in_the_walk():
+    data = citations()
+    weighted = data.clone()
+    weighted.edge_weight = 1 + 9 * torch.rand(data.num_edges)
+    prepare = GPTGNN.for_graph(data).prepare
+    assert prepare(weighted).x.equal(prepare(data).x)
+    assert GPTGNN.for_graph(weighted).prepare.closed_form.edge_maps == {}

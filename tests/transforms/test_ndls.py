@@ -402,3 +402,9 @@ def test_masks_of_several_splits_leave_the_check_of_the_scores_on(are_alike):
     data = Data(edge_index=torch.stack([source, target]), y_soft=logits.softmax(dim=1))
     data.train_mask = torch.rand(2000, 10) < 0.5
     assert NDLSLabels()(data).y_soft.equal(data.y_soft) != are_alike
+
+
+def test_a_column_without_any_value_is_refused():
+    table = pd.DataFrame({'age': [1.0, 2.0], 'weight': [None, None]})
+    with pytest.raises(ValueError, match=r"no value in \['weight'\]"):
+        NDLSFeatures()(Data(table, torch.tensor([[0], [1]])))

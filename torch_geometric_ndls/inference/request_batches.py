@@ -119,7 +119,8 @@ class RequestBatches:
         nodes, newest = dict(start), dict(start)
         edges = {t: torch.empty(0, dtype=torch.long) for t in self.incoming}
         budget = max(EDGES_PER_NODE * num_new, LEAST_EDGES)
-        for _ in range(self.num_layers - 1 if edges else 0):
+        # The closed form needs the neighbours' edges, even if one layer does not.
+        for _ in range(max(self.num_layers - 1, 1) if edges else 0):
             degrees = {t: g.size[newest[t[2]]] for t, g in self.incoming.items()}
             cap = _fair_share(torch.cat(list(degrees.values())), budget)
             found = {t: [ids[:0]] for t, ids in nodes.items()}

@@ -26,10 +26,10 @@ class Links(NamedTuple):
     size: tuple[int, int]
 
     def matrix(self, power: float = 0.0) -> csr_array:
-        """A power of each pair's total weight. A negative weight counts as 0."""
+        """A power of each pair's total weight."""
         src, dst = self.edge_index.numpy()
         weight = torch.ones(len(src)) if self.weight is None else self.weight
-        matrix = csr_array((weight.clamp(min=0).float().numpy(), (src, dst)), self.size)
+        matrix = csr_array((weight.float().numpy(), (src, dst)), self.size)
         matrix.data **= power
         return matrix
 

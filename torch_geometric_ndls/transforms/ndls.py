@@ -134,6 +134,8 @@ class _Smoothing(BaseTransform):
         name = self._name(node_type)
         table = read_container(values)
         if isinstance(table, pd.DataFrame):
+            if len(table) and len(empty := table.columns[table.isna().all()]):
+                raise ValueError(f'{name} has no value in {list(empty)}: drop those')
             table = Header.of(table).read(table, num_nodes, name)
         x = read_matrix(table, num_nodes, name)
         x = x.to(float_dtype(x))

@@ -1,7 +1,8 @@
 """GPT-GNN's attribute generation, solved as a regression on smoothed context."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self, cast
 
@@ -52,17 +53,19 @@ class ClosedForm:
         G = S \Big( b + \sum_t X_t W_t \Big) + \sum_r \bar{E}_r V_r
 
     The last term keeps what a node's own edges say: :math:`\bar{E}_r` is the mean of
-    the weights and features of its incoming edges in the relation :math:`r`.
+    the features of its incoming edges in the relation :math:`r`.
 
     Attributes:
         weights: :math:`W_t`, from the prepared columns of each type that has features.
         bias: :math:`b`, which centres the targets' rows.
         edge_maps: :math:`V_r`, random maps that about keep the lengths of rows.
+        weighted: The relations that had weights. Those of any other are not read.
     """
 
     weights: dict[NodeType, Tensor]
     bias: Tensor
     edge_maps: dict[EdgeType, Tensor]
+    weighted: list[EdgeType]
 
     @property
     def channels(self) -> int:
@@ -95,19 +98,15 @@ class ClosedForm:
         count = max(min(TYPE_DIRECTIONS, ALL_DIRECTIONS // len(columns)), 1)
         bases = {t: _basis(graph[t].x, columns[t], count) for t in columns}
         channels = max(min(CHANNELS, max_channels) // len(targets), 1)
-        walk = _Walk(graph)
+        weighted = [t for t, edges in graph.edge_items() if 'edge_weight' in edges]
+        walk = _Walk(graph, weighted)
         parts = [_regress(graph, walk, bases, t, channels) for t in targets]
         weights = {
             t: torch.cat([part[t] for part, _ in parts], dim=1)[:, :max_channels]
             for t in bases
         }
         bias = torch.cat([bias for _, bias in parts])[:max_channels]
-        edge_maps = {
-            t: F.normalize(torch.randn(x.size(1), len(bias))) / x.size(1) ** 0.5
-            for t, edges in graph.edge_items()
-            if (x := edges.get(EDGE_INPUT)) is not None
-        }
-        return cls(weights, bias, edge_maps)
+        return cls(weights, bias, _edge_maps(graph, len(bias)), weighted)
 
     def __call__(self, graph: HeteroData) -> dict[NodeType, Tensor]:
         """The columns of all nodes of a prepared graph, from its present edges."""
@@ -117,23 +116,30 @@ class ClosedForm:
     def fill_new(self, batch: HeteroData, counts: Mapping[NodeType, int]) -> None:
         """Writes the columns of each type's first nodes, from those of the others.
 
-        The others keep theirs, so this does not reach past the new nodes' neighbours.
+        The walk runs on the nodes whose edges the batch has. Those at its rim keep
+        their columns, which stand in for all that lies beyond.
         """
-        start = {t: x[:, -self.channels :].clone() for t, x in batch.x_dict.items()}
-        for node_type, count in counts.items():
-            new = batch[node_type].x[:count]
-            start[node_type][:count] = self._project(node_type, new)
-        into_new = copy.copy(batch)
-        for (_, _, dst), edges in into_new.edge_items():
-            keep_edges(edges, edges.edge_index[1] < counts[dst])
-        for node_type, values in self._smooth(into_new, start).items():
+        is_inner = {
+            t: torch.arange(len(x)) < counts[t] for t, x in batch.x_dict.items()
+        }
+        for (src, _, dst), edges in batch.edge_items():
+            senders, receivers = edges.edge_index
+            is_inner[dst][receivers[senders >= counts[src]]] = True
+        start = {
+            t: self._project(t, x).where(is_inner[t][:, None], x[:, -self.channels :])
+            for t, x in batch.x_dict.items()
+        }
+        inner = copy.copy(batch)
+        for (_, _, dst), edges in inner.edge_items():
+            keep_edges(edges, is_inner[dst][edges.edge_index[1]])
+        for node_type, values in self._smooth(inner, start).items():
             count = counts[node_type]
             batch[node_type].x[:count, -self.channels :] = values[:count]
 
     def _smooth(
         self, graph: HeteroData, start: Mapping[NodeType, Tensor]
     ) -> dict[NodeType, Tensor]:
-        out = _Walk(graph)(start)
+        out = _Walk(graph, self.weighted)(start)
         for edge_type in (t for t in self.edge_maps if t in graph.edge_types):
             edges, total = graph[edge_type], out[edge_type[2]]
             means = scatter(
@@ -151,12 +157,17 @@ class ClosedForm:
 class _Walk:
     """The operator :math:`S`. It follows edges one way, as the time rule needs."""
 
-    def __init__(self, graph: HeteroData) -> None:
+    def __init__(self, graph: HeteroData, weighted: Collection[EdgeType]) -> None:
         edges, self.slices, _ = to_homogeneous_edge_index(graph)
         size = graph.num_nodes or 0
         weight = None
-        if any('edge_weight' in store for store in graph.edge_stores):
-            weights = map(_relative_weights, graph.edge_stores)
+        if weighted:
+            weights = [
+                _relative_weights(edges)
+                if t in weighted
+                else torch.ones(edges.num_edges)
+                for t, edges in graph.edge_items()
+            ]
             weight = torch.cat([torch.ones(size), *weights])
         edges = torch.cat(
             [torch.arange(size).expand(2, -1), cast(Tensor, edges)], dim=1
@@ -180,6 +191,19 @@ def _relative_weights(edges: BaseStorage) -> Tensor:
     dst = edges.edge_index[1]
     weight: Tensor = edges.get('edge_weight', torch.ones(len(dst))).detach().double()
     return (weight / scatter(weight, dst, reduce='mean')[dst]).nan_to_num()
+
+
+def _edge_maps(graph: HeteroData, channels: int) -> dict[EdgeType, Tensor]:
+    """All relations into a type share one length, so that many drown nothing."""
+    maps = {}
+    for edge_type, edges in graph.edge_items():
+        # The first column is the weight, if there is one, and the walk has read that.
+        first = int('edge_weight' in edges)
+        if EDGE_INPUT in edges and (count := edges[EDGE_INPUT].size(1) - first):
+            rows = F.normalize(torch.randn(count, channels)) / count**0.5
+            maps[edge_type] = F.pad(rows, (0, 0, first, 0))
+    into = Counter(dst for _, _, dst in maps)
+    return {t: rows / into[t[2]] ** 0.5 for t, rows in maps.items()}
 
 
 def _feature_columns(
