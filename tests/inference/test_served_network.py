@@ -8,6 +8,7 @@ from tests.graphs import BY, CITES, QUICK, VENUE, academic, small_encoder
 from tests.tasks.problems import labelled_graph, tune
 from torch_geometric_ndls import NeighborRanking, NodeClassification, finetune
 from torch_geometric_ndls.inference import request_batches
+from torch_geometric_ndls.smoothing.labels import LabelSmoothing
 
 NETWORK = {**QUICK, 'smooth_labels': False, 'blend': False, 'lr': 0.05}
 
@@ -93,3 +94,13 @@ def test_edge_tasks_serve_their_rows_alone(name):
     assert served.predict(rows='test').equal(tuned.predict(graph)[graph[BY].test_mask])
     with pytest.raises(ValueError, match='no new'):
         served.predict(new=HeteroData())
+
+
+def test_new_nodes_are_smoothed_where_every_old_answer_is_visible():
+    graph, task = academic(), NeighborRanking(VENUE)
+    tuned = finetune(small_encoder(graph), graph, task, **NETWORK)
+    tuned.smoothing = tuned.known_smoothing = LabelSmoothing(0.01, 2)
+    old, new = split_off(graph, 86)
+    del old['paper'].train_mask, old['paper'].val_mask, old['paper'].test_mask
+    out = tuned.bind(old).predict_proba(new=new)
+    torch.testing.assert_close(out.sum(dim=1), torch.ones(4))

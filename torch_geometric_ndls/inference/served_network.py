@@ -58,7 +58,8 @@ class ServedNetwork(Served):
             self._predictions = smoothed(settings, known)[0]
             self._view = smoothed.timeline.whole
             assert isinstance(self._view, BoundView)
-            if not self._view.cache or data.time is not None:  # It was not needed yet.
+            # Old rows that are visible, or read snapshots, leave this view unsmoothed.
+            if data.time is not None or data.is_visible(rows).all():
                 smooth_on(self._view, data, settings, smoothed.predictions, known)
             self._view.freeze()
         if self._blend and model.row_model is not None:
