@@ -43,10 +43,15 @@ def read_times(graph: HeteroData, time_attr: str | None) -> Times:
     Raises:
         ValueError: If no store has ``time_attr``, or the times cannot be compared.
     """
-    names = time_attr, f'edge_{time_attr}'
-    if time_attr and not any(name in s for name in names for s in graph.stores):
+    if time_attr and not has_time_attr(graph, time_attr):
         raise ValueError(f'No node or edge has the time attribute {time_attr!r}')
     return find_times(graph, time_attr)
+
+
+def has_time_attr(graph: HeteroData, time_attr: str | None) -> bool:
+    """Whether any store has the attribute, as it is or after ``edge_``."""
+    names = time_attr, f'edge_{time_attr}'
+    return any(name in store for name in names for store in graph.stores)
 
 
 def find_times(graph: HeteroData, time_attr: str | None) -> Times:

@@ -9,7 +9,7 @@ from .hetero import CheckedGraph, EdgeType, NodeType
 from .label_time import has_shared_windows, repeats_entities
 from .rows import Table
 from .splits import read_splits
-from .time import LABEL_TIME, find_times, row_times
+from .time import LABEL_TIME, find_times, has_time_attr, row_times
 
 # Splits follow time if 55% of the pairs of rows are in order and chance cannot explain
 # it. From 75% on they do in any case, since few rows leave it open.
@@ -50,9 +50,7 @@ def ruling_times(
     except ValueError as error:
         raise ValueError(f'{error}. {_WAY_OUT}') from None
     time = row_times(graph, key, times)
-    names = time_attr, f'edge_{time_attr}'
-    has_name = any(name in store for name in names for store in graph.stores)
-    if is_named and (time is None or not has_name):
+    if is_named and (time is None or not has_time_attr(graph, time_attr)):
         raise ValueError(
             f'{table.name} has no time attribute {time_attr!r}, so nothing tells what '
             f'its rows may see. {_WAY_OUT}'

@@ -261,20 +261,21 @@ class EdgeData(PairData):
 
     def _effects(self, view: View, pairs: Tensor, time: Tensor | None) -> Tensor:
         """What the labels that are known at a view's time say of the pairs' ends."""
-        known, labels = self.labelled
         in_view = torch.ones_like(pairs[0], dtype=torch.bool)
         if time is not None and self.time is not None and view.cut_off is not None:
             in_view = up_to(time, view.cut_off)
-        if 'effects' not in view.cache:
+
+        def fit() -> LabelEffects:
+            known, labels = self.labelled
             if self.time is not None and view.cut_off is not None:
                 earlier = up_to(self.time[known], view.cut_off)
                 known, labels = known[earlier], labels[earlier]
             src, dst = (view.graph[end].num_nodes for end in self.relation[::2])
-            view.cache['effects'] = LabelEffects(
+            return LabelEffects(
                 self.index[:, known], labels, (src, dst), self.task.undirected
             )
-        effects: Tensor = view.cache['effects'](pairs, in_view)
-        return effects
+
+        return view.cache('effects', fit)(pairs, in_view)
 
     def _score(
         self,

@@ -292,21 +292,23 @@ class LinkData(PairData, RankingData):
         return torch.cat([visible, self._loops(), *added], dim=1)
 
     def _never_recommended(self, repeats: bool) -> csr_array:
-        view, key = self.views.whole, f'taken with repeats={repeats}'
-        if key not in view.cache:
+        view = self.views.whole
+
+        def find() -> csr_array:
             hidden = [] if self.is_listed else [self.index]
             taken = self._loops() if repeats else self._taken(view, *hidden)
-            view.cache[key] = self._matrix(taken)
-        return csr_array(view.cache[key])
+            return self._matrix(taken)
+
+        return view.cache(('taken', repeats), find)
 
     # Building the recommender.
 
     def _recommender(self, predictor: Predictor, view: View) -> Recommender:
-        if 'recommender' not in view.cache:
+        def build() -> Recommender:
             z, links = self._embed(predictor, view), self._links(view.graph)
-            view.cache['recommender'] = self._build(z, view, links, self.task.mix)
-        recommender: Recommender = view.cache['recommender']
-        return recommender
+            return self._build(z, view, links, self.task.mix)
+
+        return view.cache('recommender', build)
 
     def _embed(self, predictor: Predictor, view: View) -> dict[str, Tensor]:
         ends = {t: torch.arange(view.graph[t].num_nodes) for t in self.relation[::2]}

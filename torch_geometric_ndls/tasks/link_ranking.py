@@ -161,13 +161,14 @@ class RankingData(TaskData):
 
     def counts(self, view: View) -> Tensor:
         """Each candidate's visible edges from each group, ``[num_groups, width]``."""
-        if 'counts' not in view.cache:
+
+        def count() -> Tensor:
             src, dst = view.graph[self.relation].edge_index
             parts = (dst[is_member] for is_member in self.groups_of(src))
             counts = [part.bincount(minlength=self.target.width) for part in parts]
-            view.cache['counts'] = torch.stack(counts).float()
-        cached: Tensor = view.cache['counts']
-        return cached
+            return torch.stack(counts).float()
+
+        return view.cache('counts', count)
 
     def popularity_of(self, counts: Tensor) -> Tensor:
         """What counts of the shape ``[num_groups, *]`` add to the logits."""

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
 
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -17,6 +16,7 @@ from ..graph.lookup import Incidence, locate, pair_keys
 from ..graph.past import TimeGrid
 from ..graph.subgraph import keep_edges, snapshot
 from ..sampler.budget import BudgetSampler
+from ..utils.cache import Cache
 from .hiding import TIME, EdgeIds, as_of, with_original_ids
 from .recent_past import RecentPast
 
@@ -38,17 +38,15 @@ class View:
     graph: HeteroData
     cut_off: float | None = None
     cut: Callable[[HeteroData], HeteroData] | None = None
-    cache: dict[str, Any] = field(default_factory=dict)
-    _samplers: dict[tuple[int, int], BudgetSampler] = field(default_factory=dict)
+    cache: Cache = field(default_factory=Cache)
 
     @cached_property
     def incidence(self) -> Incidence:
         return Incidence(self.graph)
 
     def sampler(self, width: int, depth: int) -> BudgetSampler:
-        if (width, depth) not in self._samplers:
-            self._samplers[width, depth] = BudgetSampler(self.graph, width, depth)
-        return self._samplers[width, depth]
+        make = partial(BudgetSampler, self.graph, width, depth)
+        return self.cache(('sampler', width, depth), make)
 
     def restrict(self, batch: HeteroData) -> HeteroData:
         """Turns a batch of the whole graph into one of this view."""

@@ -279,9 +279,10 @@ class PrepareGraph(BaseTransform):
         )
         if self.input_stage:
             self.input = self.input.extended(schema.read(graph), schema, new)
-        else:
-            for node_type in schema.given.keys() & new:
-                check_precision(read_given(schema.read(graph), node_type), node_type)
+        elif unchecked := schema.given.keys() & new:
+            numeric = schema.read(graph)
+            for node_type in unchecked:
+                check_precision(read_given(numeric, node_type), node_type)
         widths, derived = dict(old.widths), dict(old.derived)
         for node_type in new:
             if node_type not in schema.given or self.input_stage:

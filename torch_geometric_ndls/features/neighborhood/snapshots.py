@@ -18,11 +18,12 @@ from ...graph.time import LABEL_TIME, Times
 from ...smoothing import Smoother
 from ...smoothing.labels import Depth, Known
 from ...smoothing.running import RunningMeans
+from ...utils.cache import Cache
 from ..columns.structure import Structure
 from .arrivals import smooth_arrivals, walk_state
 from .paths import Path, Step, edge_weights, list_edges
 from .scope import Scope
-from .view import Cache, GraphView
+from .view import GraphView
 
 
 class TimedEdges:
@@ -194,10 +195,13 @@ class Snapshots:
         self.whole = view(graph, scope)
         self.grid = grid
         self.num_rows = self.whole.count(scope.node_type)
-        timed = timed_edges(self.whole)
-        self.time = None if grid is None else timed.times.get(scope.node_type)
+        self.time: Tensor | None = None
         self._depths: list[Depth] = []
-        if grid is not None and self.time is not None:
+        if grid is None:
+            return
+        timed = timed_edges(self.whole)
+        self.time = timed.times.get(scope.node_type)
+        if self.time is not None:
             self._cut_offs = grid.cut_offs(self.time)
             self._view_at = partial(PastView, timed, scope, is_exact=grid.is_exact)
 

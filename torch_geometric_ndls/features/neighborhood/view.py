@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,20 +16,9 @@ from ...smoothing import Smoother
 from ...smoothing.aggregation import Aggregation
 from ...smoothing.labels import MAX_COLUMNS, Depth
 from ...smoothing.sparse import pack
+from ...utils.cache import Cache
 from .paths import Path, Step, edge_weights, list_edges
 from .scope import Scope
-
-T = TypeVar('T')
-
-
-class Cache(dict[Hashable, Any]):
-    """What has been computed, by a key."""
-
-    def __call__(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """The result of ``compute``, which is called only the first time."""
-        if key not in self:
-            self[key] = compute()
-        return cast(T, self[key])
 
 
 class GraphView:
