@@ -1,6 +1,5 @@
 """Features on disk, and several processes. torchrun runs this file as a script."""
 
-import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
@@ -12,6 +11,7 @@ import torch.distributed as dist
 from torch_geometric.nn import MLP
 
 from tests.estimators.problems import changed, communities, fixed, small_mlp
+from tests.ranks import process_group, torchrun
 from torch_geometric_ndls import NDLSClassifier, TorchModel
 from torch_geometric_ndls.estimators import stages, torch_model
 from torch_geometric_ndls.features.columns import reader as row_reader
@@ -72,11 +72,7 @@ def fit_all(group=None):
 
 
 def test_two_ranks_end_with_equal_weights(tmp_path):
-    module = 'tests.estimators.test_scale'
-    torchrun = [sys.executable, '-m', 'torch.distributed.run', '--nproc-per-node=2']
-    loopback = ['--standalone', '--local-addr=127.0.0.1']
-    command = [*torchrun, *loopback, '-m', module, tmp_path]
-    subprocess.run(command, check=True, timeout=280, cwd=Path(__file__).parents[2])
+    torchrun('tests.estimators.test_scale', tmp_path)
 
     first, second = (torch.load(tmp_path / f'{rank}.pt') for rank in (0, 1))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
@@ -87,9 +83,8 @@ def test_two_ranks_end_with_equal_weights(tmp_path):
 
 
 if __name__ == '__main__':
-    dist.init_process_group('gloo')
-    rank, world = dist.get_rank(), dist.group.WORLD
-    torch.save(fit_all(world), Path(sys.argv[1]) / f'{rank}.pt')
-    with pytest.raises(ValueError, match='ranks differ in their settings'):
-        fixed(seed=rank).fit(communities(), group=world)
-    dist.destroy_process_group()
+    with process_group():
+        rank = dist.get_rank()
+        torch.save(fit_all(dist.group.WORLD), Path(sys.argv[1]) / f'{rank}.pt')
+        with pytest.raises(ValueError, match='ranks differ in their settings'):
+            fixed(seed=rank).fit(communities(), group=dist.group.WORLD)

@@ -6,19 +6,19 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from tests.ranks import process_group
 from torch_geometric_ndls import smooth, smooth_file
 
 
-def on_each_rank(rank, folder, x, settings, expected):
+def on_each_rank(rank, folder, *job):
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
-    dist.init_process_group(
-        'gloo',
-        f'file://{folder}/rendezvous',
-        datetime.timedelta(seconds=120),
-        world_size=2,
-        rank=rank,
-    )
-    settings['group'] = dist.group.WORLD
+    timeout = datetime.timedelta(seconds=120)
+    with process_group(f'file://{folder}/rendezvous', timeout, world_size=2, rank=rank):
+        smooth_together(rank, folder, *job)
+
+
+def smooth_together(rank, folder, x, settings, expected):
+    settings = {**settings, 'group': dist.group.WORLD}
     assert smooth(x, **settings).equal(expected)
     assert smooth(x[:, 0], **settings).equal(expected[:, 0])  # One rank has no column.
     with pytest.raises(ValueError, match='The ranks differ in their features'):
@@ -32,7 +32,6 @@ def on_each_rank(rank, folder, x, settings, expected):
     # Only rank 0 looks into this folder, and the other must not wait for ever.
     with pytest.raises((ValueError, RuntimeError)[rank], match='holds something else'):
         smooth_file(folder / 'x.npy', folder / 'taken.npy', **settings)
-    dist.destroy_process_group()
 
 
 def test_two_ranks_give_the_result_of_one(tmp_path, random_graph, monkeypatch):

@@ -1,4 +1,3 @@
-import subprocess
 import sys
 from pathlib import Path
 
@@ -6,6 +5,7 @@ import torch
 import torch.distributed as dist
 
 from tests.graphs import CITES, QUICK, VENUE, academic, same_weights, small_encoder
+from tests.ranks import process_group, torchrun
 from torch_geometric_ndls import GPTGNN, FineTuned, NeighborRanking, finetune, pretrain
 
 
@@ -28,9 +28,7 @@ def train(folder):
 
 
 def test_two_ranks_end_with_equal_weights(tmp_path):
-    torchrun = [sys.executable, '-m', 'torch.distributed.run', '--nproc-per-node=2']
-    loopback = ['--standalone', '--local-addr=127.0.0.1']
-    subprocess.run([*torchrun, *loopback, __file__, tmp_path], check=True, timeout=280)
+    torchrun('tests.training.test_distributed', tmp_path)
 
     alone = train(None)
     for cls, single in zip((GPTGNN, FineTuned), alone, strict=True):
@@ -43,13 +41,8 @@ def test_two_ranks_end_with_equal_weights(tmp_path):
 
 
 if __name__ == '__main__':
-    dist.init_process_group('gloo')
-    torch.manual_seed(dist.get_rank())
-    out = Path(sys.argv[1])
-    for model in train(out / 'checkpoint'):
-        model.save(out / f'{type(model).__name__}{dist.get_rank()}')
-    dist.destroy_process_group()
-    # A thread of Gloo's that outlives the interpreter aborts the process now and then.
-    assert not any(
-        'gloo' in f.read_text() for f in Path('/proc/self').glob('task/*/comm')
-    )
+    with process_group():
+        torch.manual_seed(dist.get_rank())
+        out = Path(sys.argv[1])
+        for model in train(out / 'checkpoint'):
+            model.save(out / f'{type(model).__name__}{dist.get_rank()}')

@@ -1,8 +1,9 @@
 """Fits the feature stage that a member's settings stand for, sharing what it can."""
 
-from functools import cache, cached_property
+from functools import cached_property, partial
 
 import torch
+from torch import Tensor
 
 from ..features.columns.projection import sample_rows
 from ..features.columns.reader import RowReader
@@ -18,6 +19,7 @@ from ..graph.hetero import store_name
 from ..graph.lazy import is_on_disk
 from ..labels.leaks import are_sorted_by_label
 from ..smoothing.labels import Depth
+from ..utils.cache import Cache
 from .base import Problem
 from .choices import SMOOTHED, Settings
 
@@ -51,10 +53,8 @@ class Stages:
             names = view.names(view.node_type, embeddings)
             columns = InputColumns.fit(z, names, MAX_EMBEDDING_WIDTH, self.seed)
             self.embeddings = embeddings, columns
-        self._scaling = cache(self._fit_scaling)
-        self._gaps = cache(lambda own, scaling: find_gaps(own(view), scaling))
-        self._projected = cache(self._project)
-        self._labels = cache(self._fit_labels)
+        # functools.cache on a method would keep the graph alive after the fit.
+        self._cache = Cache()
 
     def __call__(self, settings: Settings) -> FeatureStage:
         blocks, depth = settings['blocks'], None
@@ -64,7 +64,8 @@ class Stages:
             blocks = tuple(block for block in blocks if block != 'smoothed')
         kind, components = settings['scaling'], settings['components']
         if kind == 'columns' and components and self._may_project_once:
-            own, scaling = self._projected(components)
+            project = partial(self._project, components)
+            own, scaling = self._cache(('projected', components), project)
         else:
             basis_depth = depth if components and blocks == SMOOTHED else None
             own, scaling = self.own, self._scaling(kind, components, basis_depth)
@@ -117,6 +118,19 @@ class Stages:
         if not is_needed:
             return None
         return 'rows' if prefers_rows and self.has_words else 'columns'
+
+    def _scaling(
+        self, kind: str | None, components: int | None, depth: Depth | None
+    ) -> Scaling:
+        key = kind, components, depth
+        return self._cache(('scaling', key), partial(self._fit_scaling, *key))
+
+    def _gaps(self, own: OwnInput, scaling: Scaling) -> Tensor:
+        key = 'gaps', own, scaling
+        return self._cache(key, lambda: find_gaps(own(self.view), scaling))
+
+    def _labels(self, directed: bool) -> LabelBlock:
+        return self._cache(('labels', directed), partial(self._fit_labels, directed))
 
     @property
     def _may_project_once(self) -> bool:
