@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch_geometric.data import HeteroData, InMemoryDataset
 
+from ..storage.atomic import new_file
 from .download import download
 
 _MOVIE = re.compile(r'(\d+)::(.+)\s\((\d{4})\)::([^:]*)')
@@ -100,16 +101,16 @@ class MovieTweetings(InMemoryDataset):
             data = self.pre_transform(data)
         path = Path(self.processed_paths[0])
         partial = path.with_suffix(f'.{os.getpid()}.partial')
-        torch.save({'data': data.to_dict(), 'genres': genres}, partial)
-        with torch.serialization.safe_globals(_ARRAY_PARTS):
-            others = torch.serialization.get_unsafe_globals_in_checkpoint(partial)
-        if others:
-            partial.unlink()
-            raise ValueError(
-                f'pre_transform stored {others}, which only code could load again: '
-                f'store tensors, NumPy arrays and lists, or give it as transform'
-            )
-        partial.replace(path)
+        with new_file(path, partial) as file:
+            torch.save({'data': data.to_dict(), 'genres': genres}, file)
+            file.seek(0)
+            with torch.serialization.safe_globals(_ARRAY_PARTS):
+                others = torch.serialization.get_unsafe_globals_in_checkpoint(file)
+            if others:
+                raise ValueError(
+                    f'pre_transform stored {others}, which only code could load again: '
+                    f'store tensors, NumPy arrays and lists, or give it as transform'
+                )
 
 
 def read_graph(movies_path: Path, ratings_path: Path) -> tuple[HeteroData, list[str]]:

@@ -166,7 +166,7 @@ class EdgeData(PairData):
         is_flip = (at < 0) & (flipped >= 0) & (self.relation[0] == self.relation[2])
         flips, new = is_flip.nonzero()[:, 0], ((at < 0) & ~is_flip).nonzero()[:, 0]
         parts = ((g, flips[i]) for g, i in predictor.graphs(latest[flipped[flips]]))
-        past = self._open_past(pairs, None)
+        past = self._open_past(pairs, None) if (at < 0).any() else None
         for graph, places in chain(parts, [(self.graph, new)] if len(new) else []):
             seeds = self._seeds(pairs[:, places])
             z = predictor.embed(graph, seeds)
