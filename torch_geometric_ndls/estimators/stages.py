@@ -17,7 +17,7 @@ from ..features.neighborhood.scope import ALONG_PATHS
 from ..features.neighborhood.stage import FeatureStage, find_gaps
 from ..graph.hetero import store_name
 from ..graph.lazy import is_on_disk
-from ..labels.leaks import are_sorted_by_label
+from ..labels.leaks import are_sorted_by_label, in_id_order
 from ..smoothing.labels import Depth
 from ..utils.cache import Cache
 from .base import Problem
@@ -90,10 +90,12 @@ class Stages:
 
     @cached_property
     def neighborhood(self) -> Neighborhood:
+        view, undirected = self.view, []
         # Under the time rule, ids that follow time may well follow the labels too.
         is_timed = self.problem.snapshots.time is not None
-        ids_tell = not is_timed and are_sorted_by_label(self.problem.labels)
-        return Neighborhood.fit(self.view, self.seed, ids_tell=ids_tell)
+        if not is_timed and are_sorted_by_label(self.problem.labels):
+            undirected = in_id_order(view.graph, view.node_type, view.graph.edge_types)
+        return Neighborhood.fit(view, self.seed, undirected=undirected)
 
     @cached_property
     def history(self) -> HistoryBlock:

@@ -1,14 +1,14 @@
 """Finds what states a node's label outright: a relation, or the order of the ids."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from ..graph.hetero import CheckedGraph, EdgeType, NodeType
+from ..graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
 from ..graph.lookup import search_sorted
 from .encoding import Labels
 from .metrics import indicators
@@ -17,6 +17,8 @@ from .metrics import indicators
 _LEAST_AGREEMENT, _LEAST_BITS = 0.98, 16
 # Labels in the order of sorted ids repeat the one before. A drift does far less.
 _SORTED_CORRELATION = 0.5
+# A list of edges in the order of their ends may have gained a few since.
+_STRAY_SHARE = 0.01
 
 
 def check_no_label_copy(
@@ -67,6 +69,35 @@ def find_label_copies(
         if edge_type[2 * side] == node_type != edge_type[2 - 2 * side]
         and _is_copy(graph[edge_type].edge_index, side, labels)
     ]
+
+
+def in_id_order(
+    graph: CheckedGraph, node_type: NodeType, edge_types: Iterable[EdgeType]
+) -> list[EdgeType]:
+    """The relations within a type that lead only to greater ids, or only to lesser.
+
+    Undirected edges are often listed so. A node's share of incoming edges then tells
+    its id, and with it the label if :func:`are_sorted_by_label`.
+    """
+
+    def is_in_order(src: Tensor, dst: Tensor) -> bool:
+        strays = min((src < dst).sum(), (src > dst).sum())
+        return bool(strays <= _STRAY_SHARE * len(src) and (src != dst).any())
+
+    within = (t for t in edge_types if t[0] == t[2] == node_type)
+    return [t for t in within if is_in_order(*graph[t].edge_index)]
+
+
+def check_no_telling_ids(edge_types: Sequence[EdgeType], labels: Labels) -> None:
+    """Refuses relations that are :func:`in_id_order`, if the ids tell the labels."""
+    is_beyond_chance = len(labels.train) >= _LEAST_BITS
+    if edge_types and is_beyond_chance and are_sorted_by_label(labels):
+        raise ValueError(
+            f'{store_name(edge_types[0])} lists its edges one way, in the order of the '
+            f'ids, and the ids are sorted by label, so the direction would give the '
+            f'label away. List undirected edges both ways, as ToUndirected does. If '
+            f'the direction is real, number the nodes at random, or give their times'
+        )
 
 
 def are_sorted_by_label(labels: Labels) -> bool:

@@ -17,7 +17,12 @@ from ..graph.hetero import (
     resolve_node_type,
 )
 from ..graph.splits import Split
-from ..labels.leaks import check_no_label_copy, find_label_copies
+from ..labels.leaks import (
+    check_no_label_copy,
+    check_no_telling_ids,
+    find_label_copies,
+    in_id_order,
+)
 from ..nn.encoder import Encoder
 from ..smoothing.labels import Known
 from .heads import HeadFactory, embeddings_of
@@ -110,10 +115,16 @@ class NodeData(NodeRows):
         split = super().fit(seed, time)
         used = read_edge_types(self.given, self.task.edge_types)
         if isinstance(self.target, LabelTarget):
-            given = self.given, self.key, self.target.labels(self.table, split)
+            labels = self.target.labels(self.table, split)
+            given = self.given, self.key, labels
             check_no_label_copy(*given, used, _REMEDY)
             left_out = [t for t in self.given.edge_types if t not in used]
             self.task.label_copies = find_label_copies(*given, left_out)
+            if time is None:  # Ids that follow time may well follow the labels too.
+                reverses = self.prepare.schema.reverses
+                directed = [t for t in used if reverses.get(t, t) != t]
+                ordered = in_id_order(self.given, self.key, directed)
+                check_no_telling_ids(ordered, labels)
         return split
 
     def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:

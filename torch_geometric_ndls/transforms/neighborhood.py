@@ -35,6 +35,7 @@ from ..graph.hetero import (
     Graph,
     NodeType,
     graph_device,
+    read_edge_types,
     read_graph,
     resolve_node_type,
 )
@@ -43,7 +44,8 @@ from ..graph.rows import Table, split_attrs
 from ..graph.time import DEFAULT_TIME_ATTR
 from ..graph.time_rule import ruling_times
 from ..kernels.memory import allocate_tensor
-from ..labels.encoding import MinusOne, read_labels
+from ..labels.encoding import Labels, MinusOne, read_labels
+from ..labels.leaks import check_no_telling_ids, in_id_order
 from ..smoothing.labels import Known
 from ..utils import checks
 from .ndls import write_node_attr
@@ -82,7 +84,7 @@ class NeighborhoodFeatures(BaseTransform):
         max_hops: The longest path of relations. By default 3, or 4 between node types.
         known: The name of a mask or an index, such as ``'train_mask'``. Those nodes'
             labels make one more block, in which no node hears its own. By
-            default no label is read.
+            default no label enters a column.
         label_attr: The attribute that holds them.
         regression: Whether those labels are amounts.
         minus_one: See :class:`NDLSClassifier`.
@@ -199,21 +201,11 @@ class NeighborhoodFeatures(BaseTransform):
         snapshots = Snapshots.fit(graph, scope, train)
         view = snapshots.until(train)
         blocks, labels = read_blocks(self.blocks), None
+        if not is_timed and {'directions', 'repeats'} & set(blocks):
+            self._check_direction(graph, node_type)
         neighborhood = Neighborhood.fit(view, self.seed, self.max_hops, make)
         if self.known is not None:
-            attrs = {
-                key: value
-                for key, value in table.attrs.items()
-                if key == self.label_attr
-            }
-            attrs['train_idx'] = table.rows(self.known, 'known')
-            known = read_labels(
-                replace(table, attrs=attrs),
-                self.seed,
-                self.label_attr,
-                minus_one=self.minus_one,
-                regression=self.regression,
-            )
+            known = self._read_labels(table, self.known)
             check_relations(graph, scope.node_type, known, self.edge_types)
             encoding = known.encoding
             labels = LabelBlock.fit(
@@ -248,6 +240,29 @@ class NeighborhoodFeatures(BaseTransform):
         names = [name for part in stage.parts(view) for name in part.names]
         self._names[scope.node_type] = names
         return _Fitted(scope, stage, snapshots.grid)
+
+    def _read_labels(self, table: Table, rows: str) -> Labels:
+        """Those of some rows, and of no other split."""
+        attrs = {k: v for k, v in table.attrs.items() if k == self.label_attr}
+        attrs['train_idx'] = table.rows(rows, 'known')
+        return read_labels(
+            replace(table, attrs=attrs),
+            self.seed,
+            self.label_attr,
+            minus_one=self.minus_one,
+            regression=self.regression,
+        )
+
+    def _check_direction(self, graph: CheckedGraph, node_type: NodeType) -> None:
+        """The estimators leave such columns out, but here all graphs get the same."""
+        used = read_edge_types(graph, self.edge_types)
+        if ordered := in_id_order(graph, node_type, used):
+            table = Table.of(graph, node_type)
+            try:
+                labels = self._read_labels(table, self.known or 'train')
+            except ValueError:  # This transform needs no labels.
+                return
+            check_no_telling_ids(ordered, labels)
 
     def _describe(
         self,

@@ -1,6 +1,6 @@
 """Blocks of columns that describe a node by its neighbourhood."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Self
@@ -18,7 +18,6 @@ from .inputs import MAX_WIDTH, InputColumns
 from .paths import (
     Path,
     Step,
-    follows_ids,
     has_repeats,
     is_directed,
     list_paths,
@@ -86,13 +85,12 @@ class Neighborhood:
         seed: int,
         max_hops: int | None = None,
         make_columns: MakeColumns | None = None,
-        ids_tell: bool = False,
+        undirected: Collection[EdgeType] = (),
     ) -> Self:
         """Lists the paths, and fits the inputs. No label is read.
 
         With ``make_columns``, the graph's types and widths alone decide the columns.
-        Undirected edges are often listed once, in the order of their ends. That gives
-        the ids away, and so is not read as a direction if ``ids_tell`` the labels.
+        No direction is read in the relations that are listed as ``undirected``.
         """
         graph, node_type, steps = view.graph, view.node_type, view.scope.steps
         by_schema, make = make_columns is not None, make_columns or InputColumns.fit
@@ -101,7 +99,7 @@ class Neighborhood:
         if max_hops is None:  # Between types, a walk is back after every second hop.
             max_hops = 3 if all(s.source == s.target for s in steps) else 4
         paths = list_paths(steps, node_type, max_hops)
-        blind = {s for s in steps if ids_tell and follows_ids(graph, s)}
+        blind = {s for s in steps if s.edge_type in undirected}
         one_way = [
             each
             for step in steps

@@ -93,12 +93,6 @@ def list_steps(graph: CheckedGraph, edge_types: Sequence[EdgeType]) -> list[Step
     return steps
 
 
-def follows_ids(graph: CheckedGraph, step: Step) -> bool:
-    """Whether all but a stray few edges lead to greater ids, or all to lesser ones."""
-    src, dst = graph[step.edge_type].edge_index
-    return bool(min((src < dst).sum(), (src > dst).sum()) <= STRAY_SHARE * len(src))
-
-
 def is_directed(graph: CheckedGraph, step: Step) -> bool:
     """Whether a relation within a type has an edge that is not listed both ways."""
     src, dst = graph[step.edge_type].edge_index
