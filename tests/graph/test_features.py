@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 import torch
 
+from torch_geometric_ndls.graph.features import is_finite
 from torch_geometric_ndls.graph.header import Header
 
 X = torch.tensor([[1.0, 0.0], [0.0, 0.0], [1.0, 1.0]])
@@ -106,3 +107,12 @@ def test_columns_are_found_by_name():
 def test_masked_cells_are_missing():
     x = read_features(np.ma.masked_equal([1, -999, 3], -999), 3, 'x')
     assert x.isnan().flatten().tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize('dtype', [torch.float16, torch.float32, torch.float64])
+def test_finite_values_may_have_an_infinite_sum(dtype):
+    values = torch.full((4,), torch.finfo(dtype).max, dtype=dtype)
+    assert is_finite(values)
+    assert is_finite(values[:0])
+    for bad in (torch.inf, -torch.inf, torch.nan):
+        assert not is_finite(values.index_fill(0, torch.tensor(2), bad))

@@ -111,9 +111,10 @@ def view_array(array: NDArray[Any]) -> Tensor:
 
 def is_finite(values: Tensor) -> bool:
     """Whether no entry is NaN or infinite, found without a mask of the same size."""
-    if values.numel() == 0:
-        return True
     values = values.detach()
+    if not values.is_floating_point() or values.sum().isfinite():
+        return True
+    # The sum of finite values may have overflowed.
     return bool(values.amin().isfinite() and values.amax().isfinite())
 
 

@@ -1,5 +1,6 @@
 """Finds nodes and edges by their ids."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -33,6 +34,11 @@ def search_sorted(ids: Tensor, wanted: Tensor) -> Tensor:
         return torch.full_like(wanted, -1, dtype=torch.long)
     at = torch.searchsorted(ids, wanted.contiguous()).clamp_(max=len(ids) - 1)
     return at.where(ids[at] == wanted, -1)
+
+
+def are_same_ids(first: Tensor, second: Tensor) -> bool:
+    """Whether both list the same ids as often. NumPy's sort is the vectorised one."""
+    return np.array_equal(np.sort(first.numpy()), np.sort(second.numpy()))
 
 
 def match_copies(ids: Tensor, wanted: Tensor) -> Tensor | None:

@@ -14,7 +14,7 @@ from torch_geometric.data.storage import BaseStorage
 from ..utils.digest import digest
 from .containers import has_rows
 from .hetero import EDGE, CheckedGraph, EdgeType, is_homogeneous, store_name
-from .lookup import locate, match_copies, pair_keys, search_sorted
+from .lookup import are_same_ids, locate, match_copies, pair_keys, search_sorted
 
 Reverses = dict[EdgeType, EdgeType]
 
@@ -204,6 +204,8 @@ def _complete(store: BaseStorage, reverse: BaseStorage, time_attr: str) -> None:
         if (twin >= 0).all():
             store[time_attr] = offered[time_attr][twin.numpy()]
 
+    if are_same_ids(keys, flipped_keys):  # Ten times faster than the search below.
+        return
     missing = ~torch.isin(flipped_keys, keys)
     if missing.any():
         for key, value in list(store.items()):

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
@@ -144,7 +145,7 @@ def choose_mix(
         best = listed.where(is_open, -torch.inf).topk(min(k, listed.size(1))).indices
         top = sum(top_k_metrics(is_hit.gather(1, best), counts[sources]).values())
         # Any source's random pairs are rivals, so scores compare across sources.
-        others = others.flatten().sort().values
+        others = torch.from_numpy(np.sort(others.numpy(), axis=None))
         error = 1 - torch.searchsorted(others, answer.contiguous()) / len(others)
         noise = 1 / len(sources)
         return float((top + noise) / (error.mean() + noise) ** _ERROR_POWER)

@@ -63,6 +63,10 @@ class Terms:
         terms = type(self)(self.sources, self.candidates, destinations)
         terms.logits = self.logits.gather(1, destinations)
         terms.hops = self.hops.gather(1, destinations)
+        terms.pair_columns = [
+            column.expand_as(self.hops).gather(1, destinations)
+            for column in self.pair_columns
+        ]
         return terms
 
     @cached_property

@@ -287,10 +287,9 @@ class NeighborhoodFeatures(BaseTransform):
             )
             out = allocate_tensor((len(rows), sum(widths)), next(dtypes, torch.float32))
             for part, columns in zip(parts, out.split(widths, dim=1), strict=True):
-                values = part.read(rows)
-                columns.copy_(
-                    values if part.block in WITH_GAPS else values.nan_to_num()
-                )
+                columns.copy_(part.read(rows))
+                if part.block not in WITH_GAPS:
+                    columns.nan_to_num_()
             return out
 
         return snapshots.gather(table.rows(None), read)

@@ -9,6 +9,7 @@ import torch
 from scipy.sparse import csr_array, vstack
 from sklearn.utils.sparsefuncs_fast import inplace_csr_row_normalize_l2
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from ...graph.lazy import Matrix, SparseRows, row_blocks
 from ...storage.encoding import stored
@@ -104,7 +105,16 @@ class BagOfWords:
         if self.basis is None:
             out = torch.from_numpy(rows.toarray()).sub_(self.mean)
         else:
-            out = torch.from_numpy(rows @ self.basis.numpy())
+            arrays = rows.indices, rows.indptr[:-1], rows.data
+            words, starts, weights = map(torch.from_numpy, arrays)
+            # Twice as fast as SciPy's product.
+            out = embedding_bag(
+                words,
+                self.basis,
+                starts,
+                mode='sum',
+                per_sample_weights=weights,
+            )
             out -= self.mean @ self.basis
         out *= self.gain
         if self.total is None:
@@ -112,7 +122,9 @@ class BagOfWords:
         return torch.cat([out, self.total(_totals(counts))], dim=1)
 
     def _weigh(self, counts: csr_array) -> csr_array:
-        unit, idf = (each.numpy()[counts.indices] for each in (self.unit, self.idf))
+        unit, idf = (
+            each.numpy().take(counts.indices) for each in (self.unit, self.idf)
+        )
         values = np.copysign(np.log1p(abs(counts.data) / unit) * idf, counts.data)
         rows = csr_array(
             (values, counts.indices, counts.indptr), counts.shape, np.float32
@@ -138,13 +150,15 @@ def as_sparse(x: Tensor | csr_array) -> csr_array:
     """Rows as a new sparse matrix, which lists neither zeros nor NaN."""
     if isinstance(x, Tensor):
         dense = x.numpy()
-        row, column = np.divmod(np.flatnonzero(dense != 0), max(x.size(1), 1))
-        starts = np.searchsorted(row, np.arange(len(x) + 1))
-        rows = csr_array((dense[row, column], column, starts), dense.shape)
+        places = np.flatnonzero(dense != 0)
+        row_starts = np.arange(len(x) + 1) * x.size(1)
+        starts = np.searchsorted(places, row_starts)
+        columns = places - row_starts[:-1].repeat(np.diff(starts))
+        rows = csr_array((dense.take(places), columns, starts), dense.shape)
     else:
         rows = x.copy()
         rows.sum_duplicates()
-    np.nan_to_num(rows.data, copy=False)
+    torch.from_numpy(rows.data).nan_to_num_()
     rows.eliminate_zeros()
     return rows
 

@@ -12,7 +12,7 @@ from ...graph.hetero import (
     EdgeType,
     NodeType,
 )
-from ...graph.lookup import pair_keys
+from ...graph.lookup import are_same_ids, pair_keys
 from ...graph.reverse import find_reverses
 from ...storage.encoding import stored
 
@@ -96,9 +96,7 @@ def list_steps(graph: CheckedGraph, edge_types: Sequence[EdgeType]) -> list[Step
 def is_directed(graph: CheckedGraph, step: Step) -> bool:
     """Whether a relation within a type has an edge that is not listed both ways."""
     src, dst = graph[step.edge_type].edge_index
-    keys = torch.stack([pair_keys(src, dst), pair_keys(dst, src)]).numpy()
-    keys.sort()
-    return bool((keys[0] != keys[1]).any())
+    return not are_same_ids(pair_keys(src, dst), pair_keys(dst, src))
 
 
 def has_repeats(graph: CheckedGraph, step: Step) -> bool:
