@@ -3,7 +3,7 @@
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import ToUndirected
 
 from tests.graphs import QUICK, small_encoder
@@ -54,6 +54,24 @@ def test_it_is_refused_and_each_way_out_works(data, call):
     call(data)
 
 
+@pytest.mark.parametrize('form', [lambda y: 2 * y - 1, lambda y: y + torch.rand(SIZE)])
+def test_the_transform_checks_signs_and_amounts_also_after_a_fit(data, form):
+    data.y = form(data.y)
+    transform = NeighborhoodFeatures().fit(ToUndirected()(data))
+    with pytest.raises(ValueError, match='sorted by label'):
+        transform(data)
+
+
+@pytest.mark.parametrize('call', [describe, tune])
+def test_a_direction_that_tells_no_ids_is_welcome(data, call):
+    data.edge_index = data.edge_index[:, :3]
+    call(data)
+    children = torch.arange(1, 20)
+    tree = Data(edge_index=torch.stack([(children - 1) // 2, children]), num_nodes=20)
+    data.edge_index = Batch.from_data_list([tree] * (SIZE // 20)).edge_index
+    call(data)
+
+
 def test_a_network_on_a_data_reads_no_direction(data):
     encoder, task = small_encoder(data), NodeClassification()
     once, twice = (
@@ -63,7 +81,7 @@ def test_a_network_on_a_data_reads_no_direction(data):
     torch.testing.assert_close(once, twice, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize('y', [None, torch.zeros(SIZE), torch.ones(1), ['a'] * 3])
+@pytest.mark.parametrize('y', [None, torch.zeros(SIZE), torch.zeros(SIZE, 0), ['a']])
 def test_the_transform_needs_no_usable_labels(data, y):
     expected = describe(Data(data.x, data.edge_index))
     data.y = y

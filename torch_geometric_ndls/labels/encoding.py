@@ -254,7 +254,7 @@ def read_values(
     if read_sparse(y) is not None:
         y = read_matrix(y, table.num_rows, name)
     y = y.detach().cpu() if isinstance(y, Tensor) else np.asarray(y, dtype=object)
-    if y.ndim not in (1, 2) or len(y) != table.num_rows:
+    if y.ndim not in (1, 2) or len(y) != table.num_rows or y.shape[1:] == (0,):
         raise ValueError(
             f'{name} has shape {list(y.shape)}, not [{table.num_rows}] or '
             f'[{table.num_rows}, num_labels]'

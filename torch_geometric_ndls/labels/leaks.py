@@ -19,6 +19,8 @@ _LEAST_AGREEMENT, _LEAST_BITS = 0.98, 16
 _SORTED_CORRELATION = 0.5
 # A list of edges in the order of their ends may have gained a few since.
 _STRAY_SHARE = 0.01
+# Random edges reach this correlation of direction and id once 3% of nodes have one.
+_TELLING_CORRELATION = 0.1
 
 
 def check_no_label_copy(
@@ -76,27 +78,46 @@ def in_id_order(
 ) -> list[EdgeType]:
     """The relations within a type that lead only to greater ids, or only to lesser.
 
-    Undirected edges are often listed so. A node's share of incoming edges then tells
-    its id, and with it the label if :func:`are_sorted_by_label`.
+    Undirected edges are often listed so.
     """
 
     def is_in_order(src: Tensor, dst: Tensor) -> bool:
-        strays = min((src < dst).sum(), (src > dst).sum())
-        return bool(strays <= _STRAY_SHARE * len(src) and (src != dst).any())
+        up, down = int((src < dst).sum()), int((src > dst).sum())
+        return up + down > 0 and min(up, down) <= _STRAY_SHARE * (up + down)
 
     within = (t for t in edge_types if t[0] == t[2] == node_type)
     return [t for t in within if is_in_order(*graph[t].edge_index)]
 
 
+def telling_ids(
+    graph: CheckedGraph, node_type: NodeType, edge_types: Iterable[EdgeType]
+) -> list[EdgeType]:
+    """Those :func:`in_id_order` in which a node's share of incoming edges tells its id.
+
+    It does not in a batch of trees, or if few nodes have an edge.
+    """
+    ids = torch.arange(graph[node_type].num_nodes)
+
+    def tells(edge_index: Tensor) -> bool:
+        sent, received = (end.bincount(minlength=len(ids)) for end in edge_index)
+        balance = (received - sent) / (received + sent).clamp(min=1)
+        correlation = torch.stack([balance, ids]).corrcoef()[0, 1]
+        chance = 4 / math.sqrt(len(ids))  # Four standard errors.
+        return bool(correlation.abs() > max(_TELLING_CORRELATION, chance))
+
+    ordered = in_id_order(graph, node_type, edge_types)
+    return [t for t in ordered if tells(graph[t].edge_index)]
+
+
 def check_no_telling_ids(edge_types: Sequence[EdgeType], labels: Labels) -> None:
-    """Refuses relations that are :func:`in_id_order`, if the ids tell the labels."""
+    """Refuses relations from :func:`telling_ids`, if the ids tell the labels."""
     is_beyond_chance = len(labels.train) >= _LEAST_BITS
     if edge_types and is_beyond_chance and are_sorted_by_label(labels):
         raise ValueError(
             f'{store_name(edge_types[0])} lists its edges one way, in the order of the '
             f'ids, and the ids are sorted by label, so the direction would give the '
             f'label away. List undirected edges both ways, as ToUndirected does. If '
-            f'the direction is real, number the nodes at random, or give their times'
+            f'the direction is real, number the nodes at random'
         )
 
 

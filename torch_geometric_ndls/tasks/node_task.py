@@ -21,7 +21,7 @@ from ..labels.leaks import (
     check_no_label_copy,
     check_no_telling_ids,
     find_label_copies,
-    in_id_order,
+    telling_ids,
 )
 from ..nn.encoder import Encoder
 from ..smoothing.labels import Known
@@ -123,8 +123,8 @@ class NodeData(NodeRows):
             if time is None:  # Ids that follow time may well follow the labels too.
                 reverses = self.prepare.schema.reverses
                 directed = [t for t in used if reverses.get(t, t) != t]
-                ordered = in_id_order(self.given, self.key, directed)
-                check_no_telling_ids(ordered, labels)
+                telling = telling_ids(self.given, self.key, directed)
+                check_no_telling_ids(telling, labels)
         return split
 
     def seeds(self, rows: Tensor, sampled: bool = True) -> dict[NodeType, Tensor]:

@@ -45,7 +45,7 @@ from ..graph.time import DEFAULT_TIME_ATTR
 from ..graph.time_rule import ruling_times
 from ..kernels.memory import allocate_tensor
 from ..labels.encoding import Labels, MinusOne, read_labels
-from ..labels.leaks import check_no_telling_ids, in_id_order
+from ..labels.leaks import check_no_telling_ids, telling_ids
 from ..smoothing.labels import Known
 from ..utils import checks
 from .ndls import write_node_attr
@@ -159,6 +159,10 @@ class NeighborhoodFeatures(BaseTransform):
         graph, device = read_graph(data), graph_device(data)
         for fitted in self._fitted or self._fit_all(graph, InputColumns.unfitted):
             node_type = fitted.scope.node_type
+            if fitted.grid is None and {'directions', 'repeats'} & {
+                *fitted.stage.blocks
+            }:
+                self._check_direction(graph, node_type)
             x = self._describe(graph, *fitted)
             write_node_attr(data, node_type, self.out_attr, x.to(device))
             # A Batch would need a list for each of its graphs.
@@ -201,11 +205,9 @@ class NeighborhoodFeatures(BaseTransform):
         snapshots = Snapshots.fit(graph, scope, train)
         view = snapshots.until(train)
         blocks, labels = read_blocks(self.blocks), None
-        if not is_timed and {'directions', 'repeats'} & set(blocks):
-            self._check_direction(graph, node_type)
         neighborhood = Neighborhood.fit(view, self.seed, self.max_hops, make)
         if self.known is not None:
-            known = self._read_labels(table, self.known)
+            known = self._read_labels(table, self.known, self.regression)
             check_relations(graph, scope.node_type, known, self.edge_types)
             encoding = known.encoding
             labels = LabelBlock.fit(
@@ -241,7 +243,7 @@ class NeighborhoodFeatures(BaseTransform):
         self._names[scope.node_type] = names
         return _Fitted(scope, stage, snapshots.grid)
 
-    def _read_labels(self, table: Table, rows: str) -> Labels:
+    def _read_labels(self, table: Table, rows: str, regression: bool) -> Labels:
         """Those of some rows, and of no other split."""
         attrs = {k: v for k, v in table.attrs.items() if k == self.label_attr}
         attrs['train_idx'] = table.rows(rows, 'known')
@@ -250,19 +252,21 @@ class NeighborhoodFeatures(BaseTransform):
             self.seed,
             self.label_attr,
             minus_one=self.minus_one,
-            regression=self.regression,
+            regression=regression,
         )
 
     def _check_direction(self, graph: CheckedGraph, node_type: NodeType) -> None:
         """The estimators leave such columns out, but here all graphs get the same."""
         used = read_edge_types(graph, self.edge_types)
-        if ordered := in_id_order(graph, node_type, used):
-            table = Table.of(graph, node_type)
+        if not (telling := telling_ids(graph, node_type, used)):
+            return
+        table = Table.of(graph, node_type)
+        for regression in (self.regression, True):
             try:
-                labels = self._read_labels(table, self.known or 'train')
-            except ValueError:  # This transform needs no labels.
-                return
-            check_no_telling_ids(ordered, labels)
+                labels = self._read_labels(table, self.known or 'train', regression)
+            except ValueError:  # They may be amounts, or absent: none are needed.
+                continue
+            return check_no_telling_ids(telling, labels)
 
     def _describe(
         self,
