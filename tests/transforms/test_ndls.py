@@ -88,6 +88,34 @@ def test_a_constant_added_to_a_column_is_added_to_its_result(make, size):
     torch.testing.assert_close(actual, expected + shift, atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize('size', [20, 300])
+@pytest.mark.parametrize('unit', [1e-4, 1e3])
+def test_the_unit_of_the_weights_changes_nothing(unit, size):
+    data, scaled = graph(size), graph(size)
+    scaled.edge_weight = torch.full((2 * size,), unit)
+    torch.testing.assert_close(NDLSFeatures()(scaled).x, NDLSFeatures()(data).x)
+    data.edge_weight = torch.linspace(0, 5, 2 * size)
+    scaled.edge_weight = unit * data.edge_weight
+    both = NDLSLabels()(NDLSFeatures()(Batch.from_data_list([data, scaled])))
+    expected = NDLSLabels()(NDLSFeatures()(data))
+    torch.testing.assert_close(both.x, expected.x.repeat(2, 1))
+    torch.testing.assert_close(both.y_soft, expected.y_soft.repeat(2, 1))
+
+
+def test_only_nodes_with_a_neighbour_of_their_type_get_an_own_share():
+    data, cites = papers_and_authors(30), ('paper', 'cites', 'paper')
+    expected = NDLSFeatures()(data)['paper'].x
+    data[cites].edge_index = torch.empty(2, 0, dtype=torch.long)
+    assert NDLSFeatures()(data)['paper'].x.equal(expected)
+
+    # Two papers that only cite each other, beside the others.
+    data['paper'].x = torch.cat([data['paper'].x, torch.eye(2, 7)])
+    data[cites].edge_index = torch.tensor([[30], [31]])
+    out = NDLSFeatures()(data)['paper'].x
+    torch.testing.assert_close(out[:30], expected)
+    torch.testing.assert_close(out[30:, :2], torch.tensor([[0.6, 0.4], [0.4, 0.6]]))
+
+
 def test_scores_alone_tell_the_number_of_nodes():
     data = Data(y_soft=torch.tensor([1.0, 0, 0.3]), edge_index=torch.tensor([[0], [1]]))
     out = NDLSLabels(r=0.0, alpha=0.0)(data)

@@ -76,8 +76,25 @@ class Adjacency:
 
         keys, weight = _distinct_edges(*_sorted_keys(relations, is_weighted))
         lay_out = _by_degree if is_small(num_nodes + 2 * len(keys)) else _for_caches
-        row_of, ptr, index, weight = lay_out(keys, weight, num_nodes)
+        return cls._with_degrees(*lay_out(keys, weight, num_nodes))
 
+    def with_relative_weights(self) -> Self:
+        """Gives each component's weights a geometric mean of 1, whatever their unit.
+
+        A self loop then weighs as much as a typical edge.
+        """
+        if self.weight is None:
+            return self
+        component = self.components.repeat(np.diff(self.ptr))
+        counts = np.bincount(component).clip(min=1)
+        unit = np.exp(np.bincount(component, np.log(self.weight)) / counts)
+        weight = self.weight / unit[component]
+        return self._with_degrees(self.row_of, self.ptr, self.index, weight)
+
+    @classmethod
+    def _with_degrees(
+        cls, row_of: Array, ptr: Array, index: Array, weight: Array | None
+    ) -> Self:
         counts = ptr[1:] - ptr[:-1]
         degree = counts + 1.0
         if weight is not None:

@@ -47,6 +47,9 @@ OWN_SHARE = 0.2
 # only where no value is within reach.
 MEAN_WEIGHT = 1e-9
 
+# The share of the input in the result, for all nodes or for each.
+Alpha = float | Tensor
+
 
 @dataclass(eq=False)
 class _Smoothing(BaseTransform):
@@ -79,6 +82,8 @@ class _Smoothing(BaseTransform):
         stores = self._stores(data)
         graph = read_graph(self._sized(data, stores))
         adjacency, spans = join_relations(graph, self.edge_types)
+        if self.r is None:
+            adjacency = adjacency.with_relative_weights()
         r = SYMMETRIC if self.r is None else self.r
         whole = Smoother(
             adjacency, range(adjacency.num_nodes), r, spans, self.r is None
@@ -89,7 +94,7 @@ class _Smoothing(BaseTransform):
         choices = {
             t: self._choose(whole.select(t), graph, t, x) for t, x in inputs.items()
         }
-        is_smoothed = any(alpha < 1 for _, alpha in choices.values())
+        is_smoothed = not all(_keeps_all(alpha) for _, alpha in choices.values())
         all_hops = whole.hops(
             self.eps,
             self.max_hops if is_smoothed or self.hops_attr is not None else 0,
@@ -104,15 +109,15 @@ class _Smoothing(BaseTransform):
             smooth = partial(
                 smoother.smooth,
                 hops=hops,
-                alpha=alpha,
                 device=self.device,
                 name=self._name(node_type),
             )
+            smooth = partial(_mix, smooth, alpha)
             values = stores[node_type][self.attr]
             if self._allows_gaps(values):
                 out = _smooth_gaps(smooth, x)
             else:
-                out = smooth(x) if alpha < 1 else x.clone()
+                out = x.clone() if _keeps_all(alpha) else smooth(x)
             out = out.squeeze(1) if getattr(values, 'ndim', 2) == 1 else out
             write_node_attr(data, node_type, self.out_attr or self.attr, out)
             if self.hops_attr is not None:
@@ -123,7 +128,7 @@ class _Smoothing(BaseTransform):
     @abstractmethod
     def _choose(
         self, smoother: Smoother, graph: CheckedGraph, node_type: NodeType, x: Tensor
-    ) -> tuple[Smoother, float]:
+    ) -> tuple[Smoother, Alpha]:
         """The operator and the ``alpha`` for one node type."""
 
     def _allows_gaps(self, values: object) -> bool:
@@ -209,7 +214,7 @@ class NDLSFeatures(_Smoothing):
         \tilde{X}_i = 0.2 \, X_i + 0.8 \, \frac{\sum_{k=1}^{K_i} (\hat{A}^k X)_i}
         {\sum_{k=1}^{K_i} (\hat{A}^k \mathbf{1})_i}, \quad r = 0.5
 
-    A node type without a relation to itself gets no such share, since its first hop
+    A node without a neighbour of its own type gets no such share, since its first hop
     holds nothing but the own row.
 
     At the default ``r``, the empty cells of a table such as a ``DataFrame`` are left
@@ -224,7 +229,8 @@ class NDLSFeatures(_Smoothing):
             walk, 0.5 the symmetric form and 1 the reverse walk; the last two scale a
             node's values by its degree. The default, :obj:`None`, is the symmetric
             form divided by its result for a column of ones. As at 0, each result is
-            then a weighted mean, but hubs count for less in it.
+            then a weighted mean, but hubs count for less in it. A self loop then weighs
+            as much as a typical edge of its component, and with a number it weighs 1.
         alpha: The share of the input that is mixed back in. The default, :obj:`None`,
             is the second formula, or 0 if ``r`` is given.
         attr: The attribute to smooth.
@@ -250,12 +256,20 @@ class NDLSFeatures(_Smoothing):
 
     def _choose(
         self, smoother: Smoother, graph: CheckedGraph, node_type: NodeType, x: Tensor
-    ) -> tuple[Smoother, float]:
+    ) -> tuple[Smoother, Alpha]:
         if self.alpha is not None or self.r is not None:
             return smoother, self.alpha or 0.0
+        smoother = replace(smoother, first_hop=1)
         relations = read_edge_types(graph, self.edge_types)
-        is_direct = any(src == dst == node_type for src, _, dst in relations)
-        return replace(smoother, first_hop=1), OWN_SHARE if is_direct else 0.0
+        touching = [t for t in relations if node_type in t[::2]]
+        direct = [t for t in touching if t[0] == t[2]]
+        if not direct:
+            return smoother, 0.0
+        if direct == touching:  # All other nodes are isolated, and keep their rows.
+            return smoother, OWN_SHARE
+        adjacency, spans = join_relations(graph, direct)
+        has_neighbors = np.diff(adjacency.ptr)[adjacency.row_of[spans[node_type]]] > 0
+        return smoother, OWN_SHARE * torch.from_numpy(has_neighbors).double()
 
     def _allows_gaps(self, values: object) -> bool:
         return self.r is None and isinstance(read_container(values), pd.DataFrame)
@@ -334,6 +348,16 @@ class NDLSLabels(_Smoothing):
                 return smoother, 0.0
             known = None  # One split's training labels are another's test labels.
         return smoother, float(is_smoothing_harmful(smoother, x, known))
+
+
+def _keeps_all(alpha: Alpha) -> bool:
+    return not isinstance(alpha, Tensor) and alpha == 1
+
+
+def _mix(smooth: Callable[..., Tensor], alpha: Alpha, x: Tensor) -> Tensor:
+    if isinstance(alpha, Tensor):
+        return smooth(x).lerp(x, alpha[:, None].to(x))
+    return smooth(x, alpha=alpha)
 
 
 def _smooth_gaps(smooth: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
