@@ -42,16 +42,21 @@ def probe(z, nodes, split='test'):
     return 100 * scorer(model, z[scored], y[scored])
 
 
+def draw_labels(nodes, count, rng):
+    """So many rows of each class, none of them for validation or test."""
+    y, is_open = nodes.y.numpy(), ~(nodes.val_mask | nodes.test_mask).numpy()
+    classes = (np.flatnonzero(is_open & (y == label)) for label in np.unique(y))
+    return np.concatenate([rng.permutation(rows)[:count] for rows in classes])
+
+
 def few_shot(z, nodes, count, split='test', draws=20):
     """The mean score of an untuned ridge head, with `count` labels a class."""
     z, y = F.normalize(z).numpy(), nodes.y.numpy()
     test = nodes[f'{split}_mask'].numpy()
-    is_open = ~(nodes.val_mask | nodes.test_mask).numpy()
-    classes = [np.flatnonzero(is_open & (y == label)) for label in np.unique(y)]
-    scorer = get_scorer('roc_auc' if len(classes) == 2 else 'accuracy')
+    scorer = get_scorer('roc_auc' if y.max() == 1 else 'accuracy')
     rng, found = np.random.default_rng(0), []
     for _ in range(draws):
-        train = np.concatenate([rng.permutation(rows)[:count] for rows in classes])
+        train = draw_labels(nodes, count, rng)
         found.append(
             scorer(RidgeClassifier().fit(z[train], y[train]), z[test], y[test])
         )

@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 import torch
 import torch.nn.functional as F
-from embeddings import graphs, labelled_type, make_parser, pretrained
+from embeddings import draw_labels, graphs, labelled_type, make_parser, pretrained
 from sklearn.metrics import roc_auc_score
 from torch_geometric.nn import GCN, GraphSAGE, to_hetero
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
@@ -35,12 +35,10 @@ def score(logits, y):
 def train(module, forward, nodes, seed, args):
     """`forward` returns the embeddings of the given rows."""
     rng, y = np.random.default_rng(seed), nodes.y
-    is_open = ~(nodes.val_mask | nodes.test_mask)
-    classes = [np.flatnonzero(is_open & (y == label)) for label in y.unique()]
-    rows = torch.tensor(np.concatenate([rng.permutation(c)[:LABELS] for c in classes]))
+    rows = torch.tensor(draw_labels(nodes, LABELS, rng))
     val = torch.tensor(rng.permutation(np.flatnonzero(nodes.val_mask))[:VAL_NODES])
 
-    model = torch.nn.ModuleList([module, torch.nn.Linear(CHANNELS, len(classes))])
+    model = torch.nn.ModuleList([module, torch.nn.Linear(CHANNELS, len(y.unique()))])
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
     kept = []
     for epoch in range(args.steps or EPOCHS):

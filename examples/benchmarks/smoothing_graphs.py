@@ -1,6 +1,7 @@
 """The graphs and the stopwatch that the smoothing benchmarks share."""
 
 import argparse
+import sys
 import time
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import torch
 from torch_geometric.datasets import Planetoid
 from torch_geometric.utils import remove_self_loops, to_undirected
 
-from torch_geometric_ndls.datasets import load_ogb
+sys.path.append(str(Path(__file__).parent / 'ndls'))
+from graphs import load_arxiv
 
 # The number of features and the greatest hops.
 CASES = {
@@ -35,8 +37,7 @@ def load_case(name, root, power_law_nodes):
 
     cnr2000 is the web crawl cnr-2000 by Boldi and Vigna, which neither PyG nor OGB
     has. It is read from `root/cnr2000.npz`, which holds the arrays `edge_index` and
-    `num_nodes`. OGB downloads ogbn-arxiv, unless `root/arxiv.npz` holds its citations
-    as `indptr` and `indices`. Our figures come from that file.
+    `num_nodes`.
     """
     torch.manual_seed(0)
     num_features, max_hops = CASES[name]
@@ -47,16 +48,10 @@ def load_case(name, root, power_law_nodes):
         arrays = np.load(Path(root, 'cnr2000.npz'))
         x = torch.randn(int(arrays['num_nodes']), num_features)
         edge_index = torch.from_numpy(arrays['edge_index']).long()
-    elif name == 'arxiv' and not Path(root, 'arxiv.npz').exists():
-        data = load_ogb('ogbn-arxiv', root)
+    elif name == 'arxiv':
+        data = load_arxiv(Path(root))
         x = torch.randn(data.num_nodes, num_features)
         edge_index = data.edge_index
-    elif name == 'arxiv':
-        arrays = np.load(Path(root, 'arxiv.npz'))
-        counts = np.diff(arrays['indptr'])
-        x = torch.randn(len(counts), num_features)
-        edges = np.arange(len(counts)).repeat(counts), arrays['indices']
-        edge_index = torch.from_numpy(np.stack(edges))
     else:
         x = torch.randn(power_law_nodes, num_features)
         edge_index = power_law(power_law_nodes)
