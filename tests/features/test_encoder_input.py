@@ -3,8 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_geometric.data import HeteroData
-from torch_geometric.datasets import IMDB
+from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.datasets import IMDB, KarateClub
+from torch_geometric.transforms import RandomLinkSplit
 from torch_geometric.utils import scatter
 
 from tests.graphs import BY, CITES, QUICK, VENUE, academic, small_encoder
@@ -57,9 +58,80 @@ def test_means_are_found_although_the_cut_off_removes_their_papers():
     assert model.prepare.replaced == ['author']
 
 
+@pytest.mark.parametrize('split_labels', [False, True])
+def test_means_are_found_although_most_links_are_only_listed(split_labels):
+    torch.manual_seed(0)
+    graph = HeteroData()
+    graph['paper'].x = torch.randn(200, 20)
+    paper, author = graph[BY].edge_index = (torch.rand(200, 80) < 0.1).nonzero().T
+    graph['author'].x = scatter(graph['paper'].x[paper], author, reduce='mean')
+    train, _, _ = RandomLinkSplit(
+        0.05, 0.05, edge_types=BY, disjoint_train_ratio=0.6, split_labels=split_labels
+    )(graph)
+    with pytest.warns(UserWarning, match='are means of'):
+        assert PrepareGraph().fit(train).replaced == ['author']
+
+
+def test_the_labels_of_listed_pairs_are_no_edge_attribute():
+    data = Data(torch.randn(40, 3), torch.ones(40, 40).triu(1).nonzero().T[:, ::7])
+    train, _, _ = RandomLinkSplit(add_negative_train_samples=False)(data)
+    assert len(train.edge_label) == train.num_edges
+    prepared = PrepareGraph()(train)
+    assert prepared.num_edges == 2 * train.num_edges
+    assert prepared.edge_label.equal(train.edge_label)
+
+
+def test_many_relations_share_the_columns_of_a_graph_without_features():
+    torch.manual_seed(0)
+    graph = HeteroData({'thing': {'num_nodes': 200}})
+    for number in range(64):
+        graph['thing', str(number), 'thing'].edge_index = torch.randint(200, (2, 20))
+    x = PrepareGraph(input_stage=True)(graph)['thing'].x
+    assert x.shape == (200, 128 * (64 + 1)) and x.isfinite().all()
+
+
+def test_a_batch_of_prepared_graphs_is_embedded_graph_by_graph():
+    data = KarateClub()[0]
+    model = pretrain(data, **QUICK)
+    batch = Batch.from_data_list([model.prepare(data)] * 2)
+    expected = embed(model, data).repeat(2, 1)
+    torch.testing.assert_close(embed(model, batch), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize('ids', [list(map(str, range(34))), torch.arange(34) + 10**12])
+def test_a_databases_ids_in_n_id_are_refused(ids):
+    data = KarateClub()[0].update({'n_id': ids})
+    with pytest.raises(ValueError, match='n_id is read as row numbers'):
+        pretrain(data, **QUICK)
+
+
+def test_an_own_loop_is_told_how_to_add_a_node_type():
+    graph = academic()
+    encoder = pretrain(graph, 'paper', encoder=small_encoder(graph), **QUICK).encoder
+    graph['grant'].x = torch.randn(5, 2)
+    graph['grant', 'funds', 'paper'].edge_index = torch.arange(5).repeat(2, 1)
+    prepared = encoder.prepare(graph)
+    with pytest.raises(ValueError, match=r"\['grant'\].*encoder.adapt"):
+        encoder(prepared.x_dict, prepared.edge_index_dict)
+    with pytest.warns(UserWarning, match='untrained weights'):
+        encoder.adapt(graph)
+    prepared = encoder.prepare(graph)
+    assert len(encoder(prepared.x_dict, prepared.edge_index_dict)['grant']) == 5
+
+
 def test_the_means_of_imdb_are_found(real_data):
     with pytest.warns(UserWarning, match='are means of'):
         prepare = PrepareGraph().fit(IMDB(str(real_data('IMDB')))[0])
+    assert sorted(prepare.replaced) == ['actor', 'director']
+
+
+def test_the_movies_of_a_thinned_imdb_are_not_taken_for_means(real_data):
+    graph = IMDB(str(real_data('IMDB')))[0]
+    graph = graph.edge_type_subgraph([t for t in graph.edge_types if t[2] == 'movie'])
+    torch.manual_seed(0)
+    kept = {t: torch.rand(edges.num_edges) < 0.6 for t, edges in graph.edge_items()}
+    with pytest.warns(UserWarning, match='are means of'):
+        prepare = PrepareGraph().fit(graph.edge_subgraph(kept))
     assert sorted(prepare.replaced) == ['actor', 'director']
 
 

@@ -82,6 +82,19 @@ def test_the_history_matches_dense_numpy(power):
     )
 
 
+def test_four_hops_match_dense_numpy():
+    edges, sources = links(30, 30, 100), [3, 0]
+    matrix = np.eye(30)
+    matrix[tuple(edges)] = 1
+    normal = matrix / np.sqrt(np.outer(matrix.sum(1), matrix.sum(0)))
+    expected = np.linalg.matrix_power(normal @ normal.T, 2)[sources]
+    filters = LinkFilters(Links(edges, None, (30, 30)), True, 1, 6, torch.zeros(30, 0))
+    rows = filters.history.rows[sources]
+    np.testing.assert_allclose(filters.further(filters.hops(rows)), expected, atol=1e-6)
+    to = filters.further_to(rows, torch.tensor([9, 6]))
+    np.testing.assert_allclose(to, expected[[0, 1], [9, 6]], atol=1e-6)
+
+
 def test_recommendations_are_the_best_pairs_that_the_graph_lacks(masked):
     graph, tuned = masked
     every = torch.cartesian_prod(torch.arange(120), torch.arange(90)).T

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..features.columns.placeholders import find_identities, warn_of_placeholders
 from ..features.neighborhood.scope import Scope
 from ..features.neighborhood.snapshots import Snapshots
 from ..features.neighborhood.stage import BLOCKS
@@ -118,6 +119,10 @@ def pose_problem(
         ranks,
     )
     blocks = sum(choices.get('blocks', [BLOCKS]), ())
+    warn_of_placeholders(graph)
+    graph = copy.copy(graph)
+    for identity in find_identities(graph):
+        del graph[identity].x
     scope = Scope.fit(
         graph,
         node_type,

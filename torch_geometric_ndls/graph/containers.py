@@ -1,5 +1,6 @@
 """Brings tables and columns from any library into a few forms, by position."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import narwhals as nw
@@ -61,9 +62,18 @@ def read_array(array: NDArray[Any]) -> Tensor:
     return torch.from_numpy(np.require(array, dtype, ['C', 'W']))
 
 
-def has_rows(value: object, num_rows: int) -> bool:
-    """Whether an attribute holds one entry for each node or edge of its store."""
-    return count_entries(value) == num_rows
+def row_attrs(attrs: Mapping[str, Any], num_rows: int) -> list[str]:
+    """The attributes of a store that hold one entry for each of its nodes or edges.
+
+    An ``edge_label`` belongs to the pairs in ``edge_label_index``, whatever its length.
+    """
+    return [
+        key
+        for key, value in attrs.items()
+        if count_entries(value) == num_rows
+        and key != 'edge_index'
+        and f'{key}_index' not in attrs
+    ]
 
 
 def count_entries(value: Any) -> int | None:

@@ -50,7 +50,8 @@ def read_columns(store: BaseStorage) -> Columns | None:
     """The columns of a node store, unless its ``x`` is as the user gave it."""
     if LAYOUT_ATTR not in store:
         return None
-    saved = json.loads(store[LAYOUT_ATTR])
+    text = store[LAYOUT_ATTR]
+    saved = json.loads(text if isinstance(text, str) else text[0])  # A Batch lists it.
     if not (saved and isinstance(saved[0], int)):  # A data set that 0.1.0 prepared.
         saved = 0, saved
     layout = {(src, name, dst): width for (src, name, dst), width in saved[1]}

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data, FeatureStore, HeteroData
 from torch_geometric.data.storage import BaseStorage, NodeStorage
 
-from .containers import count_entries, read_container
+from .containers import count_entries, read_container, row_attrs
 from .edges import read_edges
 from .features import count_rows
 from .lazy import as_lazy, from_stores
@@ -202,8 +202,10 @@ def _from_homogeneous(data: Data) -> CheckedGraph:
         if y is not None and count_entries(y) not in (None, num_edges):
             num_nodes = max(num_nodes, len(y))
 
-    def on_edges(key: str, value: Any) -> bool:
-        if key == 'x' or count_entries(value) != num_edges:
+    per_edge = row_attrs(attrs, num_edges)
+
+    def on_edges(key: str) -> bool:
+        if key == 'x' or key not in per_edge:
             return False
         if key.startswith('edge_') or key == 'e_id':
             return True
@@ -211,7 +213,7 @@ def _from_homogeneous(data: Data) -> CheckedGraph:
 
     graph = CheckedGraph()
     for key, value in attrs.items():
-        graph[EDGE if on_edges(key, value) else NODE][key] = value
+        graph[EDGE if on_edges(key) else NODE][key] = value
     graph[NODE].num_nodes = num_nodes
     graph[EDGE].update(edges)
     return graph

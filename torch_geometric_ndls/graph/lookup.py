@@ -77,3 +77,8 @@ class Incidence:
             num_nodes = self.graph[edge_type[2 * side]].num_nodes
             self._groups[edge_type, side] = Groups(index, num_nodes)
         return self._groups[edge_type, side]
+
+
+def is_among(pairs: Tensor, others: Tensor) -> Tensor:
+    """Marks the pairs that are in ``others`` too."""
+    return torch.isin(pair_keys(*pairs), pair_keys(*others))

@@ -12,7 +12,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import BaseStorage
 
 from ..utils.digest import digest
-from .containers import has_rows
+from .containers import row_attrs
 from .hetero import EDGE, CheckedGraph, EdgeType, is_homogeneous, store_name
 from .lookup import are_same_ids, locate, match_copies, pair_keys, search_sorted
 
@@ -180,11 +180,9 @@ def _complete(store: BaseStorage, reverse: BaseStorage, time_attr: str) -> None:
     """Gives ``store`` the flipped edges of ``reverse`` that it lacks."""
     own, flipped = store.edge_index, reverse.edge_index.flip(0)
     offered = {
-        key: value
-        for key, value in reverse.items()
-        if key != 'edge_index'
-        and isinstance(value, Tensor | np.ndarray)
-        and has_rows(value, flipped.size(1))
+        key: reverse[key]
+        for key in row_attrs(reverse, flipped.size(1))
+        if isinstance(reverse[key], Tensor | np.ndarray)
     }
     if own.size(1) == 0:
         store.update({**offered, 'edge_index': flipped})
@@ -208,10 +206,10 @@ def _complete(store: BaseStorage, reverse: BaseStorage, time_attr: str) -> None:
         return
     missing = ~torch.isin(flipped_keys, keys)
     if missing.any():
-        for key, value in list(store.items()):
+        for key in row_attrs(store, len(keys)):
             if key in offered:
-                store[key] = _join(value, offered[key][missing.numpy()])
-            elif key != 'edge_index' and has_rows(value, len(keys)):
+                store[key] = _join(store[key], offered[key][missing.numpy()])
+            else:
                 del store[key]
         store.edge_index = torch.cat([own, flipped[:, missing]], dim=1)
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from .hetero import EdgeType, Graph, NodeType, read_graph
+from .features import is_integer
+from .hetero import EdgeType, Graph, NodeType, read_graph, store_name
 from .lookup import pair_keys, scramble, search_sorted
 from .time import find_times, up_to
 
@@ -103,8 +104,17 @@ class SeenEdges:
 def original_ids(graph: HeteroData, node_type: NodeType) -> Tensor:
     """The ids of a type's nodes in the graph that this one is a part of."""
     store = graph[node_type]
-    ids: Tensor | None = store.get(ORIGINAL_ID, store.get('n_id'))
-    return torch.arange(store.num_nodes) if ids is None else ids
+    attr = ORIGINAL_ID if ORIGINAL_ID in store else 'n_id'
+    if (ids := store.get(attr)) is None:
+        return torch.arange(store.num_nodes)
+    if not (
+        isinstance(ids, Tensor) and is_integer(ids) and not (ids.long() >> 31).any()
+    ):
+        raise ValueError(
+            f'{store_name(node_type)}.{attr} is read as row numbers in a larger graph, '
+            f"as PyG's loaders set n_id. Give other ids another name"
+        )
+    return ids
 
 
 def validation_links(graph: HeteroData, edge_type: EdgeType, pairs: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import BaseStorage
 from torch_geometric.typing import SparseTensor
 
-from .containers import has_rows, take
+from .containers import row_attrs, take
 from .features import read_sparse
 from .hetero import CheckedGraph, EdgeType, NodeType
 from .lazy import as_lazy
@@ -105,9 +105,8 @@ def masks_until(graph: HeteroData, time_attr: str | None, max_time: float) -> Ma
 def keep_rows(store: BaseStorage, mask: Tensor) -> None:
     """Drops the other rows from each per-row attribute of a store."""
     rows = mask.nonzero()[:, 0]
-    for key, value in list(store.items()):
-        if has_rows(value, len(mask)):
-            store[key] = take(value, rows)
+    for key in row_attrs(store, len(mask)):
+        store[key] = take(store[key], rows)
 
 
 def only_in_dropped(graph: HeteroData, edge_type: EdgeType, masks: Masks) -> Tensor:

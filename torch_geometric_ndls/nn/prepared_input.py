@@ -20,6 +20,11 @@ def check_prepared(
     edge_index_dict: Mapping[EdgeType, Tensor],
 ) -> None:
     schema, widths = prepare.schema, prepare.widths
+    if new := [node_type for node_type in x_dict if node_type not in widths]:
+        raise ValueError(
+            f'The encoder has no weights for {new}. Call `encoder.adapt(graph)` '
+            f'before you prepare the graph and make an optimiser'
+        )
     faults = [
         f'{node_type!r} has no features'
         for node_type in sorted({end for t in edge_index_dict for end in t[::2]})

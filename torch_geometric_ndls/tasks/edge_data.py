@@ -15,7 +15,8 @@ from ..features.neighborhood.view import GraphView
 from ..graph.clock import just_after
 from ..graph.header import Header
 from ..graph.hetero import CheckedGraph, EdgeType, NodeType
-from ..graph.lookup import DESTINATION, SOURCE, locate, pair_keys, scramble
+from ..graph.listed import count_links, read_listed, read_pairs
+from ..graph.lookup import DESTINATION, SOURCE, is_among, locate, pair_keys, scramble
 from ..graph.rows import RowsLike
 from ..graph.splits import Split
 from ..graph.time import LABEL_TIME, up_to
@@ -28,11 +29,7 @@ from .pair_data import PairData
 from .pair_history import PairHistory, event_graph, with_pairs
 from .pairs import (
     LEAST_AGREEMENT,
-    count_links,
     first_copies,
-    is_among,
-    read_listed,
-    read_pairs,
     share_labels,
     share_with_reverse,
     with_copies_together,

@@ -15,6 +15,7 @@ from ..graph.hetero import (
     resolve_edge_type,
     resolve_node_type,
 )
+from ..graph.listed import read_pairs
 from ..graph.lookup import DESTINATION, SOURCE, Groups, Incidence
 from ..graph.splits import Split, read_split
 from ..graph.time import row_times
@@ -31,7 +32,6 @@ from .hiding import (
     without_edges,
 )
 from .link_ranking import LinkRanking, RankingData
-from .pairs import read_pairs
 from .predictor import Predictor
 from .views import View
 

@@ -12,7 +12,8 @@ from torch_geometric.data import HeteroData
 
 from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import CheckedGraph, EdgeType
-from ..graph.lookup import DESTINATION, SOURCE, pair_keys
+from ..graph.listed import count_links, read_listed, read_pairs
+from ..graph.lookup import DESTINATION, SOURCE, is_among, pair_keys
 from ..graph.new_nodes import NewNodes
 from ..graph.rows import RowsLike, Table
 from ..graph.seen import count_held_out, validation_links
@@ -28,11 +29,7 @@ from .mix_search import choose_mix, fit_pair_model, greatest_rank
 from .pair_data import PairData
 from .pairs import (
     both_ways,
-    count_links,
     first_copies,
-    is_among,
-    read_listed,
-    read_pairs,
     share_with_reverse,
     with_copies_together,
     with_training_split,
@@ -329,9 +326,11 @@ class LinkData(PairData, RankingData):
     def _features(self, graph: HeteroData) -> Tensor:
         """The destinations' own features as the encoder gets them, if they have any."""
         dst, schema = self.relation[2], self.prepare.schema
-        width = schema.own_width(dst) if schema.given.get(dst) else 0
-        x: Tensor = graph[dst].x[:][:, :width].float()
-        if width <= _MAX_FEATURES:
+        columns = torch.arange(schema.own_width(dst) if schema.given.get(dst) else 0)
+        if stage := self.prepare.input.stages.get(dst):
+            columns = stage.without_total(columns)
+        x: Tensor = graph[dst].x[:][:, columns].float()
+        if (width := len(columns)) <= _MAX_FEATURES:
             return x
         generator = torch.Generator().manual_seed(0)
         return x @ torch.randn(width, _MAX_FEATURES, generator=generator).to(x)

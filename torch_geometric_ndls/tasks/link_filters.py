@@ -93,6 +93,15 @@ class LinkFilters:
         middle = rows @ self._transposed
         return torch.from_numpy(middle.multiply(ends).sum(axis=1))
 
+    def further(self, hops: Tensor) -> Tensor:
+        """A fourth hop, back along the links, where both ends are the same nodes."""
+        return self._steps[0].sum(hops.T.contiguous()).T
+
+    def further_to(self, rows: csr_array, destinations: Tensor) -> Tensor:
+        """Four hops to one destination for each row, from two at either end."""
+        ends = self.history.rows[destinations.numpy()] @ self._transposed
+        return torch.from_numpy((rows @ self._transposed).multiply(ends).sum(axis=1))
+
     @cached_property
     def spectrum(self) -> tuple[Tensor, Tensor]:
         """The leading eigenvalues, from 1 down, and their vectors as columns."""

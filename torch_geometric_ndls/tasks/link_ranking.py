@@ -9,14 +9,13 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from ..graph.hetero import EDGE, CheckedGraph, EdgeType, NodeType, read_edge_type
-from ..graph.lookup import SOURCE, locate
+from ..graph.lookup import SOURCE, is_among, locate
 from ..labels.metrics import ranking_metrics
 from ..nn.decoders import CosineScorer
 from ..nn.encoder import Encoder
 from ..nn.ranking import ranking_loss
 from .heads import distinct_seeds, embeddings_of
 from .hiding import TIME
-from .pairs import is_among
 from .targets import Parts, Target
 from .task import Task
 from .task_data import ByType, Scores, TaskData

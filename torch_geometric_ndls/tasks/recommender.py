@@ -100,7 +100,7 @@ class Terms:
 
     @cached_property
     def pair_columns(self) -> list[Tensor]:
-        """What the pair model reads: three cosines, the hops and the degrees."""
+        """What the pair model reads: three cosines, the walks and the degrees."""
         filters, (_, history, x) = self.candidates.filters, self.sources
         x = F.normalize(x)
         columns = [self._dot(x, filters.x)]
@@ -109,9 +109,16 @@ class Terms:
             columns.append(self._dot(context, smoothed))
         own = history.degree[:, None]
         least = own.minimum(self.degree)
-        positive = _HOPS_SCALE * self.hops, own, self.degree, least
+        walks = [self.hops, self._four_hops()] if filters.loops else [self.hops]
+        positive = *(_HOPS_SCALE * walk for walk in walks), own, self.degree, least
         is_isolated = least <= filters.loops
         return [*columns, *map(torch.log1p, positive), is_isolated.float()]
+
+    def _four_hops(self) -> Tensor:
+        filters, rows = self.candidates.filters, self.sources.history.rows
+        if self.destinations is None:
+            return filters.further(self.hops)
+        return filters.further_to(rows, self.destinations[:, 0])[:, None]
 
     def _pick(self, values: Tensor) -> Tensor:
         return values if self.destinations is None else values[self.destinations]

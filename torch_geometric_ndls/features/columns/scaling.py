@@ -120,6 +120,15 @@ class Scaling:
         words = 0 if self.words is None else self.words.width
         return len(self.tabular) + words + len(self.flagged)
 
+    def without_total(self, columns: Tensor) -> Tensor:
+        """Those of the result's columns that are not the total of its words.
+
+        The length of a text is no topic, and its outliers would rule a similarity.
+        """
+        if self.tabular is None or self.words is None or self.words.total is None:
+            return columns
+        return columns[columns != len(self.tabular) + self.words.width - 1]
+
     def labels(self, names: list[str]) -> list[str]:
         """The names of the columns that come out, from those that go in."""
         if self.basis is not None:

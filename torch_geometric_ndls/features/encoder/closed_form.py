@@ -217,10 +217,7 @@ def _feature_columns(
     assert columns is not None
     if columns.own:
         own = torch.arange(columns.own)
-        if stage and stage.words and stage.words.total and stage.tabular is not None:
-            # The length of a text is no topic, and its outliers would rule the fit.
-            own = own[own != len(stage.tabular) + stage.words.width - 1]
-        return own
+        return own if stage is None else stage.without_total(own)
     means = [
         range(mean.start, mean.stop)
         for (source, _, _), mean, _ in layout_columns(columns.layout)

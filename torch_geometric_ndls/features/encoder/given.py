@@ -15,7 +15,8 @@ from ...graph.features import is_finite
 from ...graph.header import MAX_DENSE_ENTRIES, Header
 from ...graph.hetero import CheckedGraph, EdgeType, NodeType, store_name
 from ...graph.lazy import ComputedRows, LazyRows, Matrix, is_on_disk, row_blocks
-from ...graph.lookup import pair_keys
+from ...graph.listed import count_links, read_listed
+from ...graph.lookup import is_among, pair_keys
 from ...graph.schema import read_table
 from ..columns.projection import sample_rows
 from ..columns.scaling import Scaling
@@ -23,7 +24,7 @@ from ..columns.scaling import Scaling
 EDGE_ATTRS = 'edge_weight', 'edge_attr'
 # Means are looked for on this many nodes, of at most this degree, and the share of
 # them that must match beyond chance. It is low, since edges may have been removed.
-SAMPLED_NODES, MAX_DEGREE, LEAST_SHARE, LEAST_MATCHES = 128, 32, 0.3, 4
+SAMPLED_NODES, MAX_DEGREE, LEAST_SHARE, LEAST_MATCHES = 128, 32, 0.2, 4
 # From this width on, a loose match of a rescaled row cannot be chance.
 WIDE = 16
 # The share of the differences within a column that may be lost to rounding.
@@ -88,31 +89,51 @@ def find_neighbor_means(graph: CheckedGraph) -> dict[NodeType, NodeType]:
     """The types whose features are the means of their neighbours' of another type."""
     found: dict[NodeType, NodeType] = {}
     widths = {t: given_width(store) for t, store in graph.node_items()}
-    for (src, _, dst), store in graph.edge_items():
-        index = store.edge_index
-        for own, other, ends in ((dst, src, index), (src, dst, index.unbind()[::-1])):
-            is_open = own != other and own not in found and other not in found
-            if is_open and 0 < widths[own] <= widths[other]:
+    for edge_type in graph.edge_types:
+        src, _, dst = edge_type
+        if src == dst or src in found or dst in found:
+            continue
+        shares = {}
+        for own, other, step in ((dst, src, 1), (src, dst, -1)):
+            if 0 < widths[own] <= widths[other]:
                 x, source = (_unchecked(graph, t) for t in (own, other))
-                if _are_means(x, source, *ends):
-                    found[own] = other
+                ends = _links(graph, edge_type).unbind()[::step]
+                shares[own, other] = _share_of_means(x, source, *ends)
+        # Means resemble their sources, which can pass for means too, if less well.
+        if shares and max(shares.values()) >= LEAST_SHARE:
+            own, other = max(shares, key=shares.__getitem__)
+            found[own] = other
     return found
 
 
-def _are_means(x: Matrix, source: Matrix, src: Tensor, dst: Tensor) -> bool:
-    """Any other features miss the mean by its standard error or more."""
+def _links(graph: CheckedGraph, edge_type: EdgeType) -> Tensor:
+    """The edges, and the links that ``RandomLinkSplit`` has taken from them."""
+    edges: Tensor = graph[edge_type].edge_index
+    if (listed := read_listed(graph, edge_type, 'edge_label')) is None:
+        return edges
+    pairs, labels = listed
+    links = pairs[:, : count_links(labels)]
+    return torch.cat([edges, links[:, ~is_among(links, edges)]], dim=1)
+
+
+def _share_of_means(x: Matrix, source: Matrix, src: Tensor, dst: Tensor) -> float:
+    """The share of the rows that are near their neighbours' mean, beyond chance.
+
+    Any other features miss the mean by its standard error or more.
+    """
     degree = dst.bincount(minlength=len(x))
     nodes = ((degree > 1) & (degree <= MAX_DEGREE)).nonzero()[:, 0]
     most = max(MAX_DENSE_ENTRIES // (MAX_DEGREE * source.shape[1]), LEAST_MATCHES)
     nodes = nodes[sample_rows(len(nodes), min(SAMPLED_NODES, most), seed=0)]
     if len(nodes) < LEAST_MATCHES:
-        return False
+        return 0.0
     chosen = torch.zeros_like(degree, dtype=torch.bool).index_fill_(0, nodes, True)[dst]
     keys = pair_keys(torch.searchsorted(nodes, dst[chosen]), src[chosen]).unique()
     row, own = keys >> 32, x[nodes].cpu().double()
     neighbors, width = source[keys & 0xFFFFFFFF].cpu().double(), own.size(1)
 
     # HGB's IMDB averages the words, which follow other columns.
+    share = 0.0
     for values in (neighbors[:, :width], neighbors[:, -width:]):
         mean = scatter(values, row, reduce='mean')
         spread = scatter((values - mean[row]).square().sum(dim=1), row, reduce='mean')
@@ -126,9 +147,9 @@ def _are_means(x: Matrix, source: Matrix, src: Tensor, dst: Tensor) -> bool:
             matches.append(
                 int(((rows - mean).norm(dim=1) < bound * error)[varies].sum())
             )
-        if matches[0] - matches[1] >= max(LEAST_SHARE * varies.sum(), LEAST_MATCHES):
-            return True
-    return False
+        if (excess := matches[0] - matches[1]) >= LEAST_MATCHES:
+            share = max(share, excess / int(varies.sum()))
+    return share
 
 
 def _complete(x: Tensor, name: str) -> Tensor:

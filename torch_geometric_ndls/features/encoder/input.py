@@ -31,6 +31,8 @@ X_DIGEST = 'x_digest'
 # Far above 1, so that the encoder brings even a weak mean of them to full length.
 STRUCTURE_SCALE = 10
 STRUCTURE_HOPS = 200
+# Many relations share these columns, and each gets only the leading directions.
+STRUCTURE_COLUMNS, LEAST_DIRECTIONS = 8192, 32
 
 
 @stored('encoder_input')
@@ -131,7 +133,8 @@ class EncoderInput:
         if node_type in schema.given:
             return dict.fromkeys(incoming, 0)
         if (structure := self.structures.get(node_type)) is not None:
-            width = structure.out_channels
+            share = STRUCTURE_COLUMNS // max(len(incoming), 1)
+            width = min(structure.out_channels, max(share, LEAST_DIRECTIONS))
             return {t: width if t[0] in structure.sizes else 0 for t in incoming}
         return {t: self.width(t[0], schema) for t in incoming}
 

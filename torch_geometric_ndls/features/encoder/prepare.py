@@ -31,6 +31,7 @@ from ...graph.reverse import add_reverses, check_reverses, find_reverses
 from ...graph.schema import Place
 from ...graph.time import DEFAULT_TIME_ATTR, SCALED_TIME, Times, find_times, read_times
 from ...storage.encoding import stored
+from ..columns.placeholders import find_identities, warn_of_placeholders
 from .closed_form import ClosedForm
 from .given import (
     EDGE_ATTRS,
@@ -65,7 +66,8 @@ class PrepareGraph(BaseTransform):
             ``'time'``, where present.
         replace_features: Node types whose ``x`` is replaced by derived features. By
             default those whose ``x`` is the mean of their neighbours', which would
-            give away the targets of pre-training. With ``[]`` all stay.
+            give away the targets of pre-training, and with an input stage those whose
+            ``x`` is a large identity matrix. With ``[]`` all stay.
         input_stage: Whether to also scale the input, as :class:`HGTEncoder` does. Bags
             of words are weighted and projected, other columns scaled robustly, and NaN
             is a missing value. Every type gets its log degrees, and one with no
@@ -108,6 +110,11 @@ class PrepareGraph(BaseTransform):
         """Learns the types and scales of ``data``, and returns this transform."""
         graph = read_graph(data)
         self.replaced = self.find_replaced(graph)
+        if self.input_stage and self.replace_features is None:
+            warn_of_placeholders(graph)
+            self.replaced += [
+                t for t in find_identities(graph) if t not in self.replaced
+            ]
         self.schema = PreparedSchema()
         self.input = EncoderInput()
         self.closed_form = None
