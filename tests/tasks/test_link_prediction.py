@@ -69,8 +69,8 @@ def test_the_history_matches_dense_numpy(power):
     given = Links(edges, weight, (30, 24))
     filters = LinkFilters(given, False, power, 6, torch.zeros(24, 0))
     rows, hops = filters.history.rows[sources], normal[sources] @ normal.T @ normal
-    np.testing.assert_allclose(filters.hops(rows), hops, atol=1e-5)
-    to = filters.hops_to(rows, torch.tensor([9, 6]))
+    np.testing.assert_allclose(*filters.walks(rows), hops, atol=1e-5)
+    [to] = filters.walks_to(rows, torch.tensor([9, 6]))
     np.testing.assert_allclose(to, hops[[0, 1], [9, 6]], atol=1e-5)
     np.testing.assert_allclose(
         filters.history_of(given).rows.toarray(), normal, atol=1e-6
@@ -90,8 +90,8 @@ def test_four_hops_match_dense_numpy():
     expected = np.linalg.matrix_power(normal @ normal.T, 2)[sources]
     filters = LinkFilters(Links(edges, None, (30, 30)), True, 1, 6, torch.zeros(30, 0))
     rows = filters.history.rows[sources]
-    np.testing.assert_allclose(filters.further(filters.hops(rows)), expected, atol=1e-6)
-    to = filters.further_to(rows, torch.tensor([9, 6]))
+    np.testing.assert_allclose(filters.walks(rows)[1], expected, atol=1e-6)
+    _, to = filters.walks_to(rows, torch.tensor([9, 6]))
     np.testing.assert_allclose(to, expected[[0, 1], [9, 6]], atol=1e-6)
 
 

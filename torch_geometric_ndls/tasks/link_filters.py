@@ -82,25 +82,23 @@ class LinkFilters:
         matrix = links.matrix(self.power) / self._mean_weight
         return self._normalise(matrix, matrix.sum(axis=1) + self.loops)
 
-    def hops(self, rows: csr_array) -> Tensor:
-        """Three hops to every destination, ``[num_rows, num_destinations]``."""
+    def walks(self, rows: csr_array) -> list[Tensor]:
+        """Three hops to every destination, ``[num_rows, num_destinations]``.
+
+        Four hops follow them if both ends are the same nodes.
+        """
         back, forth = self._steps
-        return forth.sum(back.sum(torch.from_numpy(rows.T.toarray(order='C')))).T
+        three = forth.sum(back.sum(torch.from_numpy(rows.T.toarray(order='C'))))
+        walks = [three, back.sum(three)] if self.loops else [three]
+        return [walk.T.contiguous() for walk in walks]
 
-    def hops_to(self, rows: csr_array, destinations: Tensor) -> Tensor:
-        """Three hops to one destination for each row, from their surroundings alone."""
-        ends = self._transposed[destinations.numpy()]
-        middle = rows @ self._transposed
-        return torch.from_numpy(middle.multiply(ends).sum(axis=1))
-
-    def further(self, hops: Tensor) -> Tensor:
-        """A fourth hop, back along the links, where both ends are the same nodes."""
-        return self._steps[0].sum(hops.T.contiguous()).T
-
-    def further_to(self, rows: csr_array, destinations: Tensor) -> Tensor:
-        """Four hops to one destination for each row, from two at either end."""
-        ends = self.history.rows[destinations.numpy()] @ self._transposed
-        return torch.from_numpy((rows @ self._transposed).multiply(ends).sum(axis=1))
+    def walks_to(self, rows: csr_array, destinations: Tensor) -> list[Tensor]:
+        """The same to one destination for each row, from their surroundings alone."""
+        middle, ids = rows @ self._transposed, destinations.numpy()
+        ends = [self._transposed[ids]]
+        if self.loops:
+            ends.append(self.history.rows[ids] @ self._transposed)
+        return [torch.from_numpy(middle.multiply(end).sum(axis=1)) for end in ends]
 
     @cached_property
     def spectrum(self) -> tuple[Tensor, Tensor]:

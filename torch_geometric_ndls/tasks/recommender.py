@@ -79,11 +79,15 @@ class Terms:
         return logits.float().cpu() + self._pick(popularity)
 
     @cached_property
-    def hops(self) -> Tensor:
+    def walks(self) -> list[Tensor]:
         filters, rows = self.candidates.filters, self.sources.history.rows
         if self.destinations is None:
-            return filters.hops(rows).contiguous()
-        return filters.hops_to(rows, self.destinations[:, 0])[:, None]
+            return filters.walks(rows)
+        return [x[:, None] for x in filters.walks_to(rows, self.destinations[:, 0])]
+
+    @cached_property
+    def hops(self) -> Tensor:
+        return self.walks[0]
 
     @cached_property
     def degree(self) -> Tensor:
@@ -109,16 +113,9 @@ class Terms:
             columns.append(self._dot(context, smoothed))
         own = history.degree[:, None]
         least = own.minimum(self.degree)
-        walks = [self.hops, self._four_hops()] if filters.loops else [self.hops]
-        positive = *(_HOPS_SCALE * walk for walk in walks), own, self.degree, least
+        positive = *(_HOPS_SCALE * walk for walk in self.walks), own, self.degree, least
         is_isolated = least <= filters.loops
         return [*columns, *map(torch.log1p, positive), is_isolated.float()]
-
-    def _four_hops(self) -> Tensor:
-        filters, rows = self.candidates.filters, self.sources.history.rows
-        if self.destinations is None:
-            return filters.further(self.hops)
-        return filters.further_to(rows, self.destinations[:, 0])[:, None]
 
     def _pick(self, values: Tensor) -> Tensor:
         return values if self.destinations is None else values[self.destinations]
