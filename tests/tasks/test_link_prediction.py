@@ -8,6 +8,7 @@ import torch
 import torch_geometric.transforms as T
 from sklearn.metrics import ndcg_score, roc_auc_score
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.utils import scatter
 
 from tests.graphs import QUICK, pairs, small_encoder
 from torch_geometric_ndls import (
@@ -125,6 +126,19 @@ def test_metrics_match_scikit_learn_and_beat_chance(masked):
         abs=1e-5,
     )
     assert recall > 0.6
+
+
+def test_features_that_are_means_over_the_test_links_are_not_read():
+    torch.manual_seed(0)
+    graph = HeteroData(
+        {'user': {'x': torch.randn(300, 64)}, 'item': {'num_nodes': 300}}
+    )
+    user, item = graph[BUYS].edge_index = torch.randint(300, (2, 1200)).unique(dim=1)
+    train, _, test = link_split(graph, edge_types=BUYS)
+    expected = FilterRecommender.fit(train, BUYS).evaluate(test)
+    means = scatter(graph['user'].x[user], item, dim_size=300, reduce='mean')
+    train['item'].x = test['item'].x = means
+    assert FilterRecommender.fit(train, BUYS).evaluate(test) == expected
 
 
 def test_test_edges_change_nothing(masked):

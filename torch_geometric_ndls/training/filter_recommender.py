@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from ..features.encoder.given import find_neighbor_means
 from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import EdgeType, Graph, read_graph, resolve_edge_type
 from ..graph.reverse import check_reverses
@@ -17,7 +18,9 @@ class FilterRecommender(FineTuned):
 
     Those are the source's history spread over the graph, as in `GF-CF
     <https://arxiv.org/abs/2108.07567>`_, popularity, and a logistic regression on each
-    pair's features, walks and degrees. It has the methods of :class:`FineTuned`.
+    pair's features, walks and degrees. Features that are means of the neighbours'
+    are not read, since they hold the held-out links. It has the methods of
+    :class:`FineTuned`.
 
     Example:
         >>> from torch_geometric.datasets import KarateClub
@@ -51,9 +54,11 @@ class FilterRecommender(FineTuned):
         task = LinkPrediction(edge_type, k)
         checked = read_graph(graph)
         check_reverses(checked)
+        means = find_neighbor_means(checked)
+        dst = resolve_edge_type(checked, task.edge_type)[2]
         # Without features, an input stage would only fit a projection that none reads.
-        has_features = 'x' in checked[resolve_edge_type(checked, task.edge_type)[2]]
-        prepare = PrepareGraph(time_attr, [], input_stage=has_features)
+        has_features = 'x' in checked[dst] and dst not in means
+        prepare = PrepareGraph(time_attr, means, input_stage=has_features)
         with training_scope(), seeded(seed):
             encoder = NoNetwork(prepare.fit(checked))
             data = task.data = task.read(checked, encoder.prepare)
