@@ -20,3 +20,10 @@ def test_gowalla_benchmark(run_example, tmp_path):
     )
     out = run_example('benchmarks/gowalla.py', root=tmp_path, steps=2, seeds=0)
     assert out.count(' | ') == 5 * 4
+
+
+def test_links_benchmark(run_example, real_data):
+    options = {'graphs': 'Cora', 'max_nodes': 600, 'seeds': 1, 'steps': 2}
+    root = real_data('Planetoid').parent
+    rows = run_example('benchmarks/links.py', root=root, **options).splitlines()[1:]
+    assert len(rows) == 4 and all(0 < float(row.split('|')[2]) <= 100 for row in rows)
