@@ -30,6 +30,8 @@ def with_author_features(make, width=8):
         (lambda mean: mean, 1),
         (lambda mean: mean.half(), 8),
         (lambda mean: mean[:, 5:], 40),
+        (lambda mean: mean[:, 3:-4], 40),
+        (lambda mean: torch.cat([torch.rand(30, 1), mean, mean[:, :1] * 0], 1), 8),
         (F.normalize, 40),
     ],
 )
@@ -37,7 +39,9 @@ def test_means_of_neighbours_are_replaced_unasked(make, width):
     graph = with_author_features(make, width)
     with pytest.warns(UserWarning, match=r"\['author'\] are means of .*'paper'"):
         assert PrepareGraph().fit(graph).replaced == ['author']
-    assert PrepareGraph(replace_features=[])(graph)['author'].x.size(1) <= width
+    assert PrepareGraph(replace_features=[])(graph)['author'].x.equal(
+        graph['author'].x.float()
+    )
 
 
 @pytest.mark.parametrize('width', [1, 8, 40])
@@ -79,6 +83,27 @@ def test_the_labels_of_listed_pairs_are_no_edge_attribute():
     prepared = PrepareGraph()(train)
     assert prepared.num_edges == 2 * train.num_edges
     assert prepared.edge_label.equal(train.edge_label)
+
+
+def test_only_an_index_of_pairs_takes_an_attribute_from_the_edges():
+    data = Data(torch.randn(4, 2), torch.tensor([[0, 1, 2], [1, 2, 3]]))
+    data.edge_kind, data.edge_kind_index = torch.rand(3), torch.arange(3)
+    assert PrepareGraph()(data).edge_kind.equal(data.edge_kind.repeat(2))
+
+
+def test_narrow_integers_in_n_id_change_nothing():
+    data, narrow = KarateClub()[0], KarateClub()[0]
+    narrow.n_id = torch.arange(34, dtype=torch.int16)
+    assert embed(pretrain(narrow, **QUICK), data).equal(
+        embed(pretrain(data, **QUICK), data)
+    )
+
+
+def test_sparse_ids_are_refused_where_each_would_get_a_vector():
+    data = Data(edge_index=KarateClub()[0].edge_index, num_nodes=34)
+    data.n_id = torch.arange(34) + 10**9
+    with pytest.raises(ValueError, match='each id would get a vector'):
+        pretrain(data, **QUICK)
 
 
 def test_many_relations_share_the_columns_of_a_graph_without_features():

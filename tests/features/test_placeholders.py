@@ -1,5 +1,6 @@
 import warnings
 
+import pandas as pd
 import pytest
 import torch
 from torch_geometric.data import Data
@@ -27,11 +28,19 @@ def encode(data):
 
 
 @pytest.mark.parametrize('call', [classify, encode])
-@pytest.mark.parametrize('x', [torch.eye(SIZE), torch.eye(SIZE).to_sparse()])
+@pytest.mark.parametrize(
+    'x',
+    [torch.eye(SIZE), torch.eye(SIZE).to_sparse(), pd.get_dummies(range(SIZE, 0, -1))],
+)
 def test_a_large_identity_is_read_as_no_features(call, x):
     data = graph(x)
     torch.testing.assert_close(call(data), call(graph()))
     assert data.x is x
+
+
+def test_an_identity_is_found_after_a_cut_off():
+    data = graph(torch.eye(SIZE)).update({'time': torch.arange(SIZE)})
+    assert pretrain(data, max_time=140, **QUICK).prepare.replaced == ['node']
 
 
 def test_an_identity_stays_for_a_users_module_and_on_request():

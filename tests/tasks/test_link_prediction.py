@@ -138,6 +138,7 @@ def test_features_that_are_means_over_the_test_links_are_not_read():
     expected = FilterRecommender.fit(train, BUYS).evaluate(test)
     means = scatter(graph['user'].x[user], item, dim_size=300, reduce='mean')
     train['item'].x = test['item'].x = means
+    train['user'].x[0, 0] = torch.nan
     assert FilterRecommender.fit(train, BUYS).evaluate(test) == expected
 
 

@@ -102,6 +102,13 @@ def test_the_unit_of_the_weights_changes_nothing(unit, size):
     torch.testing.assert_close(both.y_soft, expected.y_soft.repeat(2, 1))
 
 
+def test_weights_may_span_any_range():
+    data = graph(300)
+    data.edge_weight = torch.linspace(0, -600, 600, dtype=torch.double).exp()
+    data.x[:, 0] = 3
+    torch.testing.assert_close(NDLSFeatures()(data).x[:, 0], data.x[:, 0])
+
+
 def test_only_nodes_with_a_neighbour_of_their_type_get_an_own_share():
     data, cites = papers_and_authors(30), ('paper', 'cites', 'paper')
     expected = NDLSFeatures()(data)['paper'].x

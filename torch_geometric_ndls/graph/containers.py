@@ -72,7 +72,7 @@ def row_attrs(attrs: Mapping[str, Any], num_rows: int) -> list[str]:
         for key, value in attrs.items()
         if count_entries(value) == num_rows
         and key != 'edge_index'
-        and f'{key}_index' not in attrs
+        and getattr(attrs.get(f'{key}_index'), 'shape', ())[:-1] != (2,)
     ]
 
 

@@ -54,7 +54,8 @@ def count_links(label: Any) -> int:
     It shuffles the links, whose label may be a rating of 0, and appends the non-links
     that it samples. So those are a last run of zeros that is too long to be chance.
     """
-    is_set = (np.asarray(label) != 0).any(axis=tuple(range(1, np.ndim(label))))
+    values = np.asarray(label.bool() if isinstance(label, Tensor) else label)
+    is_set = (values != 0).any(axis=tuple(range(1, values.ndim)))
     count = len(np.trim_zeros(is_set, 'b'))
     share_of_zeros = 1 - is_set.sum() / count if count else 0
     is_chance = share_of_zeros ** (len(label) - count) > _LEAST_CHANCE

@@ -107,14 +107,13 @@ def original_ids(graph: HeteroData, node_type: NodeType) -> Tensor:
     attr = ORIGINAL_ID if ORIGINAL_ID in store else 'n_id'
     if (ids := store.get(attr)) is None:
         return torch.arange(store.num_nodes)
-    if not (
-        isinstance(ids, Tensor) and is_integer(ids) and not (ids.long() >> 31).any()
-    ):
+    is_column = isinstance(ids, Tensor) and ids.shape == (store.num_nodes,)
+    if not (is_column and is_integer(ids)) or (ids.long() >> 31).any():
         raise ValueError(
             f'{store_name(node_type)}.{attr} is read as row numbers in a larger graph, '
             f"as PyG's loaders set n_id. Give other ids another name"
         )
-    return ids
+    return torch.as_tensor(ids, dtype=torch.long)
 
 
 def validation_links(graph: HeteroData, edge_type: EdgeType, pairs: Tensor) -> Tensor:

@@ -88,6 +88,7 @@ class Adjacency:
         component = self.components.repeat(np.diff(self.ptr))
         counts = np.bincount(component).clip(min=1)
         unit = np.exp(np.bincount(component, np.log(self.weight)) / counts)
+        np.maximum.at(unit, component, self.weight / MAX_DEGREE**0.5)  # No overflow.
         weight = self.weight / unit[component]
         return self._with_degrees(self.row_of, self.ptr, self.index, weight)
 

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from ..features.columns.placeholders import find_identities
 from ..features.encoder.given import find_neighbor_means
 from ..features.encoder.prepare import PrepareGraph
 from ..graph.hetero import EdgeType, Graph, read_graph, resolve_edge_type
@@ -54,11 +55,12 @@ class FilterRecommender(FineTuned):
         task = LinkPrediction(edge_type, k)
         checked = read_graph(graph)
         check_reverses(checked)
-        means = find_neighbor_means(checked)
         dst = resolve_edge_type(checked, task.edge_type)[2]
-        # Without features, an input stage would only fit a projection that none reads.
-        has_features = 'x' in checked[dst] and dst not in means
-        prepare = PrepareGraph(time_attr, means, input_stage=has_features)
+        unread = [*find_neighbor_means(checked), *find_identities(checked)]
+        if 'x' in checked[dst] and dst not in unread:
+            prepare = PrepareGraph(time_attr, unread, input_stage=True)
+        else:  # An input stage would only fit a projection that none reads.
+            prepare = PrepareGraph(time_attr, checked.node_types)
         with training_scope(), seeded(seed):
             encoder = NoNetwork(prepare.fit(checked))
             data = task.data = task.read(checked, encoder.prepare)

@@ -2,13 +2,15 @@
 
 import warnings
 
+import numpy as np
 import torch
-from scipy.sparse import eye_array
 from torch import Tensor
 
-from ...graph.features import read_sparse
+from ...graph.header import Header
 from ...graph.hetero import CheckedGraph, NodeType, store_name
+from ...graph.schema import read_table
 from .scaling import COMPONENTS
+from .words import sparse_blocks
 
 
 def find_identities(graph: CheckedGraph) -> list[NodeType]:
@@ -16,7 +18,7 @@ def find_identities(graph: CheckedGraph) -> list[NodeType]:
 
     It has no leading directions, so its projection would be noise.
     """
-    return [t for t, store in graph.node_items() if _is_identity(store.get('x'))]
+    return [t for t in graph.node_types if _is_identity(graph, t)]
 
 
 def warn_of_placeholders(graph: CheckedGraph) -> None:
@@ -35,15 +37,18 @@ def warn_of_placeholders(graph: CheckedGraph) -> None:
         )
 
 
-def _is_identity(x: object) -> bool:
+def _is_identity(graph: CheckedGraph, node_type: NodeType) -> bool:
+    """Its rows may be in any order, and a part of a graph holds only some of them."""
+    x = graph[node_type].get('x')
     shape: tuple[int, ...] = getattr(x, 'shape', ())
-    if len(shape) != 2 or not COMPONENTS < shape[0] == shape[1]:
+    if len(shape) != 2 or not COMPONENTS < shape[0] <= shape[1]:
         return False
-    if (sparse := read_sparse(x)) is not None:
-        return not (sparse != eye_array(shape[0])).nnz
-    return isinstance(x, Tensor) and bool(
-        (x.diagonal() == 1).all() and x.count_nonzero() == len(x)
-    )
+    matrix, columns = read_table(graph, node_type, 'x', Header.of(x)), []
+    for block in sparse_blocks(matrix, torch.arange(len(matrix))):
+        if (np.diff(block.indptr) != 1).any() or (block.data != 1).any():
+            return False
+        columns.append(block.indices)
+    return len(np.unique(np.concatenate(columns))) == len(matrix)
 
 
 def _is_blank(x: object) -> bool:

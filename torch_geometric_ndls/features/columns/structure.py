@@ -23,6 +23,8 @@ _SAMPLED_LINKS, _LEAST_SHARE = 1024, 0.25
 # Ids have shifted if, from some id on, this share of the nodes has other neighbours,
 # and the chance of that is below the second number.
 _SHIFTED_SHARE, _SHIFT_BY_CHANCE = 0.6, 1e-4
+# The vectors of so many ids that a part of a graph lacks take 8 GB.
+_MOST_ABSENT_IDS = 2**24
 
 
 @stored('structure')
@@ -237,4 +239,10 @@ def _ids(graph: CheckedGraph, node_type: NodeType, rows: Tensor) -> Tensor:
 
 def _id_bound(graph: CheckedGraph, node_type: NodeType) -> int:
     ids = _ids(graph, node_type, torch.arange(graph[node_type].num_nodes))
-    return int(ids.max()) + 1 if len(ids) else 0
+    bound = int(ids.max()) + 1 if len(ids) else 0
+    if bound - len(ids) > _MOST_ABSENT_IDS:
+        raise ValueError(
+            f'{store_name(node_type)} has {len(ids)} nodes with ids up to {bound - 1}, '
+            f'and each id would get a vector. Delete n_id, or give it another name'
+        )
+    return bound

@@ -59,7 +59,7 @@ class BagOfWords:
         if (is_sparse := find_sparse_columns(x)) is None:
             return None
         count, log_sum, not_ones = np.zeros((3, x.shape[1]))
-        for block in _sparse_blocks(x, torch.arange(len(x))):
+        for block in sparse_blocks(x, torch.arange(len(x))):
             count += np.bincount(block.indices, minlength=len(count))
             log_sum += np.bincount(block.indices, np.log(abs(block.data)), len(count))
             not_ones += np.bincount(block.indices, block.data != 1, len(count))
@@ -71,7 +71,7 @@ class BagOfWords:
         words = cls(columns, unit, idf, torch.zeros(()))
 
         rows = sample_rows(len(x), _SAMPLE_ROWS, seed)
-        sample = vstack(list(_sparse_blocks(x, rows)), 'csr')[:, columns.numpy()]
+        sample = vstack(list(sparse_blocks(x, rows)), 'csr')[:, columns.numpy()]
         width = min(len(columns), components or len(columns))
         total = _fit_total(sample, width) if keep_total else None
         sample = words._weigh(sample)
@@ -163,7 +163,8 @@ def as_sparse(x: Tensor | csr_array) -> csr_array:
     return rows
 
 
-def _sparse_blocks(x: Matrix, rows: Tensor) -> Iterator[csr_array]:
+def sparse_blocks(x: Matrix, rows: Tensor) -> Iterator[csr_array]:
+    """Some rows as sparse matrices, a part at a time."""
     if isinstance(x, SparseRows):
         yield as_sparse(x.take(rows).matrix)
     else:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import BaseStorage
@@ -25,6 +26,8 @@ EDGE_ATTRS = 'edge_weight', 'edge_attr'
 # Means are looked for on this many nodes, of at most this degree, and the share of
 # them that must match beyond chance. It is low, since edges may have been removed.
 SAMPLED_NODES, MAX_DEGREE, LEAST_SHARE, LEAST_MATCHES = 128, 32, 0.2, 4
+# The share of a type's columns that must be means, since all of them are replaced.
+LEAST_OVERLAP = 0.75
 # From this width on, a loose match of a rescaled row cannot be chance.
 WIDE = 16
 # The share of the differences within a column that may be lost to rounding.
@@ -95,7 +98,7 @@ def find_neighbor_means(graph: CheckedGraph) -> dict[NodeType, NodeType]:
             continue
         shares = {}
         for own, other, step in ((dst, src, 1), (src, dst, -1)):
-            if 0 < widths[own] <= widths[other]:
+            if 0 < LEAST_OVERLAP * widths[own] <= widths[other]:
                 x, source = (_unchecked(graph, t) for t in (own, other))
                 ends = _links(graph, edge_type).unbind()[::step]
                 shares[own, other] = _share_of_means(x, source, *ends)
@@ -130,26 +133,39 @@ def _share_of_means(x: Matrix, source: Matrix, src: Tensor, dst: Tensor) -> floa
     chosen = torch.zeros_like(degree, dtype=torch.bool).index_fill_(0, nodes, True)[dst]
     keys = pair_keys(torch.searchsorted(nodes, dst[chosen]), src[chosen]).unique()
     row, own = keys >> 32, x[nodes].cpu().double()
-    neighbors, width = source[keys & 0xFFFFFFFF].cpu().double(), own.size(1)
+    neighbors = source[keys & 0xFFFFFFFF].cpu().double()
+    mean = scatter(neighbors, row, reduce='mean')
+    ours, theirs = _overlap(own, mean)
+    own, neighbors, mean = own[:, ours], neighbors[:, theirs], mean[:, theirs]
 
-    # HGB's IMDB averages the words, which follow other columns.
-    share = 0.0
-    for values in (neighbors[:, :width], neighbors[:, -width:]):
-        mean = scatter(values, row, reduce='mean')
-        spread = scatter((values - mean[row]).square().sum(dim=1), row, reduce='mean')
-        error = (spread / (row.bincount() - 1)).sqrt()
-        varies = error > 1e-4 * mean.norm(dim=1)
-        matches = []
-        for rows in (own, own.roll(1, 0)):
-            if width >= WIDE:  # Sums and normalised rows give as much away.
-                rows = rows * ((rows * mean).sum(1) / rows.square().sum(1))[:, None]
-            bound = 0.5 if width >= WIDE else 0.01
-            matches.append(
-                int(((rows - mean).norm(dim=1) < bound * error)[varies].sum())
-            )
-        if (excess := matches[0] - matches[1]) >= LEAST_MATCHES:
-            share = max(share, excess / int(varies.sum()))
-    return share
+    spread = scatter((neighbors - mean[row]).square().sum(dim=1), row, reduce='mean')
+    error = (spread / (row.bincount() - 1)).sqrt()
+    varies = error > 1e-4 * mean.norm(dim=1)
+    is_wide = own.size(1) >= WIDE
+
+    def count_matches(rows: Tensor) -> int:
+        if is_wide:  # Sums and normalised rows give as much away.
+            rows = rows * ((rows * mean).sum(1) / rows.square().sum(1))[:, None]
+        bound = 0.5 if is_wide else 0.01
+        return int(((rows - mean).norm(dim=1) < bound * error)[varies].sum())
+
+    excess = count_matches(own) - count_matches(own.roll(1, 0))
+    return excess / int(varies.sum()) if excess >= LEAST_MATCHES else 0.0
+
+
+def _overlap(own: Tensor, mean: Tensor) -> tuple[slice, slice]:
+    """The runs of columns that correlate best, since either table may have others."""
+    first, second = (
+        F.normalize((x - x.nanmean(dim=0)).nan_to_num(), dim=0) for x in (own, mean)
+    )
+    size = own.size(1) + mean.size(1)
+    spectrum = torch.fft.rfft(first, size).conj() * torch.fft.rfft(second, size)
+    correlation = torch.fft.irfft(spectrum.sum(dim=0), size)
+    least = math.ceil(LEAST_OVERLAP * own.size(1))
+    shifts = torch.arange(least - own.size(1), mean.size(1) - least + 1)
+    shift = int(shifts[correlation[shifts].argmax()])
+    start, stop = max(shift, 0), min(shift + own.size(1), mean.size(1))
+    return slice(start - shift, stop - shift), slice(start, stop)
 
 
 def _complete(x: Tensor, name: str) -> Tensor:
