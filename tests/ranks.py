@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+import time
 import weakref
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,5 +28,8 @@ def process_group(*args, **kwargs):
     dist.init_process_group('gloo', *args, **kwargs)
     group = weakref.ref(dist.group.WORLD)
     yield
+    # torch 2.7 holds the GIL while it joins Gloo's threads, and hangs if one of them
+    # has yet to free the last collective's tensors. A barrier does not wait for that.
+    time.sleep(0.5)
     dist.destroy_process_group()
     assert group() is None
