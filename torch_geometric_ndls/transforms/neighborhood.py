@@ -53,6 +53,8 @@ from .ndls import write_node_attr
 SMOOTHING_HOPS = 200
 # The blocks that keep NaN. In a history, 0 would say that something has just happened.
 WITH_GAPS = 'own', 'history'
+# The blocks that read the direction of edges.
+DIRECTED = {'directions', 'repeats'}
 
 
 class _Fitted(NamedTuple):
@@ -159,9 +161,7 @@ class NeighborhoodFeatures(BaseTransform):
         graph, device = read_graph(data), graph_device(data)
         for fitted in self._fitted or self._fit_all(graph, InputColumns.unfitted):
             node_type = fitted.scope.node_type
-            if fitted.grid is None and {'directions', 'repeats'} & {
-                *fitted.stage.blocks
-            }:
+            if fitted.grid is None and DIRECTED.intersection(fitted.stage.blocks):
                 self._check_direction(graph, node_type)
             x = self._describe(graph, *fitted)
             write_node_attr(data, node_type, self.out_attr, x.to(device))

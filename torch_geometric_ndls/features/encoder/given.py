@@ -94,16 +94,17 @@ def find_neighbor_means(graph: CheckedGraph) -> dict[NodeType, NodeType]:
     widths = {t: given_width(store) for t, store in graph.node_items()}
     for edge_type in graph.edge_types:
         src, _, dst = edge_type
-        if src == dst or src in found or dst in found:
+        if src == dst or any(t in found or widths[t] == 0 for t in (src, dst)):
             continue
-        shares = {}
-        for own, other, step in ((dst, src, 1), (src, dst, -1)):
-            if 0 < LEAST_OVERLAP * widths[own] <= widths[other]:
-                x, source = (_unchecked(graph, t) for t in (own, other))
-                ends = _links(graph, edge_type).unbind()[::step]
-                shares[own, other] = _share_of_means(x, source, *ends)
+        x = {t: _unchecked(graph, t) for t in (dst, src)}
+        links = _links(graph, edge_type).unbind()
+        shares = {
+            (own, other): _share_of_means(x[own], x[other], *ends)
+            for own, other, ends in ((dst, src, links), (src, dst, links[::-1]))
+            if LEAST_OVERLAP * widths[own] <= widths[other]
+        }
         # Means resemble their sources, which can pass for means too, if less well.
-        if shares and max(shares.values()) >= LEAST_SHARE:
+        if max(shares.values()) >= LEAST_SHARE:
             own, other = max(shares, key=shares.__getitem__)
             found[own] = other
     return found

@@ -196,16 +196,16 @@ class EncoderInput:
         structure = self.structures[node_type]
         attr = f'structure_{sorted(self.structures).index(node_type)}'
         gain = STRUCTURE_SCALE * structure.vectors.square().mean().rsqrt()
-        for (other, _, _), width in layout.items():
-            if width:
-                vectors = torch.empty(0, width)
-                if other in structure.sizes:
-                    vectors = structure.vectors_of(other)
-                # New nodes read a last row of zeros.
-                table = F.pad(vectors, (0, width - vectors.size(1), 0, 1))
-                rows = table[original_ids(graph, other).clamp(max=len(vectors))]
-                rows = rows.mul_(gain.nan_to_num()).to(torch.get_default_dtype())
-                graph[other][attr] = rows
+        widths = {other: width for (other, _, _), width in layout.items() if width}
+        for other, width in widths.items():
+            vectors = torch.empty(0, width)
+            if other in structure.sizes:
+                vectors = structure.vectors_of(other)
+            # New nodes read a last row of zeros.
+            table = F.pad(vectors, (0, width - vectors.size(1), 0, 1))
+            rows = table[original_ids(graph, other).clamp(max=len(vectors))]
+            rows = rows.mul_(gain.nan_to_num()).to(torch.get_default_dtype())
+            graph[other][attr] = rows
         return attr
 
 
